@@ -1,0 +1,3 @@
+from repro_audit.cli.main import main
+
+main()

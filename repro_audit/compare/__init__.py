@@ -1,0 +1,1 @@
+"""Measures how two sets of tensors differ, and judges the result."""

@@ -1,0 +1,1 @@
+"""Starts worker processes and collects what they captured."""

@@ -1,0 +1,1 @@
+"""Number formats, and pure functions on their bits."""

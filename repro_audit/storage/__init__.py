@@ -1,0 +1,1 @@
+"""Tensors, the capture format, and readers for other formats."""

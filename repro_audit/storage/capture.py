@@ -1,0 +1,147 @@
+"""Reads and writes captures: `manifest.json` beside headerless tensor files."""
+
+import os
+import re
+from pathlib import Path
+
+import msgspec
+import xxhash
+
+from repro_audit.errors import AuditError
+from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.manifest import FORMAT, Entry, Manifest
+from repro_audit.storage.tensor import Array, Bundle, FileTensor, Tensor, new_hasher
+
+MANIFEST = "manifest.json"
+MAX_MANIFEST_BYTES = 1 << 28
+
+_UNSAFE = re.compile(r"[^A-Za-z0-9_.+=-]|^[.-]|^(?=(?:CON|PRN|AUX|NUL|COM\d|LPT\d)(?:\.|$))", re.IGNORECASE)
+
+
+class DigestTensor(Tensor):
+    """A tensor of which a capture kept the digest alone."""
+
+    def __init__(self, entry: Entry, folder: Path) -> None:
+        super().__init__(DTYPES[entry.dtype], entry.shape)
+        self.stored_digest: str = entry.digest
+        self._where = f"{entry.name} in {folder}"
+
+    def read(self, start: int, stop: int) -> Array:
+        raise AuditError(f"only the digest of {self._where} was stored, not its values.")
+
+    def digest(self) -> str:
+        return self.stored_digest
+
+
+class _Header(msgspec.Struct):
+    format: int
+    tool: str
+
+
+def is_capture(folder: Path) -> bool:
+    """Whether `folder` is ours, as opposed to another tool's folder with a manifest of its own."""
+    try:
+        msgspec.json.decode(_manifest_text(folder), type=_Header)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return False
+    return True
+
+
+def read_manifest(folder: Path) -> Manifest:
+    try:
+        text = _manifest_text(folder)
+        header = msgspec.json.decode(text, type=_Header)
+        if not 1 <= header.format <= FORMAT:
+            raise AuditError(
+                f"{folder} is a capture of format {header.format}, written by repro-audit {header.tool}.\n"
+                f"This version reads formats up to {FORMAT}: upgrade repro-audit."
+            )
+        return msgspec.json.decode(text, type=Manifest)
+    except FileNotFoundError:
+        raise AuditError(f"{folder} is not a capture: it has no {MANIFEST}.") from None
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise AuditError(f"{folder / MANIFEST} is not a valid manifest: {error}") from None
+
+
+def open_capture(folder: Path) -> Bundle:
+    manifest = read_manifest(folder)
+    return Bundle(
+        str(folder),
+        open_entries(folder, manifest.tensors),
+        others=manifest.others,
+        manifest=manifest,
+        folder=folder,
+        inputs=open_entries(folder, manifest.inputs),
+    )
+
+
+def open_entries(folder: Path, entries: list[Entry]) -> dict[str, Tensor]:
+    root = os.path.realpath(folder)
+    tensors: dict[str, Tensor] = {}
+    for entry in entries:
+        if entry.name in tensors:
+            raise AuditError(f"{folder / MANIFEST} lists {entry.name!r} twice.")
+        if entry.dtype not in DTYPES:
+            raise AuditError(f"{folder / MANIFEST} gives {entry.name!r} the unknown dtype {entry.dtype!r}.")
+        if entry.file is None:
+            tensors[entry.name] = DigestTensor(entry, folder)
+            continue
+        if "\0" in entry.file or not os.path.realpath(os.path.join(root, entry.file)).startswith(root + os.sep):
+            raise AuditError(f"{folder / MANIFEST} points outside its folder, to {entry.file!r}.")
+        tensor = FileTensor(folder / entry.file, DTYPES[entry.dtype], entry.shape, stored_digest=entry.digest)
+        if not tensor.path.is_file():
+            raise AuditError(f"the capture {folder} is incomplete: {entry.file} is missing.")
+        if (size := tensor.path.stat().st_size) != tensor.nbytes:
+            raise AuditError(f"{tensor.path} is damaged: it holds {size:,} bytes, not {tensor.nbytes:,}.")
+        tensors[entry.name] = tensor
+    return tensors
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """The last step of writing a capture. The manifest appears whole or not at all."""
+    draft = folder / f".{MANIFEST}"
+    draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n")
+    draft.replace(folder / MANIFEST)
+
+
+class TensorWriter:
+    """Writes tensors into one subfolder of a capture, under file names that are safe on every file system."""
+
+    def __init__(self, capture: Path, subfolder: str) -> None:
+        self.entries: dict[str, Entry] = {}
+        self._capture = capture
+        self._subfolder = subfolder
+        self._taken: set[str] = set()
+
+    def add(self, name: str, tensor: Tensor) -> Entry:
+        from repro_audit.floats.convert import count_nonfinite
+
+        if name in self.entries:
+            raise AuditError(f"two tensors are named {name!r}. Give each its own name.")
+        file = self._claim(name)
+        hasher, nan, inf = new_hasher(), 0, 0
+        with open(self._capture / file, "wb") as out:
+            for chunk in tensor.chunks():
+                out.write(chunk.data)
+                hasher.update(chunk.data)
+                nans, infs = count_nonfinite(chunk, tensor.dtype)
+                nan, inf = nan + nans, inf + infs
+        tensor.verify(hasher.hexdigest())
+        self.entries[name] = Entry(name, tensor.dtype.name, tensor.shape, hasher.hexdigest(), file, nan, inf)
+        return self.entries[name]
+
+    def _claim(self, name: str) -> str:
+        if not self._taken:
+            (self._capture / self._subfolder).mkdir(parents=True, exist_ok=True)
+        stem = _UNSAFE.sub("_", name)[:120]
+        if stem != name or not stem or stem.lower() in self._taken:
+            stem = f"{stem}~{xxhash.xxh3_64_hexdigest(name.encode())}"
+        self._taken.add(stem.lower())
+        return f"{self._subfolder}/{stem}.raw"
+
+
+def _manifest_text(folder: Path) -> str:
+    path = folder / MANIFEST
+    if path.stat().st_size > MAX_MANIFEST_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_MANIFEST_BYTES >> 20} MiB")
+    return path.read_text("utf-8-sig")

@@ -1,0 +1,129 @@
+"""A tensor that is read a range at a time, wherever it lives, and a named set of them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from repro_audit.errors import AuditError
+from repro_audit.floats.formats import DType
+from repro_audit.storage.manifest import Manifest
+
+Array = NDArray[Any]
+CHUNK_BYTES = 1 << 22
+
+
+class Tensor(ABC):
+    """Elements are addressed flat, in C order. `read` may be called from several threads at once."""
+
+    # The digest that the bytes are said to have. Whoever reads them all must `verify` it.
+    stored_digest: str | None = None
+
+    def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
+        self.dtype = dtype
+        self.shape = shape
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Array:
+        """Elements [start, stop) as a contiguous little-endian array of `dtype.storage`. Do not write to it."""
+
+    def chunks(self) -> Iterator[Array]:
+        step = CHUNK_BYTES // self.dtype.itemsize
+        for start in range(0, self.size, step):
+            yield self.read(start, min(start + step, self.size))
+
+    def load(self) -> Array:
+        """The whole tensor in memory, in its shape, verified."""
+        values = self.read(0, self.size)
+        if self.stored_digest:
+            self.verify(digest_of(values))
+        return values.reshape(self.shape)
+
+    def digest(self) -> str:
+        """The digest of the bytes as they are now, verified."""
+        hasher = new_hasher()
+        for chunk in self.chunks():
+            hasher.update(chunk.data)
+        self.verify(hasher.hexdigest())
+        return hasher.hexdigest()
+
+    def verify(self, digest: str) -> None:
+        if self.stored_digest not in (None, digest):
+            raise AuditError(
+                f"{self} is damaged: its digest is {digest}, and the manifest says {self.stored_digest}.\n"
+                "Copy the capture again, or capture it again."
+            )
+
+
+class ArrayTensor(Tensor):
+    """A tensor in memory, in any byte order and with any strides."""
+
+    def __init__(self, values: Array, dtype: DType) -> None:
+        super().__init__(dtype, values.shape)
+        self._values = np.ascontiguousarray(values, dtype.storage).reshape(-1)
+
+    def read(self, start: int, stop: int) -> Array:
+        return self._values[start:stop]
+
+
+class FileTensor(Tensor):
+    """A tensor stored in C order at an offset of a file. It holds no file open between reads."""
+
+    def __init__(
+        self,
+        path: Path,
+        dtype: DType,
+        shape: tuple[int, ...],
+        *,
+        offset: int = 0,
+        big_endian: bool = False,
+        stored_digest: str | None = None,
+    ) -> None:
+        super().__init__(dtype, shape)
+        self.path = path
+        self.offset = offset
+        self.big_endian = big_endian
+        self.stored_digest = stored_digest
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def read(self, start: int, stop: int) -> Array:
+        values = np.empty(stop - start, self.dtype.storage)
+        with open(self.path, "rb") as file:
+            file.seek(self.offset + start * self.dtype.itemsize)
+            if file.readinto(values.view(np.uint8).data) != values.nbytes:
+                raise AuditError(f"{self.path} is truncated: it should hold {self.offset + self.nbytes:,} bytes.")
+        return values.byteswap(inplace=True) if self.big_endian else values
+
+
+class Bundle(Struct):
+    """Everything found in one file, folder, capture or Python value."""
+
+    label: str
+    tensors: dict[str, Tensor]
+    # Entries that are not tensors, as text, so that they are compared too.
+    others: dict[str, str] = {}
+    # What the reader assumed, or wants the user to know.
+    notes: list[str] = []
+    # Set for a capture, with its folder and the inputs that it stored.
+    manifest: Manifest | None = None
+    folder: Path | None = None
+    inputs: dict[str, Tensor] = {}
+
+
+def new_hasher() -> xxhash.xxh3_128:
+    return xxhash.xxh3_128()
+
+
+def digest_of(values: Array) -> str:
+    """XXH3-128 of an array's bytes in C order."""
+    return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)

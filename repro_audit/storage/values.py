@@ -1,0 +1,138 @@
+"""Turns Python values, of any framework and in any nest, into named tensors. It imports no framework."""
+
+import dataclasses
+import enum
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from repro_audit.errors import AuditError
+from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
+
+BARE_NAME = "output"
+MAX_DEPTH = 100
+
+
+def bundle_of(value: object, label: str, name: str = "") -> Bundle:
+    """Name each leaf by its path below `name`. A leaf with no path is called `output`."""
+    bundle = Bundle(label, {})
+    for path, leaf in leaves(value, name):
+        path = (path or BARE_NAME).encode(errors="backslashreplace").decode()
+        if path in bundle.tensors or path in bundle.others:
+            raise AuditError(f"two entries of {label} are both named {path!r}. Rename one of them.")
+        if (tensor := as_tensor(leaf)) is not None:
+            bundle.tensors[path] = tensor
+        else:
+            bundle.others[path] = _as_text(leaf, f"{path!r} in {label}")
+    return bundle
+
+
+def leaves(value: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, object]]:
+    if depth > MAX_DEPTH:
+        raise AuditError(f"{path[:60]}... is nested more than {MAX_DEPTH} deep, or contains itself.")
+    children = _children(value)
+    if children is None:
+        yield path, value
+        return
+    for key, child in children:
+        yield from leaves(child, f"{path}.{key}" if path else str(key), depth + 1)
+
+
+def as_tensor(value: Any) -> Tensor | None:
+    """The tensor that `value` is, sharing its memory where it can, or None if it is something else."""
+    if isinstance(value, Tensor):
+        return value
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return _from_torch(torch, value)
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        return None
+    if isinstance(value, bool | int | float | complex) or (hasattr(value, "__array__") and not isinstance(value, type)):
+        return _from_numpy(np.asarray(value))
+    return None
+
+
+def as_array(tensor: Tensor) -> Array:
+    """A writable NumPy array of the tensor's own dtype, for a workload to use."""
+    values = tensor.load().copy()
+    if tensor.dtype.native:
+        return values
+    import ml_dtypes
+
+    if not hasattr(ml_dtypes, tensor.dtype.name):
+        raise AuditError(f"NumPy cannot hold {tensor.dtype.name} values. Convert the input to another dtype.")
+    return values.view(getattr(ml_dtypes, tensor.dtype.name))
+
+
+def _children(value: Any) -> list[tuple[object, object]] | None:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return list(zip(value._fields, value, strict=True))
+    if isinstance(value, list | tuple):
+        fields = getattr(value, "__match_args__", ())  # torch's named results, such as that of `sort`
+        return list(zip(fields, value, strict=True) if len(fields) == len(value) else enumerate(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if isinstance(value, np.ma.MaskedArray):
+        return [("data", value.data), ("mask", np.ma.getmaskarray(value))]
+    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
+        return [(name, value[name]) for name in value.dtype.names]
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return list(enumerate(value.flat))
+    if hasattr(value, "__array__") or _is_plain(value) or isinstance(value, Tensor | type):
+        return None
+    if callable(getattr(value, "state_dict", None)):
+        return list(value.state_dict().items())
+    if hasattr(value, "__dict__") and not callable(value):
+        return list(vars(value).items()) or None
+    return None
+
+
+def _from_numpy(values: Array) -> Tensor | None:
+    if dtype := DTYPES.get(values.dtype.name):
+        return ArrayTensor(values if dtype.native else values.view(dtype.storage), dtype)
+    if values.dtype.kind in "OSUTMm":
+        return None
+    raise AuditError(f"values of dtype {values.dtype} are not supported. Supported: {', '.join(DTYPES)}.")
+
+
+def _from_torch(torch: Any, value: Any) -> Tensor:
+    if hasattr(value, "full_tensor"):
+        value = value.full_tensor()
+    if value.is_quantized:
+        value = value.dequantize()
+    if value.is_nested or value.is_meta:
+        raise AuditError(f"a {'nested' if value.is_nested else 'meta'} torch tensor has no dense values to compare.")
+    if value.layout != torch.strided:
+        value = value.to_dense()
+    dtype = DTYPES.get(str(value.dtype).removeprefix("torch."))
+    if dtype is None:
+        raise AuditError(f"values of dtype {value.dtype} are not supported. Supported: {', '.join(DTYPES)}.")
+    value = value.detach()
+    return ArrayTensor((value if dtype.native else value.view(getattr(torch, dtype.storage))).numpy(force=True), dtype)
+
+
+def _is_plain(value: object) -> bool:
+    return value is None or isinstance(value, str | bytes | int | float | complex | range | enum.Enum | os.PathLike)
+
+
+def _as_text(value: Any, where: str) -> str:
+    """Text that changes whenever the value does. A value with no such text is refused, not passed unseen."""
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return repr(np.asarray(value).tolist())
+    if isinstance(value, set | frozenset):
+        return "{" + ", ".join(sorted(_as_text(member, where) for member in value)) + "}"
+    if callable(value) and hasattr(value, "__qualname__"):
+        return f"<{value.__qualname__}>"
+    text = repr(value)
+    if not _is_plain(value) and (" at 0x" in text or "..." in text):
+        raise AuditError(
+            f"{where} is a {type(value).__name__}, which cannot be compared.\n"
+            "Use tensors and scalars, in dicts, lists, tuples or dataclasses."
+        )
+    return text
