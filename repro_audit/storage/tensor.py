@@ -118,6 +118,8 @@ class Bundle(Struct):
     manifest: Manifest | None = None
     folder: Path | None = None
     inputs: dict[str, Tensor] = {}
+    # One unnamed or picked tensor, which pairs with the other side's only tensor whatever its name.
+    bare: bool = False
 
 
 def new_hasher() -> xxhash.xxh3_128:
