@@ -1,0 +1,1 @@
+"""The records of the suite, a file for each group of families."""
