@@ -41,6 +41,22 @@ class Table(Struct):
     limit: int | None = None
     more: str = "--all shows them"
 
+    @property
+    def titles(self) -> list[str]:
+        return [title.removeprefix(">") for title in self.columns]
+
+    @property
+    def right_aligned(self) -> list[bool]:
+        return [title.startswith(">") for title in self.columns]
+
+    def cells(self, limit: int | None) -> list[list[Cell]]:
+        """The first rows, each with one Cell per column."""
+        return [
+            [Cell(cell) if isinstance(cell, str) else cell for cell in row]
+            + [Cell("")] * (len(self.columns) - len(row))
+            for row in self.rows[:limit]
+        ]
+
 
 class Bars(Struct):
     title: str

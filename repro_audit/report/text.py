@@ -22,3 +22,15 @@ def some(names: list[str], limit: int = 5) -> str:
     """The first names, and how many more there are."""
     rest = len(names) - limit
     return ", ".join(names[:limit]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def size_text(size: int) -> str:
+    for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return count(size, "byte")
+
+
+def left_out(rows: int, more: str) -> str:
+    """The line under a table that was cut short."""
+    return f"... and {rows:,} more" + (f" ({more})" if more else "")

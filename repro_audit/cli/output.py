@@ -1,0 +1,145 @@
+"""The report flags that every command shares, and the writing of the reports."""
+
+import functools
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from repro_audit.errors import AuditError
+from repro_audit.report import terminal
+from repro_audit.report.document import Document, View
+
+STDOUT = "-"
+# Each is a flag, and a module of `report`.
+FORMATS = {
+    "json": "Write the result as JSON. With -, it goes to stdout in place of the report.",
+    "junit": "Write the result as JUnit XML.",
+    "markdown": "Write the report as Markdown.",
+    "html": "Write the report as one self-contained web page.",
+}
+# An existing file with one of these endings was meant as an argument: `--json a.npy b.npy c.npy`.
+_NEVER_REPORTS = re.compile(r"\.(raw|bin|np[yz]|safetensors|pt[h2]?|ckpt|pb|onnx|h5|hdf5|keras|csv|tsv|py|toml)", re.I)
+
+Result = TypeVar("Result")
+
+
+class Outputs:
+    """Where one command's reports go."""
+
+    def __init__(self, files: Mapping[str, str] | None = None, everything: bool = False) -> None:
+        self.files = dict(files or {})
+        self.everything = everything
+
+    def emit(self, view: View[Result], result: Result) -> Document:
+        document = view.document(result, self.everything)
+
+        def render(name: str) -> bytes:
+            arguments = (document.command, view.data(result)) if name == "json" else (document,)
+            text: str = importlib.import_module(f"repro_audit.report.{name}").render(*arguments)
+            return text.encode()
+
+        piped = next((name for name, file in self.files.items() if file == STDOUT), None)
+        # Neither a full disk nor a closed pipe may cost a long run its other reports.
+        try:
+            for name, file in self.files.items():
+                if name != piped:
+                    write_file(Path(file), render(name))
+        finally:
+            if piped:
+                click.echo(render(piped), nl=False)
+            else:
+                terminal.show(document, sys.stdout)
+        return document
+
+
+def report_options(command: Callable[..., int]) -> Callable[..., int]:
+    """Adds the report flags, checks their paths, and passes them to the command as `outputs`."""
+
+    @functools.wraps(command)
+    def with_outputs(*args: Any, report_all: bool, **params: Any) -> int:
+        files = {name: file for name in FORMATS if (file := params.pop(f"report_{name}")) is not None}
+        _check(files, list(_paths_in(list(params.values()))))
+        return command(*args, outputs=Outputs(files, report_all), **params)
+
+    click.option("--all", "report_all", is_flag=True, help="Show every row, not only the first.")(with_outputs)
+    for name, description in reversed(FORMATS.items()):
+        click.option(f"--{name}", f"report_{name}", metavar="FILE", help=description)(with_outputs)
+    return with_outputs
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """The file is replaced whole or not at all. A device or a pipe is written in place."""
+    if _is_stream(path):
+        with open(path, "ab") as stream:
+            stream.write(content)
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".repro-audit-{os.urandom(6).hex()}")
+    try:
+        draft.write_bytes(content)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+    except OSError as error:
+        raise AuditError(f"cannot write {path}: {error.strerror}.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    # /dev/stdout may lead to a regular file, which the shell has open.
+    return path.exists() and (not path.is_file() or str(path).startswith(("/dev/std", "/dev/fd/")))
+
+
+def _check(files: Mapping[str, str], inputs: list[Path]) -> None:
+    taken: dict[str, str] = {}
+    for name, file in files.items():
+        place = file if file == STDOUT else os.path.realpath(file)
+        if place != os.devnull and taken.setdefault(place, name) != name:
+            raise AuditError(f"--{taken[place]} and --{name} both write to {file}. Give each its own file.")
+        if file != STDOUT and (problem := _problem(file, inputs)):
+            raise AuditError(f"--{name} {file}: {problem}")
+
+
+def _problem(file: str, inputs: list[Path]) -> str | None:
+    path, target = Path(file), Path(os.path.realpath(file))
+    if file.startswith("-"):
+        return f"this flag needs a file name, or - for stdout. For a file of that name, write ./{file}."
+    if path.is_dir() or file.endswith(os.sep):
+        return "that is a folder. Give a file name."
+    if _is_stream(path):
+        return None
+    if not target.parent.is_dir():
+        return f"there is no folder {path.parent}. Create it first."
+    if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
+        return "no permission to write there."
+    if target.exists() and (_NEVER_REPORTS.fullmatch(path.suffix) or any(_holds(each, target) for each in inputs)):
+        return "the report would overwrite an input. Give the report a file name of its own."
+    return None
+
+
+def _holds(source: Path, file: Path) -> bool:
+    """Whether `file` is this input or part of it. The project's own folder is where reports belong."""
+    if not source.is_dir():
+        return source.samefile(file)
+    folder = source.resolve()
+    return file.is_relative_to(folder) and (not Path.cwd().is_relative_to(folder) or file.name == "manifest.json")
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    """The existing paths that a command's arguments name, also as NAME=FILE and FILE:NAME."""
+    if isinstance(value, str | Path):
+        for text in {str(value), str(value).partition("=")[2]}:
+            starts = [text[: colon.start()] for colon in re.finditer(":", text)]
+            yield from (Path(path) for path in (text, *starts) if os.path.exists(path))
+    elif isinstance(value, list | tuple | dict):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _paths_in(member)
+    elif hasattr(value, "__struct_fields__"):
+        yield from _paths_in([getattr(value, field) for field in value.__struct_fields__])
