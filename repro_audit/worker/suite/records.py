@@ -53,7 +53,7 @@ class Op(NamedTuple):
     tensorflow: Form | None = None
     onnx: Node | None = None
     dtypes: tuple[str, ...] = FLOATS
-    # FRAMEWORK.DTYPE pairs, separated by spaces, for which the framework has no kernel.
+    # FRAMEWORK.DTYPE pairs, separated by spaces, for which the framework has no kernel, or none that is safe to call.
     lacks: str = ""
     # Set where the op is exactly this, on its first one or two operands.
     role: Role = ""

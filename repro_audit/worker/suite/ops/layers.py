@@ -3,7 +3,7 @@
 from typing import Any
 
 from repro_audit.worker.suite.ops.gradients import tensorflow_gradient, torch_gradient
-from repro_audit.worker.suite.ops.linear import IMAGES
+from repro_audit.worker.suite.ops.linear import IMAGES, NARROW_IN_TENSORFLOW
 from repro_audit.worker.suite.ops.reductions import NEAR_ONE, ROWS
 from repro_audit.worker.suite.records import Node, Op, Operand
 
@@ -75,7 +75,16 @@ OPS = (
         tensorflow=_tensorflow_batch_norm,
         onnx=Node("BatchNormalization", {"epsilon": EPSILON}),
     ),
-    Op("softmax", "softmax", (ROWS,), _numpy_softmax, lambda torch, x: x.softmax(-1), "nn.softmax", Node("Softmax")),
+    Op(
+        "softmax",
+        "softmax",
+        (ROWS,),
+        _numpy_softmax,
+        lambda torch, x: x.softmax(-1),
+        "nn.softmax",
+        Node("Softmax"),
+        lacks=NARROW_IN_TENSORFLOW,
+    ),
     Op(
         "log_softmax",
         "softmax",
@@ -92,6 +101,7 @@ OPS = (
         numpy=lambda np, q, k, v: _numpy_softmax(np, q @ k.swapaxes(-1, -2) * _ATTENTION_SCALE) @ v,
         torch="nn.functional.scaled_dot_product_attention",
         tensorflow=lambda tf, q, k, v: tf.nn.softmax(tf.matmul(q, k, transpose_b=True) * _ATTENTION_SCALE) @ v,
+        lacks=NARROW_IN_TENSORFLOW,
     ),
     Op(
         "average_pool",
@@ -102,6 +112,6 @@ OPS = (
             tf.nn.avg_pool2d(tf.transpose(x, (0, 2, 3, 1)), 3, 3, "VALID"), (0, 3, 1, 2)
         ),
         onnx=Node("AveragePool", {"kernel_shape": (3, 3), "strides": (3, 3)}),
-        lacks="onnx.float64",
+        lacks=f"onnx.float64 {NARROW_IN_TENSORFLOW}",
     ),
 )

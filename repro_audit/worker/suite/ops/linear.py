@@ -15,11 +15,22 @@ PRODUCT_GRADIENT = Operand("product_gradient", (67, 35))
 IMAGES, FILTERS = Operand("images", (2, 16, 15, 17)), Operand("filters", (16, 16, 3, 3))
 MAPS_GRADIENT = Operand("maps_gradient", (2, 16, 13, 15))
 SQUARE, TARGETS = Operand("square", (161, 161)), Operand("targets", (161, 3))
+# TensorFlow hands these to oneDNN whenever the CPU has 16-bit instructions, and fails or crashes if oneDNN is capped.
+NARROW_IN_TENSORFLOW = "tensorflow.float16 tensorflow.bfloat16"
 
 
 def _matmul(name: str, left: Operand, right: Operand) -> Op:
     return Op(
-        name, "matmul", (left, right), "matmul", "matmul", "matmul", Node("MatMul"), role="matmul", exact="matmul"
+        name,
+        "matmul",
+        (left, right),
+        "matmul",
+        "matmul",
+        "matmul",
+        Node("MatMul"),
+        lacks=NARROW_IN_TENSORFLOW,
+        role="matmul",
+        exact="matmul",
     )
 
 
@@ -48,6 +59,7 @@ OPS = (
         numpy=lambda np, a, dy, b: a.T @ dy,
         torch=lambda torch, a, dy, b: torch_gradient(torch, lambda b: a @ b, b, dy),
         tensorflow=lambda tf, a, dy, b: tensorflow_gradient(tf, lambda b: a @ b, b, dy),
+        lacks=NARROW_IN_TENSORFLOW,
         role="matmul",
     ),
     Op(
@@ -58,7 +70,7 @@ OPS = (
         "nn.functional.conv2d",
         _tensorflow_conv,
         Node("Conv"),
-        lacks="onnx.float64",
+        lacks=f"onnx.float64 {NARROW_IN_TENSORFLOW}",
         role="conv",
     ),
     Op(
@@ -73,7 +85,7 @@ OPS = (
             tf, lambda x: _tensorflow_conv(tf, x, w), tf.zeros(IMAGES.shape, w.dtype), dy
         ),
         onnx=Node("ConvTranspose"),
-        lacks="onnx.float64",
+        lacks=f"onnx.float64 {NARROW_IN_TENSORFLOW}",
         role="conv",
     ),
     Op(
@@ -83,6 +95,7 @@ OPS = (
         numpy=lambda np, x, dy, w: _numpy_conv(np, x.swapaxes(0, 1), dy.swapaxes(0, 1)).swapaxes(0, 1),
         torch=lambda torch, x, dy, w: torch_gradient(torch, lambda w: torch.conv2d(x, w), w, dy),
         tensorflow=lambda tf, x, dy, w: tensorflow_gradient(tf, lambda w: _tensorflow_conv(tf, x, w), w, dy),
+        lacks=NARROW_IN_TENSORFLOW,
         role="conv",
     ),
     Op("fft", "fft", (Operand("signal", (4096,)),), "fft.rfft", "fft.rfft", "signal.rfft", dtypes=WIDE),
