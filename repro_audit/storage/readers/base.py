@@ -1,0 +1,110 @@
+"""What the readers share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+
+from repro_audit.errors import AuditError
+from repro_audit.storage.readers.options import MAX_DIMENSIONS, ReadOptions
+from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
+from repro_audit.storage.values import BARE_NAME
+
+# Deflate reaches 1,032 to 1. A file that unpacks to more than both of these claims data that it does not have.
+MAX_EXPANSION = 2000
+MAX_UNCHECKED_BYTES = 1 << 30
+
+# A tensor, and what was assumed about it, as phrases that follow its file's name.
+Settled = tuple[Tensor, list[str]]
+
+
+class NotTensors(AuditError):
+    """The file may be sound, but it is of a kind that has no tensors to read. In a folder it is compared whole."""
+
+
+class Untyped(Tensor):
+    """A tensor whose file does not say all of its dtype and shape. No opened Bundle holds one."""
+
+    @abstractmethod
+    def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+        """Take what is missing from the options, else from the tensor on the other side, else assume it."""
+
+    def model(self) -> Tensor | None:
+        """What another untyped tensor should be read like, where no side says more."""
+        return None
+
+
+def single(path: Path, tensor: Tensor) -> Bundle:
+    return Bundle(str(path), {BARE_NAME: tensor}, bare=True)
+
+
+def absorb(bundle: Bundle, part: Bundle, prefix: str = "", separator: str = ".") -> None:
+    """Add the entries of `part` under `prefix`. A bare tensor takes the prefix as its name."""
+    for name, tensor in part.tensors.items():
+        put(bundle, (prefix or name) if part.bare else separator.join(filter(None, (prefix, name))), tensor)
+    for name, text in part.others.items():
+        put(bundle, (prefix or name) if name == BARE_NAME else separator.join(filter(None, (prefix, name))), text)
+    bundle.notes += part.notes
+
+
+def put(bundle: Bundle, name: str, entry: Tensor | str) -> None:
+    name = name.encode(errors="backslashreplace").decode()
+    if name in bundle.tensors or name in bundle.others:
+        raise AuditError(f"two entries of {bundle.label} are both named {name!r}, so one would hide the other.")
+    if isinstance(entry, Tensor):
+        bundle.tensors[name] = entry
+    else:
+        bundle.others[name] = entry
+
+
+def fingerprint(pieces: Iterable[bytes]) -> str:
+    """Text that stands for bytes which are compared but cannot be shown."""
+    hasher, size = new_hasher(), 0
+    for piece in pieces:
+        hasher.update(piece)
+        size += len(piece)
+    return f"{size:,} bytes, digest {hasher.hexdigest()}"
+
+
+def brief(text: str) -> str:
+    """`text` if it is short, else its start and its digest."""
+    return text if len(text) <= 200 else f"{text[:40]}... {fingerprint([text.encode(errors='backslashreplace')])}"
+
+
+@contextmanager
+def parsing(path: Path | str, kind: str) -> Iterator[None]:
+    """A library meets a damaged file with almost any exception, and each means the same to the user."""
+    try:
+        yield
+    except AuditError:
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
+        reason = str(error).strip().partition("\n")[0][:300].rstrip(".") or type(error).__name__
+        raise AuditError(f"{path} is not a valid {kind}: {reason}.\nIt may be truncated or damaged.") from None
+
+
+def checked_shape(lengths: Iterable[object]) -> tuple[int, ...]:
+    shape = tuple(lengths)
+    valid = tuple(length for length in shape if type(length) is int and length >= 0)
+    if valid != shape or len(shape) > MAX_DIMENSIONS or math.prod(filter(None, valid)) >= 1 << 58:
+        raise ValueError(f"{str(shape)[:80]} is not a possible shape")
+    return valid
+
+
+def check_expansion(path: Path, name: str, nbytes: int) -> None:
+    size = path.stat().st_size
+    if nbytes > max(MAX_UNCHECKED_BYTES, MAX_EXPANSION * size):
+        raise AuditError(f"{path} claims {nbytes:,} bytes for {name!r}, but the whole file holds only {size:,}.")
+
+
+def sibling(path: Path, name: str) -> Path:
+    """The file that `path` refers to as `name`, which has to be in its folder or below."""
+    # The Windows rules are the stricter: they know drives and both separators.
+    if "\0" in name or PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+        raise AuditError(f"{path} points outside its folder, to {name!r}. That file was not read.")
+    if not (path.parent / name).is_file():
+        raise AuditError(f"{path} is incomplete: {name!r} is missing from its folder.")
+    return path.parent / name

@@ -1,0 +1,56 @@
+"""NumPy's .npz format: a zip file of .npy files, compressed or not."""
+
+import functools
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from repro_audit.floats.formats import DType
+from repro_audit.storage.readers import npy
+from repro_audit.storage.readers.archive import data_offset
+from repro_audit.storage.readers.base import NotTensors, absorb, check_expansion, fingerprint, put
+from repro_audit.storage.readers.boxes import Pieces
+from repro_audit.storage.readers.spool import SpooledTensor
+from repro_audit.storage.tensor import CHUNK_BYTES, Bundle, FileTensor, Tensor
+
+
+def read(path: Path) -> Bundle:
+    bundle = Bundle(str(path), {})
+    with open(path, "rb") as file, zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            check_expansion(path, member.filename, member.file_size)
+            name = member.filename.removesuffix(".npy")
+            if name != member.filename:
+                stored = functools.partial(_stored, path, member, data_offset(file, member))
+                try:
+                    with archive.open(member) as stream:
+                        absorb(bundle, npy.read_stream(stream, member.file_size, f"{path}:{name}", stored), name)
+                    continue
+                except NotTensors:
+                    bundle.notes.append(
+                        f"{path}: {name} is a pickle, which could run code, so it is compared as bytes."
+                    )
+            if member.file_size or not member.is_dir():
+                with archive.open(member) as stream:
+                    put(bundle, name, fingerprint(iter(functools.partial(stream.read, CHUNK_BYTES), b"")))
+    return bundle
+
+
+def _stored(path: Path, member: zipfile.ZipInfo, offset: int | None, header: npy.Header, dtype: DType) -> Tensor:
+    if offset is not None:
+        return FileTensor(path, dtype, header.shape, offset=offset + header.length, big_endian=header.big_endian)
+
+    def pieces() -> Pieces:
+        with _opened(path, path.stat()[:3], path.stat().st_mtime_ns).open(member) as stream:
+            stream.read(header.length)
+            for number, chunk in enumerate(iter(lambda: stream.read(CHUNK_BYTES), b"")):
+                yield number * CHUNK_BYTES // dtype.itemsize, np.frombuffer(chunk, header.dtype)
+
+    return SpooledTensor(dtype, header.shape, pieces, f"{path}:{member.filename.removesuffix('.npy')}")
+
+
+@functools.lru_cache(maxsize=8)
+def _opened(path: Path, *version: object) -> zipfile.ZipFile:
+    """Opening costs time for each member, so it must not happen once for each. `version` is part of the key."""
+    return zipfile.ZipFile(path)

@@ -1,0 +1,84 @@
+"""The table of file formats. A format is one row here, and one module of this package with `read(path) -> Bundle`."""
+
+import importlib
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from repro_audit.errors import AuditError
+from repro_audit.storage.readers.base import parsing
+from repro_audit.storage.tensor import Bundle
+
+
+class Format(NamedTuple):
+    module: str
+    kind: str
+    suffixes: tuple[str, ...]
+    # A pattern for the first bytes, which identifies the format when the name does not.
+    magic: bytes | None = None
+    # Whether the file is an index of others, which the module's `members(path)` lists.
+    index: bool = False
+
+    def reader(self) -> Any:
+        return importlib.import_module(f"repro_audit.storage.readers.{self.module}")
+
+
+RAW = Format("raw", "headerless file", (".raw", ".bin"))
+TEXT = Format("text", "text file", (".txt", ".csv", ".tsv"))
+JSON = Format("json", "JSON file", (".json",))
+# The first row that matches wins.
+FORMATS = (
+    RAW,
+    Format("npy", "NumPy .npy file", (".npy",), rb"\x93NUMPY[\x01-\x03]\x00"),
+    Format("npz", "NumPy .npz file", (".npz",), rb"PK\x03\x04.{26}[^\x00]*\.npy"),
+    Format("safetensors", "safetensors file", (".safetensors",), rb'.{4}\x00{4}\{"[^\x00]*"(dtype|__metadata__)":'),
+    Format("sharded", "index of shards", (".safetensors.index.json", ".bin.index.json"), index=True),
+    Format(
+        "torch",
+        "PyTorch file",
+        (".pt", ".pth", ".ckpt", ".pth.tar"),
+        rb"PK\x03\x04.{26}[^\x00]*/data\.pkl|\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8",
+    ),
+    Format("onnx_tensor", "ONNX tensor", (".pb",)),
+    Format("onnx_model", "ONNX model", (".onnx",)),
+    Format("hdf5", "HDF5 file", (".weights.h5", ".h5", ".hdf5", ".hdf"), rb"\x89HDF\r\n\x1a\n"),
+    Format("keras", "Keras file", (".keras",)),
+    Format("tf_checkpoint", "TensorFlow checkpoint", (".index",), index=True),
+    JSON,
+    TEXT,
+)
+HEAD_BYTES = 512
+
+_BY_SUFFIX = {suffix: row for row in FORMATS for suffix in row.suffixes}
+_MAX_DOTS = max(suffix.count(".") for suffix in _BY_SUFFIX)
+
+
+def split_name(name: str) -> tuple[str, Format | None]:
+    """A file name without its format's suffix, and that format."""
+    parts = name.split(".")
+    for cut in range(max(1, len(parts) - _MAX_DOTS), len(parts)):
+        if row := _BY_SUFFIX.get("." + ".".join(parts[cut:]).lower()):
+            return ".".join(parts[:cut]) or name, row
+    return name, None
+
+
+def identify(path: Path, named: Format | None) -> Format | None:
+    """Only where the name says little do the first bytes decide: `pytorch_model.bin` is not headerless."""
+    if named not in (None, RAW):
+        return named
+    head = head_of(path)
+    return next((row for row in FORMATS if row.magic and re.match(row.magic, head, re.DOTALL)), named)
+
+
+def head_of(path: Path) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read(HEAD_BYTES)
+
+
+def read_file(path: Path, row: Format) -> Bundle:
+    if row is not RAW and not path.stat().st_size:
+        raise AuditError(f"{path} is empty.")
+    reader = row.reader()
+    with parsing(path, row.kind):
+        bundle: Bundle = reader.read(path)
+    return bundle
