@@ -1,0 +1,69 @@
+"""Decides which entry of A is compared with which entry of B."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from repro_audit.errors import AuditError
+
+Renames = Sequence[tuple[str, str]]
+
+
+class Match(NamedTuple):
+    """An entry's name on each side, or None on a side that lacks it."""
+
+    a: str | None
+    b: str | None
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self if name is not None]
+
+
+def match_names(a: Collection[str], b: Collection[str], renames: Renames = ()) -> list[Match]:
+    """Every name appears once: in A's order, then B's. A rename counts only where it finds a partner."""
+    _check(renames)
+    new_a, new_b = ({name: _renamed(name, renames, side) for name in side} for side in (a, b))
+    changed_a, changed_b = ({old: new for old, new in names.items() if old != new} for names in (new_a, new_b))
+    by_new_name = {new: old for old, new in changed_b.items()}
+    proposals = (
+        *changed_a.items(),
+        *((new, old) for old, new in changed_b.items()),
+        *((name, name) for name in a),
+        *((old, by_new_name[new]) for old, new in changed_a.items() if new in by_new_name),
+    )
+    partners: dict[str, str] = {}
+    free = dict.fromkeys(b)
+    for name_a, name_b in proposals:
+        if name_a in new_a and name_a not in partners and name_b in free:
+            partners[name_a] = name_b
+            del free[name_b]
+    return [*(Match(name, partners.get(name)) for name in a), *(Match(None, name) for name in free)]
+
+
+def idle_renames(a: Collection[str], b: Collection[str], renames: Renames) -> Renames:
+    """The renames without which the names would pair just as they do."""
+    used = match_names(a, b, renames) if renames else []
+    return [rename for rename in renames if match_names(a, b, [rest for rest in renames if rest != rename]) == used]
+
+
+def _check(renames: Renames) -> None:
+    for old, new in renames:
+        if not old:
+            raise AuditError(f"the rename ={new} has nothing before the =. Write it as OLD=NEW.")
+        if new.count("*") > old.count("*"):
+            raise AuditError(f"the rename {old}={new} has more stars after the = than before it.")
+
+
+def _renamed(name: str, renames: Renames, side: Collection[str]) -> str:
+    """A rename of the whole name is final. Patterns and pieces of names are applied in turn."""
+    for old, new in renames:
+        if name == old:
+            return new
+        if "*" in old:
+            if found := re.fullmatch("(.*?)".join(map(re.escape, old.split("*"))), name, re.DOTALL):
+                first, *rest = new.split("*")
+                name = first + "".join(star + text for star, text in zip(found.groups(), rest, strict=False))
+        elif old not in side:
+            name = name.replace(old, new)
+    return name

@@ -1,0 +1,164 @@
+"""What a comparison found."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from repro_audit.compare.context import Context
+from repro_audit.compare.tolerance import EXACT, NO_RULES, Rules, Tolerance
+from repro_audit.floats.convert import decode
+from repro_audit.floats.formats import DTYPES
+from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.storage.tensor import Array
+
+Verdict = Literal["identical", "within-tolerance", "different"]
+# Why a tensor fails, other than by its elements. Only "dtype" is measured too.
+Problem = Literal["only-in-a", "only-in-b", "shape", "dtype", "digest"]
+Number = bool | int | float | complex
+
+_SEVERITY: tuple[Verdict, ...] = ("identical", "within-tolerance", "different")
+
+
+class Detail(Struct, frozen=True):
+    """How much to find out beyond the verdict and the figures."""
+
+    # Differing elements to keep for each tensor.
+    rows: int = 50
+    # How many of the worst tensors get hints, and how many a heat map.
+    hints: int = 200
+    heat_maps: int = 0
+
+
+USUAL = Detail()
+FIGURES_ONLY = Detail(rows=0, hints=0)
+
+
+class Hint(Struct):
+    kind: str
+    # What the bits show, in a few words that are the same for every tensor that shows it.
+    claim: str
+    evidence: str
+
+
+class Row(NamedTuple):
+    index: int  # type: ignore[assignment]
+    a: Number
+    b: Number
+    # None where the two have no distance.
+    ulp: int | None
+    passes: bool
+
+
+class Sample(NamedTuple):
+    """Differing elements as columns, with `a` and `b` as they are stored."""
+
+    at: Array
+    a: Array
+    b: Array
+    ulp: Array
+    measurable: Array
+    failing: Array
+
+
+class TensorDiff(Struct, kw_only=True):
+    """A figure is None where it could not be measured. docs/comparing.md defines each one."""
+
+    name: str
+    verdict: Verdict
+    # The format in which distances were measured.
+    dtype: str
+    elements: int
+    # B's name, where it is another.
+    name_b: str | None = None
+    dtype_a: str | None = None
+    dtype_b: str | None = None
+    shape_a: tuple[int, ...] | None = None
+    shape_b: tuple[int, ...] | None = None
+    problem: Problem | None = None
+    tolerance: Tolerance = EXACT
+
+    mismatches: int | None = 0
+    failures: int | None = 0
+    no_distance: int = 0
+    signed_zeros: int = 0
+    other_nans: int = 0
+    first_mismatch: int | None = None
+    last_mismatch: int | None = None
+    max_ulp: int | None = 0
+    max_ulp_index: int | None = None
+    median_ulp: int | None = 0
+    p99_ulp: int | None = 0
+    max_scale_ulp: float | None = 0.0
+    max_abs: float | None = 0.0
+    max_rel: float | None = 0.0
+    rms_error: float | None = 0.0
+    rms_a: float | None = None
+    rms_b: float | None = None
+    cosine: float | None = None
+    # Rows along the last axis, and in how many the largest element moved.
+    argmax_rows: int = 0
+    argmax_changed: int = 0
+    # (lowest distance, highest distance, mismatches) of each bin that is not empty.
+    histogram: Sequence[tuple[int, int, int]] = ()
+    samples: Sequence[Sample] = ()
+    hints: Sequence[Hint] = ()
+    heat_map: Sequence[Sequence[float]] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shape_a if self.shape_a is not None else self.shape_b or ()
+
+    @property
+    def rows(self) -> list[Row]:
+        """The first differing elements, in index order. Those that fail are chosen before those that pass."""
+        rows: list[Row] = []
+        with keep_subnormals():
+            for sample in self.samples:
+                a = decode(sample.a, DTYPES[self.dtype_a or self.dtype]).tolist()
+                b = decode(sample.b, DTYPES[self.dtype_b or self.dtype]).tolist()
+                ulps = zip(sample.ulp.tolist(), sample.measurable.tolist(), strict=True)
+                distances = (ulp if measurable else None for ulp, measurable in ulps)
+                rows += map(Row, sample.at.tolist(), a, b, distances, (~sample.failing).tolist())
+        return sorted(rows, key=lambda row: row.index)
+
+
+class OtherDiff(Struct):
+    """An entry that is not a tensor and differs, as text. None on the side that lacks it."""
+
+    name: str
+    a: str | None
+    b: str | None
+
+
+class Comparison(Struct, kw_only=True):
+    verdict: Verdict
+    a: str
+    b: str
+    # In A's order, then those that only B has.
+    tensors: list[TensorDiff]
+    others: list[OtherDiff] = []
+    others_compared: int = 0
+    # Entries that --only and --ignore left out.
+    skipped: list[str] = []
+    # Set when both sides are captures.
+    context: Context | None = None
+    # What was assumed, and options that had no effect.
+    notes: list[str] = []
+    rules: Rules = NO_RULES
+
+    @property
+    def moved(self) -> list[TensorDiff]:
+        """The tensors that are not identical, worst first."""
+        return sorted((tensor for tensor in self.tensors if tensor.verdict != "identical"), key=_badness, reverse=True)
+
+
+def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=_SEVERITY.index, default="identical")
+
+
+def _badness(tensor: TensorDiff) -> tuple[float, ...]:
+    # Scale ULP comes before max ULP, which one element near zero can make huge.
+    size = tensor.max_ulp if tensor.max_scale_ulp is None else tensor.max_scale_ulp
+    unmeasured = tensor.mismatches is None
+    return tensor.verdict == "different", tensor.no_distance > 0, unmeasured, size or 0, tensor.max_ulp or 0

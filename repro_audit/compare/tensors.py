@@ -1,0 +1,112 @@
+"""Compares two tensors."""
+
+import numpy as np
+
+from repro_audit.compare.judge import failing
+from repro_audit.compare.kernel import Reading, finite_peak, measure
+from repro_audit.compare.pair import Block, Pair, common_format
+from repro_audit.compare.results import USUAL, Detail, Problem, TensorDiff
+from repro_audit.compare.tally import Tally
+from repro_audit.compare.tolerance import EXACT, Tolerance
+from repro_audit.floats.convert import widen
+from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.floats.tables import spacing
+from repro_audit.storage.capture import DigestTensor
+from repro_audit.storage.tensor import Array, Tensor
+
+
+def compare_tensors(
+    name: str,
+    a: Tensor | None,
+    b: Tensor | None,
+    tolerance: Tolerance = EXACT,
+    detail: Detail = USUAL,
+    threads: int | None = None,
+) -> TensorDiff:
+    """A is the reference, and None stands for a side that lacks the tensor. A damaged tensor is an AuditError."""
+    result = _unmeasured(name, a, b, tolerance)
+    with keep_subnormals(), np.errstate(all="ignore"):
+        if a is None or b is None:
+            _fail(result, "only-in-a" if b is None else "only-in-b", a, b)
+        elif a.shape != b.shape:
+            _fail(result, "shape", a, b)
+        elif isinstance(a, DigestTensor) or isinstance(b, DigestTensor):
+            if (a.dtype, a.digest()) != (b.dtype, b.digest()):
+                _fail(result, "digest")
+        elif not same_bits(pair := Pair(a, b, threads)):
+            _measure(result, pair, detail.rows)
+    if a and b and result.verdict != "identical":
+        examine(result, a, b, hints=detail.hints > 0, heat_map=detail.heat_maps > 0)
+    return result
+
+
+def same_bits(pair: Pair) -> bool:
+    """Stops at the first difference. If there is none, both digests have been verified."""
+    return pair.a.dtype == pair.b.dtype and all(pair.scan(_equal, verify=True))
+
+
+def examine(result: TensorDiff, a: Tensor, b: Tensor, *, hints: bool, heat_map: bool) -> None:
+    """Add what takes a further look at two tensors that differ."""
+    if not (hints or heat_map) or isinstance(a, DigestTensor) or isinstance(b, DigestTensor):
+        return
+    from repro_audit.compare.heat_map import heat_map_of
+    from repro_audit.compare.hints import find_hints
+
+    with keep_subnormals(), np.errstate(all="ignore"):
+        pair = Pair(a, b)
+        if hints:
+            result.hints = find_hints(pair, result)
+        if heat_map and result.mismatches and a.size > 1:
+            result.heat_map = heat_map_of(pair)
+
+
+def _unmeasured(name: str, a: Tensor | None, b: Tensor | None, tolerance: Tolerance) -> TensorDiff:
+    present = a or b
+    assert present
+    return TensorDiff(
+        name=name,
+        verdict="identical",
+        dtype=common_format(present.dtype, (b or present).dtype).name,
+        elements=present.size,
+        dtype_a=a.dtype.name if a else None,
+        dtype_b=b.dtype.name if b else None,
+        shape_a=a.shape if a else None,
+        shape_b=b.shape if b else None,
+        tolerance=tolerance,
+    )
+
+
+def _fail(result: TensorDiff, problem: Problem, *unread: Tensor | None) -> None:
+    for tensor in unread:
+        if tensor and tensor.stored_digest:
+            tensor.digest()
+    result.verdict, result.problem = "different", problem
+    result.mismatches = result.failures = result.max_ulp = result.median_ulp = result.p99_ulp = None
+    result.max_abs = result.max_rel = result.max_scale_ulp = result.rms_error = None
+
+
+def _equal(block: Block) -> bool:
+    unit = np.uint8 if block.a.nbytes % 8 else np.uint64
+    return not np.count_nonzero(block.a.view(unit) != block.b.view(unit))
+
+
+def _measure(result: TensorDiff, pair: Pair, rows: int) -> None:
+    dtype, tolerance, shape = pair.dtype, result.tolerance, pair.a.shape
+    width = shape[-1] if shape and shape[-1] > 1 and dtype.kind != "complex" else 0
+    scale_ulp = 0.0
+    if tolerance.max_scale_ulp and dtype.inexact:
+        peaks = pair.scan(lambda block: finite_peak(widen(block.a, dtype)))
+        scale_ulp = spacing(max(peaks, default=0), dtype.component)
+
+    def work(block: Block) -> tuple[Reading, Array | None]:
+        reading = measure(block, dtype, width)
+        return reading, failing(reading, dtype, tolerance, scale_ulp)
+
+    tally = Tally(rows)
+    for reading, failures in pair.scan(work, verify=True):
+        tally.add(reading, failures)
+    tally.fill(result, dtype)
+    result.argmax_rows = pair.size // width if width else 0
+    if pair.a.dtype != pair.b.dtype and not tolerance.allow_cast:
+        result.problem = "dtype"
+    result.verdict = "different" if result.problem or result.failures else "within-tolerance"
