@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,17 @@ from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 
 BARE_NAME = "output"
 MAX_DEPTH = 100
+MAX_LEAVES = 1_000_000
 
 
-def bundle_of(value: object, label: str, name: str = "") -> Bundle:
-    """Name each leaf by its path below `name`. A leaf with no path is called `output`."""
+def bundle_of(value: object, label: str, name: str = "", convert: Callable[[Any], object] | None = None) -> Bundle:
+    """Name each leaf by its path below `name`. A leaf with no path is called `output`. `convert` sees each first."""
     bundle = Bundle(label, {})
-    for path, leaf in leaves(value, name):
+    for number, (path, leaf) in enumerate(leaves(value, name)):
+        if number == MAX_LEAVES:
+            raise AuditError(f"{label} has more than {MAX_LEAVES:,} entries. Put long lists of numbers in arrays.")
+        leaf = convert(leaf) if convert else leaf
+        bundle.bare = not path
         path = (path or BARE_NAME).encode(errors="backslashreplace").decode()
         if path in bundle.tensors or path in bundle.others:
             raise AuditError(f"two entries of {label} are both named {path!r}. Rename one of them.")
@@ -28,6 +33,7 @@ def bundle_of(value: object, label: str, name: str = "") -> Bundle:
             bundle.tensors[path] = tensor
         else:
             bundle.others[path] = _as_text(leaf, f"{path!r} in {label}")
+            bundle.bare = False
     return bundle
 
 

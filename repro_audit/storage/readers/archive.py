@@ -4,6 +4,9 @@ import struct
 import zipfile
 from typing import IO
 
+from repro_audit.storage.readers.base import fingerprint
+from repro_audit.storage.tensor import CHUNK_BYTES
+
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -19,3 +22,8 @@ def data_offset(file: IO[bytes], member: zipfile.ZipInfo) -> int | None:
     if offset + member.file_size > file.seek(0, 2):
         raise ValueError(f"{member.filename!r} claims {member.file_size:,} bytes, more than the file holds")
     return offset
+
+
+def member_fingerprint(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> str:
+    with archive.open(member) as stream:
+        return fingerprint(iter(lambda: stream.read(CHUNK_BYTES), b""))

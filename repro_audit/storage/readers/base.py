@@ -26,13 +26,15 @@ class NotTensors(AuditError):
 class Untyped(Tensor):
     """A tensor whose file does not say all of its dtype and shape. No opened Bundle holds one."""
 
+    # Text can become any dtype, so it waits for the files of bits to settle.
+    settles_last = False
+
     @abstractmethod
     def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
-        """Take what is missing from the options, else from the tensor on the other side, else assume it."""
+        """Take what is missing from the options, else from the tensor on the other side, else assume it.
 
-    def model(self) -> Tensor | None:
-        """What another untyped tensor should be read like, where no side says more."""
-        return None
+        `like` is itself untyped where no side knows more.
+        """
 
 
 def single(path: Path, tensor: Tensor) -> Bundle:

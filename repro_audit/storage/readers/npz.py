@@ -8,8 +8,8 @@ import numpy as np
 
 from repro_audit.floats.formats import DType
 from repro_audit.storage.readers import npy
-from repro_audit.storage.readers.archive import data_offset
-from repro_audit.storage.readers.base import NotTensors, absorb, check_expansion, fingerprint, put
+from repro_audit.storage.readers.archive import data_offset, member_fingerprint
+from repro_audit.storage.readers.base import NotTensors, absorb, check_expansion, put
 from repro_audit.storage.readers.boxes import Pieces
 from repro_audit.storage.readers.spool import SpooledTensor
 from repro_audit.storage.tensor import CHUNK_BYTES, Bundle, FileTensor, Tensor
@@ -32,8 +32,7 @@ def read(path: Path) -> Bundle:
                         f"{path}: {name} is a pickle, which could run code, so it is compared as bytes."
                     )
             if member.file_size or not member.is_dir():
-                with archive.open(member) as stream:
-                    put(bundle, name, fingerprint(iter(functools.partial(stream.read, CHUNK_BYTES), b"")))
+                put(bundle, name, member_fingerprint(archive, member))
     return bundle
 
 
@@ -42,7 +41,8 @@ def _stored(path: Path, member: zipfile.ZipInfo, offset: int | None, header: npy
         return FileTensor(path, dtype, header.shape, offset=offset + header.length, big_endian=header.big_endian)
 
     def pieces() -> Pieces:
-        with _opened(path, path.stat()[:3], path.stat().st_mtime_ns).open(member) as stream:
+        stat = path.stat()
+        with _opened(path, (stat.st_ino, stat.st_mtime_ns, stat.st_size)).open(member) as stream:
             stream.read(header.length)
             for number, chunk in enumerate(iter(lambda: stream.read(CHUNK_BYTES), b"")):
                 yield number * CHUNK_BYTES // dtype.itemsize, np.frombuffer(chunk, header.dtype)
@@ -51,6 +51,6 @@ def _stored(path: Path, member: zipfile.ZipInfo, offset: int | None, header: npy
 
 
 @functools.lru_cache(maxsize=8)
-def _opened(path: Path, *version: object) -> zipfile.ZipFile:
+def _opened(path: Path, version: object) -> zipfile.ZipFile:
     """Opening costs time for each member, so it must not happen once for each. `version` is part of the key."""
     return zipfile.ZipFile(path)

@@ -121,25 +121,24 @@ def _pick(bundle: Bundle, name: str, path: Path) -> Bundle:
 
 
 def _settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Callable[[str], str]) -> None:
-    untyped = [
-        {name: tensor for name, tensor in bundle.tensors.items() if isinstance(tensor, Untyped)} for bundle in bundles
-    ]
-    if not any(untyped):
+    if not any(isinstance(tensor, Untyped) for bundle in bundles for tensor in bundle.tensors.values()):
         bundles[0].notes += _unused(options, bundles)
         return
-    # Copies, so that one side's assumption never passes for a fact about another.
-    sides = [
-        Bundle(side.label, {rename(name): tensor for name, tensor in side.tensors.items()}, bare=side.bare)
-        for side in (*bundles, *more)
-    ]
-    for bundle, side, tensors in zip(bundles, sides, untyped, strict=False):
-        said: defaultdict[str, list[str]] = defaultdict(list)
-        for name, tensor in tensors.items():
-            like = _best(list(_counterparts(side, rename(name), sides)))
-            bundle.tensors[name], phrases = tensor.settle(options, like)
-            for phrase in phrases:
-                said[phrase].append(name)
-        bundle.notes += [f"{_where(bundle, names)}: {phrase}" for phrase, names in said.items()]
+    for last in (False, True):
+        # Copies, so that one side's assumption never passes for a fact about another of its kind.
+        sides = [
+            Bundle(side.label, {rename(name): tensor for name, tensor in side.tensors.items()}, bare=side.bare)
+            for side in (*bundles, *more)
+        ]
+        for bundle, side in zip(bundles, sides, strict=False):
+            said: defaultdict[str, list[str]] = defaultdict(list)
+            for name, tensor in bundle.tensors.items():
+                if isinstance(tensor, Untyped) and tensor.settles_last == last:
+                    like = min(_counterparts(side, rename(name), sides), key=_vagueness, default=None)
+                    bundle.tensors[name], phrases = tensor.settle(options, like)
+                    for phrase in phrases:
+                        said[phrase].append(name)
+            bundle.notes += [f"{_where(bundle, names)}: {phrase}" for phrase, names in said.items()]
 
 
 def _unused(options: ReadOptions, bundles: list[Bundle]) -> list[str]:
@@ -162,10 +161,9 @@ def _counterparts(own: Bundle, name: str, sides: list[Bundle]) -> Iterator[Tenso
             yield side.tensors[name]
 
 
-def _best(tensors: list[Tensor]) -> Tensor | None:
-    typed = [tensor for tensor in tensors if not isinstance(tensor, Untyped)]
-    models = typed or [model for tensor in tensors if isinstance(tensor, Untyped) and (model := tensor.model())]
-    return models[0] if models else None
+def _vagueness(tensor: Tensor) -> int:
+    """A side that states its dtype comes first. Of text files, one with fractions comes before one without."""
+    return 2 - tensor.dtype.inexact if isinstance(tensor, Untyped) else 0
 
 
 def _where(bundle: Bundle, names: list[str]) -> str:

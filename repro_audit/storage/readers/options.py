@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DType
 
-MAX_DIMENSIONS = 64
+# The most that NumPy 1 allows.
+MAX_DIMENSIONS = 32
 
 
 class ReadOptions(NamedTuple):

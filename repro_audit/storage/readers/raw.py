@@ -25,6 +25,7 @@ class _Headerless(FileTensor, Untyped):
         self._in_folder = in_folder
 
     def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+        layout, like = like, None if isinstance(like, Untyped) else like
         if not self.size and not (like and like.size == 0):
             raise AuditError(f"{self.path} is empty.")
         dtype = options.dtype or (like.dtype if like else DTYPES["float32"])
@@ -35,16 +36,15 @@ class _Headerless(FileTensor, Untyped):
             ]
         if spare:
             raise self._not_whole(dtype, like)
-        if (shape := options.shape_for(size, str(self.path))) is not None:
-            notes = [] if options.dtype or like else ["no header, so float32 was assumed. Set it with --dtype."]
-        elif like and like.size == size:
-            shape, notes = like.shape, []
-        elif like and not (options.dtype or self._in_folder):
+        shape = options.shape_for(size, str(self.path))
+        if shape is None and layout and layout.size == size:
+            shape = layout.shape
+        if shape is None and like and not (options.dtype or self._in_folder):
             raise AuditError(f"{self.path} holds {self.size:,} bytes, but {self._against(like)}")
-        else:
-            assumed = f"no header, so flat {options.byte_order}-endian {dtype.name} was assumed. Set it with --dtype."
-            shape, notes = (size,), [] if options.dtype else [assumed]
-        return self._as(dtype, shape, options), notes
+        assumed = f"{'flat ' * (shape is None)}{options.byte_order}-endian {dtype.name}"
+        known = options.dtype or (like and shape is not None)
+        notes = [] if known else [f"no header, so {assumed} was assumed. Set it with --dtype."]
+        return self._as(dtype, (size,) if shape is None else shape, options), notes
 
     def _as(self, dtype: DType, shape: tuple[int, ...], options: ReadOptions) -> Tensor:
         return FileTensor(self.path, dtype, shape, big_endian=options.byte_order == "big")

@@ -1,0 +1,97 @@
+"""An ONNX TensorProto, as in the .pb files of ONNX's test data."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from repro_audit.errors import AuditError, require
+from repro_audit.floats.formats import DTYPES, DType
+from repro_audit.storage.readers.base import NotTensors, brief, checked_shape, fingerprint, put, sibling
+from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
+from repro_audit.storage.values import BARE_NAME
+
+# ONNX's names, where they are not ours in capitals and without the underscore.
+_DTYPES = {name.upper().replace("_", ""): dtype for name, dtype in DTYPES.items()} | {
+    "FLOAT": DTYPES["float32"],
+    "DOUBLE": DTYPES["float64"],
+    "FLOAT8E8M0": DTYPES["float8_e8m0fnu"],
+}
+
+
+def read(path: Path) -> Bundle:
+    onnx = require("onnx", f"Reading {path}")
+    proto = onnx.TensorProto()
+    from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    try:
+        proto.ParseFromString(path.read_bytes())
+    except DecodeError:
+        raise NotTensors(f"{path} is not an ONNX tensor, or it is truncated.") from None
+    # Almost any protobuf message parses as any other, with its fields misread or set aside.
+    if not proto.data_type or proto.HasField("segment") or len(UnknownFieldSet(proto)):
+        raise NotTensors(
+            f"{path} is not an ONNX tensor, but some other protobuf message.\n"
+            "If it is an ONNX model, name it .onnx. If it is a SavedModel, give its folder."
+        )
+    bundle = Bundle(str(path), {})
+    put(bundle, BARE_NAME, entry_of(proto, path))
+    bundle.bare = bool(bundle.tensors)
+    return bundle
+
+
+def entry_of(proto: Any, path: Path) -> Tensor | str:
+    """The tensor, or text that stands for it if it holds strings or packed sub-byte values."""
+    kind = proto.DataType.Name(proto.data_type)
+    shape = checked_shape(proto.dims)
+    external = _external(proto, path) if proto.data_location == proto.EXTERNAL else None
+    dtype = _DTYPES.get(kind)
+    if dtype is None:
+        if external:
+            content = fingerprint(map(np.ndarray.tobytes, external.chunks()))
+        elif proto.string_data:
+            content = brief(repr(list(proto.string_data)))
+        else:
+            content = fingerprint([proto.raw_data, np.array(proto.int32_data, np.int32).astype(np.uint8).tobytes()])
+        return f"{kind.lower()} {list(shape)}, {content}"
+    needed = math.prod(shape) * dtype.itemsize
+    if external:
+        # Without a length, the data runs on for as long as the shape needs.
+        held = (
+            external.size if any(item.key == "length" for item in proto.external_data) else min(external.size, needed)
+        )
+        _check_size(proto, path, needed, held)
+        return FileTensor(external.path, dtype, shape, offset=external.offset)
+    data = np.frombuffer(proto.raw_data, np.uint8) if proto.HasField("raw_data") else _typed_field(proto, dtype)
+    _check_size(proto, path, needed, data.nbytes)
+    return ArrayTensor(data.view(dtype.storage).reshape(shape), dtype)
+
+
+def _typed_field(proto: Any, dtype: DType) -> Array:
+    """Small floats lie in `int32_data` as their bits, which `onnx.numpy_helper` converts in some versions."""
+    field = require("onnx.helper", "Reading ONNX").tensor_dtype_to_field(proto.data_type)
+    values = np.array(getattr(proto, field), {"float": "f4", "double": "f8", "uint64": "u8"}.get(field[:-5], "i8"))
+    if values.dtype.kind == "f":
+        return values
+    narrow = values.astype(f"u{dtype.itemsize}" if dtype.inexact else dtype.storage)
+    if not np.array_equal(narrow, values):
+        raise ValueError(f"its {field} has values that are not {dtype.name}")
+    return narrow
+
+
+def _external(proto: Any, path: Path) -> FileTensor:
+    fields = {item.key: item.value for item in proto.external_data}
+    file = sibling(path, fields["location"])
+    offset, size = int(fields.get("offset", 0)), file.stat().st_size
+    length = int(fields.get("length", size - offset))
+    if not 0 <= offset <= offset + length <= size:
+        raise AuditError(f"{file} is truncated: {path} needs bytes {offset:,} to {offset + length:,} of it.")
+    return FileTensor(file, DTYPES["uint8"], (length,), offset=offset)
+
+
+def _check_size(proto: Any, path: Path, needed: int, held: int) -> None:
+    if held != needed:
+        name = f" of {proto.name!r}" if proto.name else ""
+        raise AuditError(f"{path} is damaged: the shape{name} needs {needed:,} bytes, and it holds {held:,}.")
