@@ -125,13 +125,6 @@ OPS = (
         ),
         dtypes=WIDE,
     ),
-    Op(
-        "bincount",
-        "scatter",
-        (INDEX, LONG),
-        numpy="bincount",
-        torch="bincount",
-        tensorflow=lambda tf, index, values: tf.math.bincount(tf.cast(index, tf.int32), values),
-        dtypes=WIDE,
-    ),
+    # TensorFlow's is left out: it races on several threads even with op determinism on, so no run could repeat.
+    Op("bincount", "scatter", (INDEX, LONG), "bincount", "bincount", dtypes=WIDE),
 )
