@@ -26,6 +26,8 @@ class Context(Struct):
     # Tensors that changed between the repeats of one side.
     unstable_a: list[str] = []
     unstable_b: list[str] = []
+    # Both sides ran the op suite, so tensors are named FRAMEWORK.OP.DTYPE.
+    suite: bool = False
 
 
 def compare_manifests(a: Manifest, b: Manifest) -> Context:
@@ -38,6 +40,7 @@ def compare_manifests(a: Manifest, b: Manifest) -> Context:
         environment=changes(a.environment, b.environment),
         unstable_a=a.unstable,
         unstable_b=b.unstable,
+        suite=a.target.kind == b.target.kind == "suite",
     )
 
 

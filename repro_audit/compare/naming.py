@@ -4,8 +4,6 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from repro_audit.errors import AuditError
-
 Renames = Sequence[tuple[str, str]]
 
 
@@ -22,8 +20,7 @@ class Match(NamedTuple):
 
 def match_names(a: Collection[str], b: Collection[str], renames: Renames = ()) -> list[Match]:
     """Every name appears once: in A's order, then B's. A rename counts only where it finds a partner."""
-    _check(renames)
-    new_a, new_b = ({name: _renamed(name, renames, side) for name in side} for side in (a, b))
+    new_a, new_b = ({name: renamed(name, renames, side) for name in side} for side in (a, b))
     changed_a, changed_b = ({old: new for old, new in names.items() if old != new} for names in (new_a, new_b))
     by_new_name = {new: old for old, new in changed_b.items()}
     proposals = (
@@ -47,15 +44,7 @@ def idle_renames(a: Collection[str], b: Collection[str], renames: Renames) -> Re
     return [rename for rename in renames if match_names(a, b, [rest for rest in renames if rest != rename]) == used]
 
 
-def _check(renames: Renames) -> None:
-    for old, new in renames:
-        if not old:
-            raise AuditError(f"the rename ={new} has nothing before the =. Write it as OLD=NEW.")
-        if new.count("*") > old.count("*"):
-            raise AuditError(f"the rename {old}={new} has more stars after the = than before it.")
-
-
-def _renamed(name: str, renames: Renames, side: Collection[str]) -> str:
+def renamed(name: str, renames: Renames, side: Collection[str] = ()) -> str:
     """A rename of the whole name is final. Patterns and pieces of names are applied in turn."""
     for old, new in renames:
         if name == old:

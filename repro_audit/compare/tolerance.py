@@ -1,7 +1,7 @@
 """What a user allows: limits, the names they apply to, and which names are compared. It does not import NumPy."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,13 @@ class Rules(Struct, frozen=True):
     # (old, new)
     rename: tuple[tuple[str, str], ...] = ()
 
+    def __post_init__(self) -> None:
+        for old, new in self.rename:
+            if not old:
+                raise AuditError(f"the rename ={new} has nothing before the =. Write it as OLD=NEW.")
+            if new.count("*") > old.count("*"):
+                raise AuditError(f"the rename {old}={new} has more stars after the = than before it.")
+
     @classmethod
     def from_dict(cls, table: Mapping[str, Any], where: str, flags: Tolerance = EXACT) -> "Rules":
         """Read a tolerances table: plain keys are the default, under `flags`, and each sub-table is a glob's own."""
@@ -88,6 +95,10 @@ class Rules(Struct, frozen=True):
     @classmethod
     def from_file(cls, path: Path, flags: Tolerance = EXACT) -> "Rules":
         return cls.from_dict(read_toml(path), str(path), flags)
+
+    def naming(self, only: Iterable[str], ignore: Iterable[str], rename: Iterable[tuple[str, str]] = ()) -> "Rules":
+        """These tolerances, for the names that are selected and paired so."""
+        return Rules(self.default, self.by_name, tuple(only), tuple(ignore), tuple(rename))
 
     def rule_for(self, *names: str) -> tuple[str | None, Tolerance]:
         """The glob that decides for a tensor known by these names, if one does, and the tolerance."""

@@ -1,0 +1,133 @@
+"""`repro_audit.diff` and `repro_audit.assert_close`: the `diff` command for Python values and paths."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, NoReturn, TypedDict, Unpack
+
+import msgspec
+
+from repro_audit.audit.diff import DiffResult, detail_for, diff_bundles, open_sides
+from repro_audit.compare.tolerance import EXACT, Rules, Tolerance
+from repro_audit.errors import AuditError, suggest
+from repro_audit.floats.formats import dtype_named
+from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.report import json, terminal
+from repro_audit.report.views import diff as view
+from repro_audit.storage.readers import ReadOptions, open_bundle
+from repro_audit.storage.readers.options import parse_shape
+from repro_audit.storage.tensor import Bundle
+from repro_audit.storage.values import BARE_NAME, bundle_of
+
+REPORT_WIDTH = 100
+
+
+class Options(TypedDict, total=False):
+    """The command's flags, by the same names."""
+
+    max_ulp: int | None
+    atol: float | None
+    rtol: float | None
+    max_scale_ulp: float | None
+    int_tol: int | None
+    allow_cast: bool
+    # A TOML file, or the table that one would hold.
+    tolerances: str | os.PathLike[str] | Mapping[str, Any] | None
+    only: str | Iterable[str]
+    ignore: str | Iterable[str]
+    rename: Mapping[str, str]
+    dtype: str | None
+    shape: Sequence[int] | None
+    byte_order: Literal["little", "big"]
+    all_rows: bool
+
+
+class Diff(DiffResult, kw_only=True):
+    """What `diff` found. As a string, it is the report."""
+
+    all_rows: bool = False
+
+    def __str__(self) -> str:
+        with keep_subnormals():
+            return terminal.render(view.document(self, self.all_rows), REPORT_WIDTH)
+
+    def __repr__(self) -> str:
+        return f"<Diff {view.headline(self)}>"
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a Diff is neither true nor false. Use .passed or .verdict.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that `--json` writes."""
+        with keep_subnormals():
+            fields: dict[str, Any] = json.strict({"schema": json.SCHEMA, "command": "diff", **view.data(self)})
+        return fields
+
+
+def diff(a: object, b: object, *more: object, **options: Unpack[Options]) -> Diff:
+    """Compare `b`, and any more, with the reference `a`.
+
+    Each is a path (a file, FILE:NAME, a folder or a capture), or a NumPy, torch or TensorFlow tensor, a scalar, or any
+    nest of them. Trouble, such as an unreadable file or nothing to compare, raises AuditError.
+    """
+    for key in options:
+        if key not in Options.__annotations__:
+            raise TypeError(f"unknown option {key!r}. {suggest(key, Options.__annotations__)}")
+    everything = options.get("all_rows", False)
+    try:
+        with keep_subnormals():
+            rules = _rules(options)
+            bundles = _bundles((a, b, *more), _read_options(options), rules)
+            result = diff_bundles(bundles, rules, detail_for(bundles, rules, everything=everything, html=False))
+    except OSError as error:
+        raise AuditError(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from error
+    return Diff(**msgspec.structs.asdict(result), all_rows=everything)
+
+
+def assert_close(a: object, b: object, **options: Unpack[Options]) -> None:
+    """Raise AssertionError, with the report, unless `b` matches the reference `a`. The arguments are as for `diff`."""
+    __tracebackhide__ = True  # pytest leaves this frame out of its report.
+    result = diff(a, b, **options)
+    if not result.passed:
+        raise AssertionError(str(result))
+
+
+def _rules(options: Options) -> Rules:
+    given = {key: value for key, value in options.items() if key in Tolerance.__struct_fields__}
+    # NumPy and torch scalars become Python numbers.
+    numbers = {key: value.item() if hasattr(value, "item") else value for key, value in given.items()}
+    flags = EXACT.with_keys(numbers, "diff")
+    source = options.get("tolerances") or {}
+    if isinstance(source, Mapping):
+        rules = Rules.from_dict(source, "tolerances", flags)
+    else:
+        rules = Rules.from_file(Path(source), flags)
+    globs = options.get("only", ()), options.get("ignore", ())
+    only, ignore = ([glob] if isinstance(glob, str) else glob for glob in globs)
+    return rules.naming(only, ignore, options.get("rename", {}).items())
+
+
+def _read_options(options: Options) -> ReadOptions:
+    dtype, shape, byte_order = options.get("dtype"), options.get("shape"), options.get("byte_order", "little")
+    if byte_order not in ("little", "big"):
+        raise AuditError(f"byte_order must be 'little' or 'big', not {byte_order!r}.")
+    return ReadOptions(
+        None if dtype is None else dtype_named(str(dtype)),
+        None if shape is None else parse_shape(str([int(length) for length in shape])),
+        byte_order,
+    )
+
+
+def _bundles(sides: Sequence[object], read: ReadOptions, rules: Rules) -> list[Bundle]:
+    paths = {place: os.fspath(side) for place, side in enumerate(sides) if isinstance(side, str | os.PathLike)}
+    values = {place: _bundle(side, place) for place, side in enumerate(sides) if place not in paths}
+    if not values:
+        return open_sides(list(paths.values()), read, rules)
+    like = next(iter(values.values()))
+    return [values.get(place) or open_bundle(paths[place], read, like) for place in range(len(sides))]
+
+
+def _bundle(value: object, place: int) -> Bundle:
+    bundle = bundle_of(value, "AB"[place] if place < 2 else f"argument {place + 1}")
+    bundle.bare = list(bundle.tensors) == [BARE_NAME] and not isinstance(value, Mapping)
+    return bundle

@@ -1,0 +1,69 @@
+"""How far apart are these inputs, and which of them agree?"""
+
+import functools
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from repro_audit.compare.bundles import bundles_agree, compare_bundles
+from repro_audit.compare.groups import group_bundles
+from repro_audit.compare.naming import renamed
+from repro_audit.compare.results import USUAL, Comparison, Detail, TensorDiff, Verdict, worst_of
+from repro_audit.compare.tolerance import NO_RULES, Rules
+from repro_audit.storage.readers import ReadOptions, open_all
+from repro_audit.storage.tensor import Bundle
+
+# With --all, the most differing elements that one comparison lists.
+MAX_ROWS = 1_000_000
+# How many of the worst tensors a web page shows in full.
+DRAWN = 20
+
+
+class DiffResult(Struct, kw_only=True):
+    verdict: Verdict
+    # Of two inputs: the one comparison. Of more: the largest group's first member against that of each other group,
+    # or, if all agree, against each member that is not identical to it.
+    comparisons: list[Comparison]
+    # Labels of the inputs that agree, largest group first. Empty for two inputs.
+    groups: list[list[str]] = []
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict != "different"
+
+    @property
+    def tensors(self) -> list[TensorDiff]:
+        return [tensor for comparison in self.comparisons for tensor in comparison.tensors]
+
+
+def open_sides(specs: Sequence[str], read: ReadOptions, rules: Rules) -> list[Bundle]:
+    return open_all(specs, read, functools.partial(renamed, renames=rules.rename))
+
+
+def detail_for(bundles: Sequence[Bundle], rules: Rules, *, everything: bool, html: bool) -> Detail:
+    rows = USUAL.rows
+    if everything:
+        selected = max(sum(map(rules.selects, bundle.tensors)) for bundle in bundles)
+        rows = max(rows, MAX_ROWS // max(selected, 1))
+    return Detail(rows=rows, heat_maps=DRAWN if html else 0)
+
+
+def diff_bundles(bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Detail = USUAL) -> DiffResult:
+    """The first is the reference."""
+    if len(bundles) == 2:
+        comparison = compare_bundles(bundles[0], bundles[1], rules, detail)
+        return DiffResult(verdict=comparison.verdict, comparisons=[comparison])
+
+    groups = [[bundles[position] for position in group] for group in group_bundles(bundles, rules)]
+    reference, *members = groups[0]
+    others = [group[0] for group in groups[1:]]
+    if not others:
+        exact = NO_RULES.naming(rules.only, rules.ignore, rules.rename)
+        inexact = [member for member in members if rules != exact and not bundles_agree(reference, member, exact)]
+        others = inexact or members[:1]
+    comparisons = [compare_bundles(reference, other, rules, detail) for other in others]
+    return DiffResult(
+        verdict="different" if len(groups) > 1 else worst_of(comparison.verdict for comparison in comparisons),
+        comparisons=comparisons,
+        groups=[[bundle.label for bundle in group] for group in groups],
+    )

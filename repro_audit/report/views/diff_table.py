@@ -1,0 +1,100 @@
+"""The report on many tensors: a table of them, worst first, and the ops of the suite that moved."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from repro_audit.compare.results import Comparison, TensorDiff
+from repro_audit.report.document import Block, Case, Cell, Heading, Table, Text
+from repro_audit.report.text import count
+from repro_audit.report.views.diff_words import name_text, problem_text, rank_text, share_text, short_figure, summary
+
+TABLE_ROWS = 15
+ENTRY_ROWS = 10
+_ENTRY_WIDTH = 200
+
+
+def tensor_table(comparison: Comparison, limit: int | None = TABLE_ROWS) -> Table:
+    """The tensors that are not identical, worst first."""
+    moved = comparison.moved
+    notes = [_note(tensor) for tensor in moved]
+    noted = any(notes)
+    columns = ["tensor", ">differ", ">median", ">p99", ">max ULP", ">scale ULP", *[""] * noted]
+    return Table(
+        columns, [[*_cells(tensor), *[note] * noted] for tensor, note in zip(moved, notes, strict=True)], limit
+    )
+
+
+def moved_ops(tensors: Iterable[TensorDiff]) -> list[Block]:
+    """For tensors named FRAMEWORK.OP.DTYPE: every op that is not identical, by framework."""
+    compared: defaultdict[str, set[str]] = defaultdict(set)
+    moved: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for tensor in tensors:
+        framework, op, *_ = *tensor.name.split("."), ""
+        if tensor.dtype_a and tensor.dtype_b:
+            compared[framework].add(op)
+            if tensor.verdict != "identical":
+                moved[framework][op] = None
+    lines = [
+        Text(f"{framework}: {len(moved[framework])} of {count(len(ops), 'op')}: {', '.join(moved[framework])}")
+        if moved.get(framework)
+        else Text(f"{framework}: none of {count(len(ops), 'op')}", "dim")
+        for framework, ops in compared.items()
+    ]
+    return [Heading("Ops that moved"), *lines] if moved else []
+
+
+def other_entries(comparison: Comparison, limit: int | None = ENTRY_ROWS) -> list[Block]:
+    """The entries that are not tensors, and differ."""
+    rows = [[entry.name, *_excerpts(entry.a, entry.b)] for entry in comparison.others]
+    return [Heading("Other entries that differ"), Table(["entry", "A", "B"], rows, limit)] if rows else []
+
+
+def cases_of(comparison: Comparison, prefix: str = "") -> list[Case]:
+    """A JUnit case for each tensor, and for each other entry that differs."""
+    return [
+        *(
+            Case(prefix + tensor.name, "failed", summary(tensor))
+            if tensor.verdict == "different"
+            else Case(prefix + tensor.name, "passed")
+            for tensor in comparison.tensors
+        ),
+        *(
+            Case(prefix + entry.name, "failed", " against ".join(_excerpts(entry.a, entry.b)))
+            for entry in comparison.others
+        ),
+        *(Case(prefix + name, "skipped", "left out by --only or --ignore") for name in comparison.skipped),
+    ]
+
+
+def _cells(tensor: TensorDiff) -> Sequence[Cell]:
+    name = Cell(name_text(tensor), "plain" if tensor.verdict == "different" else "dim")
+    if tensor.mismatches is None or not tensor.elements:
+        return [name, *[Cell("-")] * 5]
+    return [
+        name,
+        Cell(share_text(tensor.mismatches, tensor.elements), order=tensor.mismatches / tensor.elements),
+        Cell(rank_text(tensor.median_ulp), order=tensor.median_ulp),
+        Cell(rank_text(tensor.p99_ulp), order=tensor.p99_ulp),
+        Cell(short_figure(tensor.max_ulp), order=tensor.max_ulp),
+        Cell(short_figure(tensor.max_scale_ulp), order=tensor.max_scale_ulp),
+    ]
+
+
+def _note(tensor: TensorDiff) -> Cell | str:
+    if tensor.verdict != "different":
+        return Cell("passes", "good")
+    return Cell(problem, "bad") if (problem := problem_text(tensor)) else ""
+
+
+def _excerpts(a: str | None, b: str | None) -> list[str]:
+    """Two texts, cut so that their first difference shows."""
+    if a is None or b is None or max(len(a), len(b)) <= _ENTRY_WIDTH:
+        start = 0
+    else:
+        same = next((at for at, (left, right) in enumerate(zip(a, b, strict=False)) if left != right), None)
+        start = max(0, (min(len(a), len(b)) if same is None else same) - 10)
+    stop = start + _ENTRY_WIDTH
+    return [
+        "(absent)" if text is None else f"{'...' * (start > 0)}{text[start:stop]}{'...' * (len(text) > stop)}"
+        for text in (a, b)
+    ]
