@@ -1,0 +1,36 @@
+"""Keeps secrets from the environment out of captures and reports."""
+
+import os
+import re
+
+from repro_audit.profiles.settings import Settings
+
+HIDDEN = "<hidden>"
+
+_SECRET_NAME = re.compile(
+    r"TOKEN(?!S|I)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(?:^|_|API)KEY(?:$|_)|(?:^|_)(?:AUTH|PAT|PASS|DSN)(?:$|_)", re.I
+)
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)")
+# A shorter value, such as "1" or "true", is no secret, and hiding it would garble other text.
+_SHORTEST = 8
+
+
+def shown_settings(settings: Settings) -> Settings:
+    """`settings` as they may be stored and printed."""
+    return {
+        key: (HIDDEN if _is_secret(key[4:], str(value)) else scrubbed(str(value))) if key.startswith("env.") else value
+        for key, value in settings.items()
+    }
+
+
+def scrubbed(text: str, settings: Settings | None = None) -> str:
+    """`text` without passwords in URLs, or the values of variables whose names say that they are secret."""
+    given = {key[4:]: str(value) for key, value in (settings or {}).items() if key.startswith("env.")}
+    for name, value in (*os.environ.items(), *given.items()):
+        if len(value) >= _SHORTEST and value in text and _SECRET_NAME.search(name):
+            text = text.replace(value, HIDDEN)
+    return _URL_PASSWORD.sub(HIDDEN, text)
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return _SECRET_NAME.search(name) is not None and not (value.isdigit() and len(value) < _SHORTEST)
