@@ -40,6 +40,10 @@ class Target(Struct, frozen=True, omit_defaults=True):
     args: tuple[str, ...] = ()
     inputs: dict[str, str] = {}
     collect: tuple[str, ...] = ()
+    # How to read headerless inputs and collected files.
+    dtype: str = ""
+    shape: tuple[int, ...] | None = None
+    byte_order: Literal["little", "big"] = "little"
     dims: dict[str, int] = {}
     frameworks: tuple[str, ...] = ()
     ops: tuple[str, ...] = ()

@@ -1,0 +1,114 @@
+"""`run`: capture a target, and see whether its repeats agree."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from repro_audit.audit.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in
+from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
+from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.results import Comparison, Detail
+from repro_audit.execute.spec import RunSpec
+from repro_audit.storage.capture import open_capture, write_manifest
+from repro_audit.storage.manifest import Manifest
+from repro_audit.storage.placing import check_destination, place, place_beside
+from repro_audit.storage.tensor import Bundle
+
+CAPTURES = Path("captures")
+
+
+class RunResult(Struct):
+    verdict: Literal["repeatable", "not-repeatable", "captured"]
+    capture: Path
+    manifest: Manifest
+    # The first pair of runs that disagreed.
+    difference: Comparison | None = None
+
+
+def run(spec: RunSpec, repeats: int, output: Path | None, force: bool, progress: Progress) -> RunResult:
+    if output:
+        check_destination(output, force)
+    with _made(output.resolve().parent if output else CAPTURES) as parent, runs_in(parent, progress) as runs:
+        result = repeat(runs, spec, repeats)
+        if output:
+            place(result.capture, output, force)
+        else:
+            label = re.sub(r"[^\w.+-]", "_", "+".join(Path(name).stem for name in spec.profiles))[:60]
+            output = place_beside(result.capture, CAPTURES / f"{time.strftime('%Y%m%d-%H%M%S')}-{label or 'default'}")
+    return replace(result, capture=output)
+
+
+def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
+    """Run `repeats` times, one after another so that races are not hidden. The capture stays in the workspace."""
+    plain = replace(spec, tracing=None)
+    first = kept = runs.run(plain, "capturing")
+    notes: list[str] = []
+    pairs: list[tuple[Bundle, Bundle]] = []
+    done = 1
+    if spec.tracing:
+        traced = runs.run(replace(spec, poison=POISONS[1] if repeats > 1 else 0), "tracing")
+        checked = checked_trace(runs, plain, spec.tracing, traced, first)
+        pairs += filter(None, [checked.disagreement])
+        notes += filter(None, [checked.note])
+        kept = _with_trace_of(first, checked.capture) if checked.note == UNFAITHFUL else checked.capture
+        # The traced run counts as a repeat, if one was asked for.
+        done = min(repeats, 2)
+    unstable = {name for pair in pairs for name in _differing(*pair)}
+    for number in range(done, repeats):
+        again = runs.run(replace(plain, poison=POISONS[number % 2]), f"repeat {number + 1} of {repeats}")
+        unstable |= (moved := _differing(first, again))
+        if moved and not pairs:
+            pairs.append((first, again))
+        else:
+            discard(again)
+
+    manifest = manifest_of(kept)
+    notes += _input_notes(*pairs[0]) if pairs else []
+    manifest = replace(
+        manifest,
+        repeats=max(repeats, 2) if unstable else repeats,
+        unstable=sorted(unstable),
+        notes=[*manifest.notes, *notes],
+        seconds=manifest_of(first).seconds,
+    )
+    assert kept.folder
+    write_manifest(kept.folder, manifest)
+    if pairs:
+        return RunResult("not-repeatable", kept.folder, manifest, compare_bundles(*pairs[0], detail=Detail(rows=0)))
+    return RunResult("repeatable" if repeats > 1 else "captured", kept.folder, manifest)
+
+
+def _differing(a: Bundle, b: Bundle) -> set[str]:
+    return {str(entry[0]) for entry in bits_of(a) ^ bits_of(b)}
+
+
+def _input_notes(a: Bundle, b: Bundle) -> list[str]:
+    return ["The inputs changed between the runs."] if manifest_of(a).inputs != manifest_of(b).inputs else []
+
+
+def _with_trace_of(plain: Bundle, traced: Bundle) -> Bundle:
+    """The real outputs, with the best trace there is."""
+    assert plain.folder and traced.folder
+    for path in traced.folder.glob("*trace*"):
+        path.rename(plain.folder / path.name)
+    write_manifest(plain.folder, replace(manifest_of(plain), trace=manifest_of(traced).trace))
+    return open_capture(plain.folder)
+
+
+@contextmanager
+def _made(folder: Path) -> Iterator[Path]:
+    """Make a folder, and take it away again if the block leaves it empty."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            for path in missing:
+                path.rmdir()

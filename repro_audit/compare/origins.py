@@ -1,0 +1,181 @@
+"""Finds the steps at which a difference between two traces begins, as opposed to those that inherit it.
+
+Steps are paired by what they were asked to compute, not by their position, so the traces may differ in length and in
+order, and the time taken is linear.
+"""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from repro_audit.storage.trace import Gap, Step
+
+# same-inputs: the same op, given the same bits, gave other bits. random: it is a random number generator.
+# other-ops: from the same values, one side runs ops that the other does not. unwritten: it allocated memory that was
+# read before it was written. arguments, inputs: it was given other plain arguments, or tensors that no step made.
+Reason = Literal["same-inputs", "random", "other-ops", "unwritten", "arguments", "inputs"]
+Side = Literal["a", "b"]
+
+
+class Origin(Struct):
+    """One op at one line, however many times it ran."""
+
+    op: str
+    source: str
+    reason: Reason
+    side: Side
+    # The first time.
+    step: Step
+    count: int = 1
+    modules: list[str] = []
+    # The largest of its gaps, and how often each side was closer to a float64 rerun.
+    gap: Gap | None = None
+    closer_a: int = 0
+    closer_b: int = 0
+
+    @property
+    def module_patterns(self) -> list[str]:
+        """Its modules, with the numbers of repeated blocks taken out where that makes the list shorter."""
+        patterns = list(dict.fromkeys(re.sub(r"\d+", "*", module) for module in self.modules))
+        return patterns if len(patterns) < len(self.modules) else self.modules
+
+
+class FirstSpecial(Struct):
+    value: Literal["Inf", "NaN"]
+    side: Side
+    step: Step
+
+
+class Origins(Struct):
+    # In order of execution.
+    origins: list[Origin]
+    inherited: int
+    steps: tuple[int, int]
+    specials: list[FirstSpecial]
+
+
+def find_origins(a: Sequence[Step], b: Sequence[Step], outputs_differ: bool = True) -> Origins:
+    """Where the outputs agree, other ops that reach the same values are no origin."""
+    reading = _Reading(b, a, "b")
+    if outputs_differ and (not reading.found or any(step.kind == "fused" for step in a)):
+        other = _Reading(a, b, "a")
+        # A compiled function is a better answer than the first of the ops that it stands for.
+        if not reading.found or (other.names_compiled_code and not reading.names_compiled_code):
+            reading = other
+    found = [origin for origin in reading.found.values() if outputs_differ or origin.reason != "other-ops"]
+    return Origins(_grouped(found), reading.inherited, (len(a), len(b)), [*first_specials(a, "a"), *first_specials(b, "b")])
+
+
+def first_specials(steps: Sequence[Step], side: Side) -> list[FirstSpecial]:
+    infs = [FirstSpecial("Inf", side, step) for step in steps if step.first_inf]
+    return infs[:1] + [FirstSpecial("NaN", side, step) for step in steps if step.first_nan][:1]
+
+
+class _Reading:
+    """One trace, read against the other."""
+
+    def __init__(self, own: Sequence[Step], other: Sequence[Step], side: Side) -> None:
+        self.found: dict[int, Origin] = {}
+        self.inherited = 0
+        self._steps = own
+        self._side = side
+        self._known = {digest for step in other for digest in step.inputs}
+        self._known.update(digest for step in other for out in step.outputs for digest in (out.digest, out.unordered))
+        self._known.discard("")
+        waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
+        for step in other:
+            if step.outputs:
+                waiting[step.content].append(step)
+        partners = [queue.popleft() if step.outputs and (queue := waiting.get(step.content)) else None for step in own]
+        self._unpaired = Counter(_form(step) for queue in waiting.values() for step in queue)
+
+        # For each step whose outputs differ, the origin that it has them from, if that is known.
+        self._differing: dict[int, int | None] = {}
+        self._ranks_differing: set[int | None] = set()
+        for index, partner in enumerate(partners):
+            if own[index].outputs:
+                self._read(index, partner)
+        self._drop_those_that_heal()
+
+    @property
+    def names_compiled_code(self) -> bool:
+        return any(origin.step.kind == "fused" for origin in self.found.values())
+
+    def _read(self, index: int, partner: Step | None) -> None:
+        step = self._steps[index]
+        if partner and [out.digest for out in partner.outputs] == [out.digest for out in step.outputs]:
+            return
+        if not partner and all(out.digest in self._known or out.unordered in self._known for out in step.outputs):
+            return
+        unknown = [index - back for digest, back in zip(step.inputs, step.parents, strict=True) if digest not in self._known]
+        carriers = [parent for parent in unknown if parent in self._differing and not self._steps[parent].reset]
+        strangers = any(parent == index or not self._steps[parent].outputs for parent in unknown)
+        reason = None if carriers else self._reason(step, partner is not None, strangers, bool(unknown))
+        if step.kind == "move" and not (carriers or reason or strangers or step.gap):
+            return
+        if reason:
+            op, source = step.unwritten if step.unwritten and reason == "unwritten" else (step.op, step.source)
+            self.found[index] = Origin(op, source, reason, self._side, step, gap=step.gap)
+        else:
+            self.inherited += 1
+        root = self._differing[index] = index if reason else self._differing[carriers[0]] if carriers else None
+        # Fused or split ops have no counterpart of their own. They are measured where the two sides meet again.
+        if root is not None and self.found[root].gap is None:
+            self.found[root].gap = step.gap
+        if step.reset:
+            self._ranks_differing.discard(step.rank)
+        else:
+            self._ranks_differing.add(step.rank)
+
+    def _reason(self, step: Step, paired: bool, strangers: bool, unknown: bool) -> Reason | None:
+        if step.unwritten:
+            return "unwritten"
+        if paired and step.kind != "opaque":
+            return "random" if step.random else "same-inputs"
+        visible = not strangers and step.kind != "opaque"
+        if visible and step.kind == "move":
+            return None
+        if visible and not self._unpaired[_form(step)]:
+            return "other-ops"
+        # A difference can get here by a way that the trace does not see, such as a Python float.
+        if step.rank in self._ranks_differing or (step.kind == "opaque" and self._ranks_differing):
+            return None
+        return "random" if step.random else "arguments" if visible and not unknown else "inputs"
+
+    def _drop_those_that_heal(self) -> None:
+        """Values that the other side lacks are no difference if all that is made from them is the same again."""
+        consumed: set[int] = set()
+        lasting: set[int] = set()
+        for index in reversed(range(len(self._steps))):
+            step = self._steps[index]
+            parents = [index - back for back in step.parents if back]
+            if index in self._differing and (step.reset or index in lasting or index not in consumed):
+                lasting.update(parents)
+            elif index in self.found and self.found[index].reason in ("other-ops", "arguments", "inputs"):
+                del self.found[index]
+            if step.outputs:
+                consumed.update(parents)
+
+
+def _form(step: Step) -> Hashable:
+    return (step.op, step.module, step.phase, *((out.dtype, out.shape) for out in step.outputs))
+
+
+def _grouped(origins: list[Origin]) -> list[Origin]:
+    groups: dict[Hashable, Origin] = {}
+    modules: dict[Hashable, dict[str, None]] = defaultdict(dict)
+    for origin in origins:
+        key = (origin.op, origin.source, origin.reason, origin.step.phase)
+        group = groups.setdefault(key, origin)
+        group.count += group is not origin
+        modules[key][origin.step.module] = None
+        if gap := origin.gap:
+            group.closer_a += bool(gap.errors and gap.errors[0] < gap.errors[1])
+            group.closer_b += bool(gap.errors and gap.errors[1] < gap.errors[0])
+            group.gap = max(group.gap or gap, gap, key=lambda each: each.scale_ulp or 0)
+    for key, group in groups.items():
+        group.modules = [module for module in modules[key] if module]
+    return list(groups.values())

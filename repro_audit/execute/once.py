@@ -1,0 +1,100 @@
+"""One run: a fresh worker, and the capture that it leaves."""
+
+import datetime
+import os
+import shutil
+import threading
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from repro_audit import __version__
+from repro_audit.errors import AuditError
+from repro_audit.execute.command import emulator
+from repro_audit.execute.process import Progress, run_worker
+from repro_audit.execute.ranks import merged
+from repro_audit.execute.spec import RunSpec
+from repro_audit.execute.verdicts import judge_settings
+from repro_audit.profiles.secrets import scrubbed, shown_settings
+from repro_audit.storage.capture import open_capture, write_manifest
+from repro_audit.storage.manifest import Manifest
+from repro_audit.storage.tensor import Bundle
+from repro_audit.worker.job import Job, Tracing
+
+_NO_TENSOR = {
+    "function": "returned no tensor. Return arrays or numbers, alone or in dicts, lists, tuples or dataclasses",
+    "script": "recorded no tensor and ran no op. Call repro_audit.record(name, tensor), or pass --collect GLOB",
+}
+
+
+def run_once(
+    spec: RunSpec, folder: Path, progress: Progress = lambda message: None, cancelled: threading.Event | None = None
+) -> Bundle:
+    """Capture into `folder`, which must not exist. After any trouble it still does not."""
+    job = Job(
+        tool=__version__,
+        target=spec.target,
+        settings=spec.settings,
+        device=spec.device.partition(":")[0],
+        capture=str(folder.absolute()),
+        tracing=spec.tracing or (Tracing() if _records_nothing(spec) else None),
+        launched=bool(spec.launcher),
+        emulator=emulator(spec.cpu),
+    )
+    folder.mkdir()
+    try:
+        manifest = merged(run_worker(spec, job, progress, cancelled), folder)
+        if again := _second_try(job, manifest):
+            shutil.rmtree(folder)
+            folder.mkdir()
+            manifest = merged(run_worker(spec, again, progress, cancelled), folder)
+        if not manifest.tensors:
+            raise AuditError(f"{spec.target} {_NO_TENSOR.get(spec.target.kind, 'gave no tensor')}.")
+        write_manifest(folder, _completed(manifest, spec))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return open_capture(folder)
+
+
+def _records_nothing(spec: RunSpec) -> bool:
+    target = spec.target
+    return target.kind == "script" and not target.collect and b"repro_audit" not in Path(target.path).read_bytes()
+
+
+def _second_try(job: Job, manifest: Manifest) -> Job | None:
+    """Two things show only once the workload has run."""
+    if job.target.kind == "script" and not manifest.tensors and not job.tracing:
+        return replace(job, tracing=Tracing())
+    compilers = [row for row in manifest.settings if row.key == "compile" and row.framework in ("torch", "tensorflow")]
+    if job.target.kind == "function" and compilers and all(row.status == "unsupported" for row in compilers):
+        return replace(job, compile_target=True)
+    return None
+
+
+def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
+    shown = shown_settings(spec.settings)
+    reports, notes = judge_settings([replace(row, value=shown[row.key]) for row in manifest.settings])
+    environment = manifest.environment | {"device": spec.device.partition(":")[0] or "cpu"}
+    if "gpu.model" in environment:
+        environment["device"] = "cuda"
+    environment.pop("env.CUDA_VISIBLE_DEVICES", None)
+    if spec.launcher:
+        environment["launcher"] = scrubbed(spec.launcher, spec.settings)
+    if spec.cpu:
+        environment |= {"cpu.model": f"{spec.cpu} (emulated)", "cpu.emulated": "true"}
+        environment.pop("cpu.vendor", None)
+        notes.append(f"QEMU emulated {spec.cpu}: the code paths are that CPU's, but its estimate instructions are not.")
+    if spec.target.kind == "script" and manifest.tensors[0].file is None:
+        notes.append("The script records nothing, so its op trace is compared. repro_audit.record() would give ULPs.")
+    arguments = tuple(scrubbed(os.fsencode(word).decode(errors="replace"), spec.settings) for word in spec.target.args)
+    return replace(
+        manifest,
+        created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        target=replace(spec.target, args=arguments),
+        profiles=spec.profiles,
+        requested=shown,
+        settings=reports,
+        environment=dict(sorted(environment.items())),
+        notes=[*manifest.notes, *notes],
+    )

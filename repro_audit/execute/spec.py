@@ -1,0 +1,26 @@
+"""Everything that decides what one worker computes."""
+
+from msgspec import Struct
+
+from repro_audit.profiles.settings import Settings
+from repro_audit.storage.manifest import Target
+from repro_audit.worker.job import Tracing
+
+
+class RunSpec(Struct, frozen=True, kw_only=True):
+    target: Target
+    settings: Settings = {}
+    # The names of the profiles that the settings came from, for the manifest.
+    profiles: tuple[str, ...] = ()
+    # cpu, cuda or cuda:N. Empty leaves it to the workload; the op suite and model files then use the CPU.
+    device: str = ""
+    python: str = ""
+    launcher: str = ""
+    # A QEMU CPU model.
+    cpu: str = ""
+    timeout: float | None = None
+    tracing: Tracing | None = None
+    # Fill fresh heap memory with this byte, so that reading it before writing it cannot go unseen. 0: leave it.
+    poison: int = 0
+    # Pass on what the workload prints, to stderr.
+    verbose: bool = False

@@ -1,0 +1,55 @@
+"""Decides whether a run honoured its settings well enough to count."""
+
+import itertools
+
+from msgspec.structs import replace
+
+from repro_audit.errors import AuditError, suggest
+from repro_audit.profiles.passes import PASSES
+from repro_audit.profiles.settings import PROCESS, value_text
+from repro_audit.storage.manifest import SettingReport
+
+
+class UnsupportedError(AuditError):
+    """A setting could do nothing in any framework that the workload used."""
+
+
+def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], list[str]]:
+    """The reports to store, and notes on the settings that did not fully hold."""
+    from_ascend = {row.key.removeprefix("ascend.") for row in reports}
+    reports = [
+        replace(row, status="not-applicable", detail="a pass of Ascend's compiler")
+        if row.status == "unsupported" and row.key.startswith("passes.") and row.key in from_ascend
+        else row
+        for row in reports
+    ]
+    notes, refusals = [], []
+    for key, group in itertools.groupby(reports, lambda row: row.key):
+        rows = list(group)
+        # NumPy is always loaded. It speaks for the workload only where no other framework does.
+        rows = [row for row in rows if row.framework != "numpy" or len(rows) == 1 or row.status != "unsupported"]
+        setting = f"{key}={value_text(rows[0].value)}"
+        failed = [row for row in rows if row.status == "unsupported"]
+        if failed and all(row.status in ("unsupported", "not-applicable") for row in rows):
+            refusals.append(f"{setting} is unsupported{_reasons(failed)}.{_pass_hint(key, rows)}")
+        elif failed and not key.startswith("passes."):
+            notes.append(f"{setting} is unsupported{_reasons(failed)}.")
+        if key.startswith("passes.") and any(row.detail.endswith("Ascend's compiler") for row in rows):
+            if all(row.status == "not-applicable" for row in rows):
+                notes.append(f"{setting} did nothing: no framework in use has this pass.")
+        if overridden := [row for row in rows if row.status == "overridden" and key != "seed"]:
+            notes.append(f"The workload overrode {setting}{_reasons(overridden)}.")
+    if refusals:
+        raise UnsupportedError("\n".join(refusals))
+    return reports, notes
+
+
+def _reasons(rows: list[SettingReport]) -> str:
+    return ", and".join(
+        ("" if row.framework == PROCESS else f" in {row.framework}") + f": {row.detail}" for row in rows
+    )
+
+
+def _pass_hint(key: str, rows: list[SettingReport]) -> str:
+    known = [name for row in rows for name in PASSES.get(row.framework, ())]
+    return f" {suggest(key.removeprefix('passes.'), known)}" if key.startswith("passes.") and known else ""

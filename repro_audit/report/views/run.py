@@ -1,0 +1,137 @@
+"""The report of `run`."""
+
+import shlex
+from collections import Counter
+from typing import Any
+
+from repro_audit.audit.repeat import RunResult
+from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
+from repro_audit.report.text import count, shape_text, some
+from repro_audit.report.views.settings import settings_data, settings_table
+from repro_audit.storage.manifest import Manifest
+
+TENSORS_SHOWN = 12
+
+
+def document(result: RunResult, everything: bool) -> Document:
+    manifest = result.manifest
+    verdict, tone = _verdict(result)
+    blocks: list[Block] = [
+        Text(f"{manifest.target}, under {' + '.join(manifest.profiles)}, on {machine_text(manifest)}", "dim"),
+        Text(f"Capture: {result.capture}"),
+    ]
+    if result.difference:
+        from repro_audit.report.views.diff_tensors import tensor_table
+
+        blocks += [Heading("Changed between runs"), tensor_table(result.difference, everything)]
+    if manifest.target.kind == "suite":
+        blocks.append(_by_family(manifest))
+    if everything or (manifest.target.kind != "suite" and not result.difference):
+        blocks.append(_tensors(manifest, everything))
+    if manifest.settings:
+        blocks.append(settings_table(manifest.settings, everything))
+    if warnings := [*_non_finite(manifest), *manifest.notes, *_skipped(manifest, everything)]:
+        blocks += [Heading("Notes"), *(Text(warning, "warn") for warning in warnings)]
+    if result.difference:
+        blocks += [Heading("To find the op and the fix"), Code(_explain_command(manifest))]
+    unstable = set(manifest.unstable)
+    names = dict.fromkeys((*(entry.name for entry in manifest.tensors), *manifest.unstable))
+    cases = [Case(name, "failed", "changed between runs") if name in unstable else Case(name, "passed") for name in names]
+    cases += [Case(name, "skipped", reason) for name, reason in manifest.skipped.items()]
+    return Document("run", verdict, tone, blocks, cases)
+
+
+def data(result: RunResult) -> dict[str, Any]:
+    manifest = result.manifest
+    unstable = set(manifest.unstable)
+    fields = ("name", "dtype", "shape", "digest", "nan", "inf")
+    return {
+        "verdict": result.verdict,
+        "capture": str(result.capture),
+        "repeats": manifest.repeats,
+        "seconds": manifest.seconds,
+        "tensors": [
+            {field: getattr(entry, field) for field in fields}
+            | {"repeatable": None if result.verdict == "captured" else entry.name not in unstable}
+            for entry in manifest.tensors
+        ],
+        "unstable": manifest.unstable,
+        "settings": settings_data(manifest.settings),
+        "skipped": manifest.skipped,
+        "notes": [*_non_finite(manifest), *manifest.notes],
+        "environment": manifest.environment,
+    }
+
+
+def machine_text(manifest: Manifest) -> str:
+    environment = manifest.environment
+    return environment.get("gpu.model") or environment.get("cpu.model") or environment.get("cpu.arch", "this machine")
+
+
+def _verdict(result: RunResult) -> tuple[str, Tone]:
+    manifest = result.manifest
+    tensors = count(len(manifest.tensors), "tensor")
+    if manifest.tensors[0].file is None:
+        tensors = count(sum(entry.shape[0] for entry in manifest.tensors), "traced value")
+    if result.verdict == "captured":
+        return f"CAPTURED: {tensors} from one run, so repeatability was not checked", "plain"
+    if result.verdict == "repeatable":
+        return f"REPEATABLE: {manifest.repeats} runs gave the same bits in {tensors}", "good"
+    changed = "the op trace" if manifest.tensors[0].file is None else f"{len(manifest.unstable):,} of {tensors}"
+    return f"NOT REPEATABLE: {changed} changed between {manifest.repeats} runs", "bad"
+
+
+def _by_family(manifest: Manifest) -> Table:
+    from repro_audit.worker.suite.catalog import OPS
+
+    totals: Counter[tuple[str, str]] = Counter()
+    changed: Counter[tuple[str, str]] = Counter()
+    for entry in manifest.tensors:
+        framework, op, _ = entry.name.split(".")[-3:]
+        totals[OPS[op].family, framework] += 1
+        changed[OPS[op].family, framework] += entry.name in manifest.unstable
+
+    def cell(key: tuple[str, str]) -> Cell:
+        if changed[key]:
+            return Cell(f"{changed[key]} of {totals[key]} differ", "bad")
+        return Cell(f"{totals[key]} same" if manifest.repeats > 1 else str(totals[key])) if totals[key] else Cell("-", "dim")
+
+    families, frameworks = (list(dict.fromkeys(key[axis] for key in totals)) for axis in (0, 1))
+    rows = [[Cell(family), *(cell((family, name)) for name in frameworks)] for family in families]
+    return Table(["family", *(f">{name}" for name in frameworks)], rows)
+
+
+def _tensors(manifest: Manifest, everything: bool) -> Table:
+    rows = [[entry.name, entry.dtype, shape_text(entry.shape), entry.digest[:12]] for entry in manifest.tensors]
+    return Table(["tensor", "dtype", "shape", "digest"], rows, None if everything else TENSORS_SHOWN)
+
+
+def _non_finite(manifest: Manifest) -> list[str]:
+    notes = []
+    for field, word in (("nan", "NaN"), ("inf", "Inf")):
+        if names := [entry.name for entry in manifest.tensors if getattr(entry, field)]:
+            total = sum(getattr(entry, field) for entry in manifest.tensors)
+            intended = " Some of the suite's ops overflow on purpose." if manifest.target.kind == "suite" else ""
+            notes.append(f"The outputs hold {total:,} {word}, in {some(names, 2 if intended else 4)}.{intended}")
+    return notes
+
+
+def _skipped(manifest: Manifest, everything: bool) -> list[str]:
+    lines = [f"{name} could not run: {reason}" for name, reason in manifest.skipped.items()]
+    if everything or len(lines) <= 3:
+        return lines
+    return [*lines[:2], f"{len(lines) - 2} more ops could not run. --all shows them."]
+
+
+def _explain_command(manifest: Manifest) -> str:
+    target = manifest.target
+    words = [] if target.kind in ("suite", "exec") else [f"{target.path}:{target.function}".removesuffix(":")]
+    if target.kind == "suite":
+        framework, op, dtype = manifest.unstable[0].split(".")[-3:]
+        words += ["--ops", f"{framework}.{op}.{dtype}"]
+    words += ["--exec"] * (target.kind == "exec")
+    words += [word for name, file in target.inputs.items() for word in ("--input", file if name == file else f"{name}={file}")]
+    words += [word for name, size in target.dims.items() for word in ("--dim", f"{name}={size}")]
+    words += [word for pattern in target.collect for word in ("--collect", pattern)]
+    words += [word for key, value in manifest.requested.items() for word in ("--set", f"{key}={value}")]
+    return shlex.join(["repro-audit", "explain", *words, *(["--", *target.args] if target.args else [])])

@@ -1,0 +1,59 @@
+"""A worker's life: read the job, run it, and leave an outcome beside the job file."""
+
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+import msgspec
+
+from repro_audit import __version__
+from repro_audit.errors import AuditError
+from repro_audit.worker.job import Job, Outcome, Rank, WorkloadError, launched_rank
+from repro_audit.worker.session import Session
+from repro_audit.worker.sources import is_plumbing
+
+
+def main(tool: str, job_file: Path) -> int:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    if tool != __version__:
+        print(f"This Python has repro-audit {__version__}, and the command is {tool}. Install the same in both.")
+        return 1
+    job = msgspec.json.decode(job_file.read_bytes(), type=Job)
+    rank = launched_rank() if job.launched else Rank()
+    outcome, pid = Outcome(rank.number), os.getpid()
+    (job_file.parent / f"started-{rank.number}").touch(exist_ok=False)
+    try:
+        outcome.manifest = Session(job, rank).run()
+    except AuditError as error:
+        outcome.error, outcome.show_log = str(error), isinstance(error, WorkloadError)
+    except BaseException as error:
+        outcome.error, outcome.show_log = _failure(error), isinstance(error, SystemExit)
+    if os.getpid() == pid:  # not a child that the workload forked
+        (job_file.parent / f"outcome-{rank.number}").write_bytes(msgspec.json.encode(outcome))
+    return 1 if outcome.error else 0
+
+
+def _failure(error: BaseException) -> str:
+    """The workload's own traceback. Ours is kept only where the workload has no part in it."""
+    if isinstance(error, SystemExit):
+        return f"the workload exited with {error.code!r}."
+    report = traceback.TracebackException.from_exception(error)
+    theirs = [frame for frame in report.stack if not is_plumbing(frame.filename)]
+    if isinstance(error, OSError) and not theirs:
+        return f"{error.filename or 'could not write the capture'}: {error.strerror}."
+    if theirs or isinstance(error, SyntaxError):
+        report.stack = traceback.StackSummary.from_list(theirs)
+    return "the workload failed:\n" + "".join(report.format()).encode(errors="backslashreplace").decode()
+
+
+if __name__ == "__main__":
+    status = main(sys.argv[1], Path(sys.argv[2]))
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream and not stream.closed:
+            stream.flush()
+    # Tearing the frameworks down takes longer than a small workload, and a stuck thread could prevent it.
+    os._exit(status)

@@ -1,0 +1,1 @@
+"""Arithmetic that other hardware does, carried out on this one."""

@@ -1,0 +1,49 @@
+"""`compile=true` for workloads that do not call torch.compile themselves."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def graph_count() -> int:
+    utils = sys.modules.get("torch._dynamo.utils")
+    return int(utils.counters["stats"]["unique_graphs"]) if utils else 0
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    import torch._dynamo
+
+    # Dynamo would swap the workload's NumPy calls, its random numbers too, for torch's.
+    torch._dynamo.config.trace_numpy = False
+    # Past the limit it silently runs eagerly, and the suite compiles one function for many ops and dtypes.
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+    result: Callable[..., Any] = torch.compile(function, dynamic=False)
+    return result
+
+
+def compile_outermost_modules() -> None:
+    """Compile each module that is called from outside any other module, as its author would have."""
+    call = torch.nn.Module.__call__
+    models: dict[int, Any] = {}
+
+    def call_compiled(module: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return call(module, *args, **kwargs)
+        torch.nn.Module.__call__ = call
+        try:
+            if id(module) not in models:
+                models[id(module)] = module if hasattr(module, "_orig_mod") else compiled(module)
+            return models[id(module)](*args, **kwargs)
+        finally:
+            torch.nn.Module.__call__ = call_compiled
+
+    torch.nn.Module.__call__ = call_compiled
+
+
+def around_inductor(wrapper: Callable[[Callable[[list[Any]], Any], list[Any]], Any]) -> None:
+    """Have each run of Inductor's generated code, forward or backward, go through `wrapper(run, inputs)`."""
+    graph = sys.modules["torch._inductor.output_code"].CompiledFxGraph
+    call = graph.__call__
+    graph.__call__ = lambda self, inputs: wrapper(lambda given: call(self, given), inputs)

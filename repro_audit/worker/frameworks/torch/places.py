@@ -1,0 +1,61 @@
+"""Where in the user's program an op comes from: the source line, the module, and the phase of training."""
+
+import os
+import sys
+import weakref
+from collections import OrderedDict
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from repro_audit.worker.sources import is_users, shown
+
+REMEMBERED_NODES = 20_000
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+_OPTIMISERS = os.path.dirname(torch.optim.__file__) + os.sep
+
+
+class Place(NamedTuple):
+    source: str
+    module: str
+    phase: str
+
+
+class Places:
+    def __init__(self) -> None:
+        self._names: weakref.WeakKeyDictionary[Any, dict[int, str]] = weakref.WeakKeyDictionary()
+        # An op in the backward pass is put down to the forward op whose gradient it computes.
+        self._forward: OrderedDict[int, Place] = OrderedDict()
+
+    def here(self) -> Place:
+        place = self._from_stack()
+        if (node := torch._C._current_autograd_node()) is not None:
+            return self._forward.get(node._sequence_nr(), place)._replace(phase="backward")
+        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
+        if len(self._forward) > REMEMBERED_NODES:
+            self._forward.popitem(last=False)
+        return place
+
+    def _from_stack(self) -> Place:
+        source = phase = ""
+        inner = outer = None
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None:
+            code = frame.f_code
+            if code is _MODULE_CALL:
+                inner, outer = inner or frame, frame
+            elif not source and is_users(code.co_filename):
+                source = f"{shown(code.co_filename)}:{frame.f_lineno}"
+            elif not source and code.co_filename.startswith(_OPTIMISERS):
+                phase = "optimizer"
+            frame = frame.f_back
+        module = self.path(outer.f_locals["self"], inner.f_locals["self"]) if inner and outer else ""
+        return Place(source, module, phase)
+
+    def path(self, root: Any, module: Any) -> str:
+        """Its name within the outermost module that is running. That one goes by its class."""
+        names = self._names.get(root) if type(root).__hash__ else {}
+        if names is None:
+            names = self._names[root] = {id(child): name for name, child in root.named_modules()}
+        return names.get(id(module)) or type(module).__name__

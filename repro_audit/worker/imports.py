@@ -1,0 +1,62 @@
+"""Watches the workload's imports, so that a framework is set up the moment it arrives and never imported by us."""
+
+import importlib._bootstrap
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from repro_audit.floats.fpu import flushing
+
+
+class Imports:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self.depth = 0
+        # The import or library during whose loading flush-to-zero came on.
+        self.flusher = ""
+        self._waiting: dict[str, list[Callable[[], None]]] = defaultdict(list)
+
+    def watch(self) -> None:
+        bootstrap: Any = importlib._bootstrap
+        find_and_load = bootstrap._find_and_load_unlocked
+
+        def load(name: str, import_: object) -> object:
+            started, flushed = time.perf_counter(), flushing()
+            self.depth += 1
+            try:
+                module = find_and_load(name, import_)
+                for action in self._waiting.pop(name, ()):
+                    action()
+                return module
+            finally:
+                self.depth -= 1
+                self._blame(f"import {name}", flushed)
+                if not self.depth:
+                    self.seconds += time.perf_counter() - started
+
+        bootstrap._find_and_load_unlocked = load
+        self.after("ctypes", self._watch_libraries)
+
+    def after(self, module: str, action: Callable[[], None]) -> None:
+        """Call `action` once `module` has been imported, which may be now, or never."""
+        if module in sys.modules and not getattr(sys.modules[module].__spec__, "_initializing", False):
+            action()
+        else:
+            self._waiting[module].append(action)
+
+    def _watch_libraries(self) -> None:
+        library = sys.modules["ctypes"].CDLL
+        open_library = library.__init__
+
+        def load(instance: object, name: object, *args: Any, **kwargs: Any) -> None:
+            flushed = flushing()
+            open_library(instance, name, *args, **kwargs)
+            self._blame(f"loading {name}", flushed)
+
+        library.__init__ = load
+
+    def _blame(self, action: str, flushed_before: bool) -> None:
+        if not self.flusher and not flushed_before and flushing():
+            self.flusher = action

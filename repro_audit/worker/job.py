@@ -1,0 +1,72 @@
+"""What a parent tells a worker, and what the worker answers."""
+
+import os
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from repro_audit.errors import AuditError
+from repro_audit.profiles.settings import Settings
+from repro_audit.storage.manifest import Manifest, Target
+
+# Set in every process that a run starts, to the run's own folder.
+MARKER = "REPRO_AUDIT_RUN"
+PROGRESS = "progress"
+
+
+class WorkloadError(AuditError):
+    """The workload failed, and what it printed may say why."""
+
+
+class Tracing(Struct, frozen=True):
+    # Store the values of outputs too, except those that the traced capture `unless_in` also has.
+    values: bool = False
+    unless_in: str = ""
+    # A capture with values: measure each op against it, then carry on from its values.
+    follow: str = ""
+    # Save what is needed to run one step alone: its op, the digests of its inputs, and the folder.
+    extract: tuple[str, tuple[str, ...], str] | None = None
+    # Record calls into the frameworks without intercepting their ops.
+    coarse: bool = False
+
+
+class Job(Struct, kw_only=True):
+    tool: str
+    target: Target
+    settings: Settings
+    # "cpu", "cuda", or empty to leave the choice to the workload.
+    device: str
+    capture: str
+    tracing: Tracing | None = None
+    # Compile the target function itself, since it called no model that could be compiled.
+    compile_target: bool = False
+    # A launcher may have started several workers.
+    launched: bool = False
+    # The emulator's command line, for a program that the worker starts.
+    emulator: tuple[str, ...] = ()
+
+
+class Outcome(Struct):
+    rank: int
+    manifest: Manifest | None = None
+    error: str = ""
+    show_log: bool = False
+
+
+class Rank(NamedTuple):
+    number: int = 0
+    # Put before the name of everything that this worker captures.
+    prefix: str = ""
+
+
+def launched_rank() -> Rank:
+    """This worker's place among those that torchrun, Open MPI, MPICH or Slurm started."""
+    for rank, size in (
+        ("RANK", "WORLD_SIZE"),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("PMI_RANK", "PMI_SIZE"),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ):
+        if rank in os.environ and int(os.environ.get(size, 1)) > 1:
+            return Rank(int(os.environ[rank]), f"rank{os.environ[rank]}.")
+    return Rank()

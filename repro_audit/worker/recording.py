@@ -1,0 +1,20 @@
+"""`repro_audit.record`. It costs nothing outside an audit, so calls can stay in production code."""
+
+import os
+import sys
+
+from repro_audit.errors import AuditError
+
+
+def record(name: str, value: object) -> None:
+    """Capture a tensor, or a nest of them, as it is now. A name's second use is stored as `name#2`, and so on."""
+    if "REPRO_AUDIT_RUN" not in os.environ:
+        return
+    module = sys.modules.get("repro_audit.worker.session")
+    session = module.current() if module else None
+    if session is None or session.pid != os.getpid():
+        raise AuditError(
+            f"record({name!r}, ...) was called in a child process, where it would be lost.\n"
+            "Record in the main process, write files for --collect, or start the ranks with --launcher torchrun."
+        )
+    session.outputs.record(str(name), value)

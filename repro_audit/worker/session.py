@@ -1,0 +1,180 @@
+"""One run of one target: set the process up, run it, read the settings back, and describe what was captured."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from repro_audit.errors import AuditError
+from repro_audit.floats.fpu import flushing
+from repro_audit.profiles.secrets import scrubbed
+from repro_audit.profiles.settings import PROCESS, setting_for
+from repro_audit.storage.manifest import FORMAT, Manifest, SettingReport
+from repro_audit.worker.frameworks import FRAMEWORKS
+from repro_audit.worker.imports import Imports
+from repro_audit.worker.job import Job, Rank
+from repro_audit.worker.machine import describe_machine
+from repro_audit.worker.process import prepare_process, read_back_process, read_back_program
+from repro_audit.worker.seeding import Entropy, seed_python
+from repro_audit.worker.status import Finding
+
+if TYPE_CHECKING:
+    from repro_audit.worker.frameworks.base import Framework
+    from repro_audit.worker.suite.catalog import Op
+    from repro_audit.worker.trace.recorder import Recorder
+
+_current: Session
+
+
+def current() -> Session:
+    return _current
+
+
+class Session:
+    def __init__(self, job: Job, rank: Rank) -> None:
+        global _current
+        _current = self
+        self.job = job
+        self.rank = rank
+        self.pid = os.getpid()
+        self.settings = job.settings
+        self.notes: list[str] = []
+        # What a target found out about the settings that it carries out itself.
+        self.findings: dict[str, Finding] = {}
+        self.frameworks: dict[str, Framework] = {}
+        self.recorder: Recorder | None = None
+        self.imports = Imports()
+        self._seconds_aside = 0.0
+        self._local = threading.local()
+
+        prepare_process(self.settings)
+        self._flushed_at_start = flushing()
+        self.imports.watch()
+        if "seed" in self.settings:
+            self.entropy = Entropy(int(self.settings["seed"]))
+            seed_python(int(self.settings["seed"]), self.entropy)
+
+        # NumPy comes in with this, and so starts its threads in the mode that was set above.
+        from repro_audit.worker.outputs import Outputs
+
+        self.outputs = Outputs(Path(job.capture), rank.prefix, self.settings, self.aside)
+
+    def run(self) -> Manifest:
+        from repro_audit.worker.targets import prepare_target
+
+        if self.job.tracing:
+            from repro_audit.worker.trace.recorder import Recorder
+
+            self.recorder = Recorder(self, self.job.tracing)
+        if self.job.target.kind != "exec":
+            for name, framework in FRAMEWORKS.items():
+                self.imports.after(framework.module, functools.partial(self._adopt, name))
+        threading.setprofile(self._enter_thread)
+        workload = prepare_target(self)
+
+        started = self._clock()
+        workload.run()
+        seconds = self._clock() - started
+
+        trace = self.recorder.close() if self.recorder else None
+        with self.aside():
+            self._check_device()
+            self._note_flushing()
+            reports = [report for key in self.settings for report in self._read_back(key)]
+            environment = describe_machine()
+            for used in self.frameworks.values():
+                environment |= used.environment()
+        workload.finish()
+        tensors = list(self.outputs.tensors.entries.values())
+        if self.recorder and self.job.target.kind == "script" and not tensors:
+            tensors += filter(None, [self.recorder.as_output()])
+        return Manifest(
+            format=FORMAT,
+            tool=self.job.tool,
+            target=self.job.target,
+            settings=reports,
+            environment=dict(sorted(environment.items())),
+            notes=list(dict.fromkeys(self.notes)),
+            skipped=self.outputs.skipped,
+            seconds=max(seconds, 0.0),
+            inputs=list(self.outputs.inputs.entries.values()),
+            tensors=tensors,
+            others={name: scrubbed(text) for name, text in self.outputs.others.items()},
+            trace=trace,
+        )
+
+    def start_tracing(self) -> None:
+        """Called just before the user's own code starts."""
+        if self.recorder:
+            self.recorder.lines.start()
+
+    def wrap(self, framework: str, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
+        """One of the suite's ops, as this run's settings would have it."""
+        return self.frameworks[framework].wrap(op, function)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Our own work in the middle of the workload's: not emulated, traced or timed."""
+        if self.is_aside():
+            yield
+            return
+        started = self._clock()
+        self._local.aside = True
+        try:
+            with ExitStack() as stack:
+                for framework in list(self.frameworks.values()):
+                    stack.enter_context(framework.unhooked())
+                yield
+        finally:
+            self._local.aside = False
+            self._seconds_aside += self._clock() - started
+
+    def is_aside(self) -> bool:
+        return getattr(self._local, "aside", False)
+
+    def _clock(self) -> float:
+        return time.perf_counter() - self.imports.seconds - self._seconds_aside
+
+    def _adopt(self, name: str) -> None:
+        framework: Framework = importlib.import_module(f"repro_audit.worker.frameworks.{name}").Support(self)
+        framework.start()
+        self.frameworks[name] = framework
+
+    def _enter_thread(self, *event: object) -> None:
+        sys.setprofile(None)
+        for framework in list(self.frameworks.values()):
+            framework.enter_thread()
+
+    def _read_back(self, key: str) -> Iterator[SettingReport]:
+        row, value = setting_for(key), self.settings[key]
+        findings: dict[str, Finding] = {}
+        if self.job.target.kind == "exec" and key != "output_dtype" and not key.startswith("ascend."):
+            findings[PROCESS] = read_back_program(key, self.settings, value == row.neutral)
+        elif PROCESS in row.meaning:
+            findings[PROCESS] = self.findings.get(key) or read_back_process(key, self.settings)
+        if set(row.meaning) != {PROCESS}:
+            findings |= {name: framework.read_back(key) for name, framework in list(self.frameworks.items())}
+        for name, finding in findings.items():
+            yield SettingReport(key, value, name, *finding)
+
+    def _check_device(self) -> None:
+        """A run that fell back to the CPU would pass for a GPU's."""
+        if self.job.device != "cuda" or self.job.target.kind == "exec":
+            return
+        if not any(framework.uses("cuda") for framework in self.frameworks.values()):
+            if not any(framework.sees_gpu() for framework in self.frameworks.values()):
+                raise AuditError(f"--device cuda: no GPU is visible to {' or '.join(self.frameworks)}.")
+            raise AuditError("--device cuda: the workload never used the GPU. Give its function a `device` parameter.")
+
+    def _note_flushing(self) -> None:
+        if self.imports.flusher or (flushing() and not self._flushed_at_start):
+            cause = f", on {self.imports.flusher}" if self.imports.flusher else ""
+            self.notes.append(f"Flush-to-zero came on during the workload{cause}. Subnormals became zero after that.")

@@ -1,0 +1,51 @@
+"""Tells the user's own code from libraries and from repro-audit."""
+
+import functools
+import os
+import sys
+import sysconfig
+from types import FrameType
+
+_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+# The target's own file or package, which is the user's code even where it is installed.
+_adopted: list[str] = []
+
+
+def adopt(path: str) -> None:
+    if not path.startswith(_OURS):
+        _adopted.append(path)
+        is_users.cache_clear()
+
+
+def is_plumbing(filename: str) -> bool:
+    return filename.startswith((_OURS, "<frozen ")) or filename.endswith(("/runpy.py", "/importlib/__init__.py"))
+
+
+@functools.cache
+def is_users(filename: str) -> bool:
+    if filename.startswith(tuple(_adopted)):
+        return True
+    libraries = ("/site-packages/", "/dist-packages/", "/torchinductor_", "/__autograph_generated_")
+    return not (
+        filename.startswith((_OURS, _STANDARD_LIBRARY, "<"))
+        or any(part in filename for part in libraries)
+        or not os.path.isfile(filename)
+    )
+
+
+@functools.cache
+def shown(filename: str, start: str = os.getcwd()) -> str:
+    """A path that an editor started in the project can open."""
+    path = os.path.normpath(os.path.join(start, filename))
+    return os.path.relpath(path, start) if path.startswith(start.rstrip(os.sep) + os.sep) else path
+
+
+def users_line() -> str:
+    """file:line of the innermost call in the user's code, or nothing."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_users(frame.f_code.co_filename):
+            return f"{shown(frame.f_code.co_filename)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return ""

@@ -1,0 +1,89 @@
+"""`FILE.py:FUNC` and `module:FUNC`."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from repro_audit.errors import AuditError, suggest
+from repro_audit.worker import sources
+from repro_audit.worker.targets.base import Workload
+from repro_audit.worker.targets.feed import feed, read_inputs
+
+
+class Target(Workload):
+    def run(self) -> None:
+        session, target = self.session, self.target
+        inputs = read_inputs(self, {})
+        sys.argv = [target.path, *target.args]
+        session.start_tracing()
+        function = self._find(self._load())
+        extra = self._check_arguments(function, list(inputs))
+        if session.job.compile_target:
+            for framework in list(session.frameworks.values()):
+                function = framework.compiled(function)
+        feed(self, inputs, lambda arrays: function(**arrays, **extra))
+
+    def _load(self) -> ModuleType:
+        path = self.target.path
+        sys.path.insert(0, os.getcwd())
+        if path.endswith(".py"):
+            return _load_file(Path(path).absolute())
+        top = importlib.util.find_spec(path.partition(".")[0])
+        for location in (top.submodule_search_locations or [top.origin or path]) if top else ():
+            sources.adopt(location)
+        try:
+            return importlib.import_module(path)
+        except ModuleNotFoundError as error:
+            if f"{path}.".startswith(f"{error.name}."):
+                raise AuditError(f"there is no module {path!r}. For a file, write FILE.py:FUNCTION.") from None
+            raise
+
+    def _find(self, module: ModuleType) -> Callable[..., Any]:
+        name = self.target.function
+        function: Any = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        if not callable(function):
+            own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+            raise AuditError(f"{self.target.path} has no function {name!r}. {suggest(name, own) if own else ''}")
+        return function  # type: ignore[no-any-return]
+
+    def _check_arguments(self, function: Callable[..., Any], inputs: list[str]) -> dict[str, Any]:
+        """The arguments other than the inputs. A function with a `device` parameter gets `--device`."""
+        extra, device = dict(self.target.params), self.session.job.device
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            return extra
+        if (parameter := signature.parameters.get("device")) and (device or parameter.default is parameter.empty):
+            extra["device"] = device or "cpu"
+        try:
+            signature.bind(**dict.fromkeys(inputs), **extra)
+        except TypeError as error:
+            raise AuditError(
+                f"cannot call {self.target.function}{signature}: {error}.\nEach --input NAME=FILE is one argument."
+            ) from None
+        return extra
+
+
+def _load_file(path: Path) -> ModuleType:
+    """Import it as its project would: as part of its package, if it is in one."""
+    sources.adopt(str(path))
+    root = path.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    sys.path.insert(0, str(root))
+    name = ".".join(path.relative_to(root).with_suffix("").parts)
+    if name in sys.modules or name in sys.stdlib_module_names or "." in path.stem:
+        name = "__workload__"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # Bytecode is kept by the source's size and its time to the second, so a quick edit could run the old code.
+    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    return module

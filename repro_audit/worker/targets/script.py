@@ -1,0 +1,49 @@
+"""A Python script, unmodified, as `__main__`."""
+
+import atexit
+import gc
+import io
+import os
+import sys
+import threading
+import types
+from pathlib import Path
+
+from repro_audit.worker import sources
+from repro_audit.worker.targets.base import Workload
+
+
+class Target(Workload):
+    def run(self) -> None:
+        path = Path(self.target.path).absolute()
+        sources.adopt(str(path))
+        sys.argv = [self.target.path, *self.target.args]
+        sys.path.insert(0, os.path.dirname(path.resolve()))
+        self._worker = sys.modules["__main__"]
+        main = sys.modules["__main__"] = types.ModuleType("__main__")
+        main.__file__ = str(path)
+        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        self.session.start_tracing()
+        try:
+            exec(code, vars(main))
+        except SystemExit as stop:
+            if stop.code not in (0, None):
+                raise
+        # As at the end of any script: wait for its threads.
+        threading._shutdown()  # type: ignore[attr-defined]
+
+    def finish(self) -> None:
+        """Do what the interpreter does on exit, which a script may count on to get its files written."""
+        atexit._run_exitfuncs()
+        if self.target.collect:
+            for item in gc.get_objects():
+                if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                    _flush(item)
+        super().finish()
+
+
+def _flush(file: io.IOBase) -> None:
+    try:
+        file.flush()
+    except ValueError:  # closed, or detached
+        return

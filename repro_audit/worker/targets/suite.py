@@ -1,0 +1,35 @@
+"""The built-in op suite."""
+
+import importlib.util
+
+from repro_audit.errors import AuditError, not_installed
+from repro_audit.worker.frameworks import FRAMEWORKS
+from repro_audit.worker.suite.runner import run_suite
+from repro_audit.worker.targets.base import Workload
+
+
+class Target(Workload):
+    def run(self) -> None:
+        session = self.session
+        for name in self.target.frameworks:
+            if not is_installed(name):
+                raise not_installed(FRAMEWORKS[name].package, f"--framework {name}")
+        frameworks = list(self.target.frameworks) or [name for name in FRAMEWORKS if is_installed(name)]
+        if session.job.device == "cuda" and not self.target.frameworks:
+            frameworks = [name for name in frameworks if self._has_gpu(name)]
+            if not frameworks:
+                raise AuditError("--device cuda: no installed framework sees a GPU here.")
+        run_suite(frameworks, self.target.ops, session.job.device or "cpu", session.wrap, session.outputs)
+        if not session.outputs.tensors.entries:
+            name, reason = next(iter(session.outputs.skipped.items()))
+            raise AuditError(f"no op of the suite could run. The first, {name}, failed with {reason}")
+
+    def _has_gpu(self, name: str) -> bool:
+        importlib.import_module(FRAMEWORKS[name].module)
+        if not (found := self.session.frameworks[name].sees_gpu()):
+            self.session.notes.append(f"{name} was left out: it sees no GPU.")
+        return found
+
+
+def is_installed(framework: str) -> bool:
+    return all(map(importlib.util.find_spec, FRAMEWORKS[framework].package.split()))

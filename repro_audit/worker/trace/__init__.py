@@ -1,0 +1,1 @@
+"""Records each op of a workload, and replays a run against another one."""

@@ -1,0 +1,99 @@
+"""Looks inside the Python values that a statement uses, without running any of their code."""
+
+import os
+import random
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.tensor import ArrayTensor, Tensor
+from repro_audit.worker.trace.statements import Reference
+
+MAX_OBJECTS = 2000
+MAX_DEPTH = 4
+MISSING = object()
+
+_CODE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type, np.ufunc, type(np.sum))
+_TEXT = (str, bytes, os.PathLike, np.dtype, slice, range, bool, int, float, complex, type(None), type(...))
+
+
+def look_up(reference: Reference, scope: dict[str, Any], module: dict[str, Any]) -> Any:
+    """The value, or the object that has it as a method or property."""
+    value = scope.get(reference[0], module.get(reference[0], MISSING))
+    for name in reference[1:]:
+        attributes = _attributes(value)
+        if attributes is None or name not in attributes:
+            break
+        value = attributes[name]
+    return value
+
+
+class Contents:
+    """The arrays in some values, and a digest of everything else in them."""
+
+    def __init__(self, peek: Callable[[Any], Tensor | None]) -> None:
+        self.arrays: list[tuple[Any, Tensor]] = []
+        # Something in them could not be seen into.
+        self.opaque = False
+        self.has_collection = False
+        self._peek = peek
+        self._rest = xxhash.xxh3_64()
+        self._room = MAX_OBJECTS
+
+    @property
+    def rest(self) -> str:
+        return self._rest.hexdigest()
+
+    def add(self, value: Any, depth: int = 0) -> None:
+        self._room -= 1
+        kind = type(value)
+        if value is MISSING or issubclass(kind, _CODE):
+            return
+        if issubclass(kind, np.ndarray | np.generic) and (dtype := DTYPES.get(value.dtype.name)):
+            values = np.asarray(value)
+            self.arrays.append((value, ArrayTensor(values if dtype.native else values.view(dtype.storage), dtype)))
+        elif issubclass(kind, _TEXT):
+            self._note(value)
+        elif (tensor := self._peek(value)) is not None:
+            self.arrays.append((value, tensor))
+        elif issubclass(kind, random.Random) and kind is not random.SystemRandom:
+            self._note(value.getstate())
+        elif kind.__module__.startswith("numpy.random") and kind.__name__ == "Generator":
+            self._note(value.bit_generator.state)
+        elif (members := self._members(value)) is None or depth == MAX_DEPTH or len(members) > self._room:
+            self.opaque = True
+        else:
+            self.has_collection = True
+            for member in members:
+                self.add(member, depth + 1)
+
+    def _members(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, list | tuple):
+            return value
+        if issubclass(kind, dict):
+            return dict.values(value)
+        if issubclass(kind, set | frozenset):
+            # A set is the same input in any order. What depends on the order is then the statement's doing.
+            return sorted(value, key=repr) if len(value) <= self._room else None
+        # A library's object may keep its state in native code.
+        attributes = _attributes(value) if kind.__module__.partition(".")[0] not in _NATIVE_STATE else None
+        return None if attributes is None else attributes.values()
+
+    def _note(self, value: object) -> None:
+        self._rest.update(repr(value).encode(errors="backslashreplace") + b"\0")
+
+
+_NATIVE_STATE = ("torch", "tensorflow", "keras", "onnxruntime", "numpy", "jax", "jaxlib", "builtins", "_io")
+
+
+def _attributes(value: Any) -> dict[str, Any] | None:
+    try:
+        attributes: dict[str, Any] = object.__getattribute__(value, "__dict__")
+    except (AttributeError, TypeError):
+        return None
+    return attributes

@@ -1,0 +1,234 @@
+"""Traces NumPy code by the user's source line, since NumPy has no place where all its ops pass."""
+
+from __future__ import annotations
+
+import ast
+import pickle
+import sys
+import threading
+import types
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.tensor import ArrayTensor, Tensor
+from repro_audit.storage.trace import Step
+from repro_audit.worker.sources import is_users, shown
+from repro_audit.worker.trace.contents import MISSING, Contents, look_up
+from repro_audit.worker.trace.extract import save_source
+from repro_audit.worker.trace.statements import Statement, statements_of
+
+if TYPE_CHECKING:
+    from repro_audit.worker.trace.recorder import Recorder
+
+# A statement in a hot loop is traced until it has used up one of these.
+MAX_RUNS = 10_000
+MAX_BYTES = 4 << 30
+
+
+class LineTracer:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.runs: Counter[ast.stmt] = Counter()
+        self.bytes: Counter[ast.stmt] = Counter()
+        self.own_steps = 0
+        self.frames: dict[types.FrameType, FrameTracer] = {}
+        self.stopped = False
+
+    def start(self) -> None:
+        threading.settrace(self.on_call)
+        sys.settrace(self.on_call)
+
+    def stop(self) -> None:
+        self.stopped = True
+        threading.settrace(None)
+        sys.settrace(None)
+
+    def on_call(self, frame: types.FrameType, event: str, arg: object) -> Any:
+        code = frame.f_code
+        if not is_users(code.co_filename) or self.stopped:
+            return None
+        # A comprehension or a lambda is part of the statement that holds it.
+        if code.co_name.startswith("<") and code.co_name != "<module>":
+            return None
+        self.frames[frame] = FrameTracer(self, statements_of(code.co_filename))
+        return self.frames[frame].on_event
+
+    def contents(self, values: list[Any]) -> Contents:
+        contents = Contents(self._peek)
+        for value in values:
+            contents.add(value)
+        return contents
+
+    def _peek(self, value: Any) -> Tensor | None:
+        if not self.recorder.options.coarse:
+            return None
+        peeks = (framework.peek(value) for framework in self.recorder.session.frameworks.values())
+        return next((tensor for tensor in peeks if tensor is not None), None)
+
+
+class FrameTracer:
+    """Follows one call of one function."""
+
+    def __init__(self, tracer: LineTracer, statements: dict[int, Statement]) -> None:
+        self.tracer = tracer
+        self.statements = statements
+        self.statement: Statement | None = None
+        self.run: _Run | None = None
+
+    def on_event(self, frame: types.FrameType, event: str, arg: Any) -> Any:
+        statement = self.statements.get(frame.f_lineno) if event == "line" else None
+        if event == "exception" or (statement is self.statement and event == "line"):
+            return self.on_event
+        tracer = self.tracer
+        run, self.run, self.statement = self.run, None, statement
+        if event == "return":
+            tracer.frames.pop(frame, None)
+            _tell_caller(tracer, frame, arg)
+        starts = statement is not None and statement.op and self._within_budget(frame, statement)
+        if (run or starts) and not tracer.stopped and not tracer.recorder.session.is_aside():
+            with tracer.recorder.session.aside():
+                if run:
+                    run.finish(frame, arg if event == "return" else None)
+                if statement and starts:
+                    self.run = _Run(tracer, statement, frame)
+        return self.on_event
+
+    def _within_budget(self, frame: types.FrameType, statement: Statement) -> bool:
+        tracer, node = self.tracer, statement.node
+        if tracer.runs[node] < MAX_RUNS and tracer.bytes[node] < MAX_BYTES:
+            tracer.runs[node] += 1
+            return True
+        if tracer.runs[node] <= MAX_RUNS:
+            where = f"{shown(frame.f_code.co_filename)}:{statement.line}"
+            if tracer.bytes[node]:
+                tracer.recorder.session.notes.append(
+                    f"Only the first {tracer.runs[node]:,} runs of {where} are traced."
+                )
+            tracer.runs[node] = MAX_RUNS + 1
+        return False
+
+
+class _Run:
+    """One execution of one statement."""
+
+    def __init__(self, tracer: LineTracer, statement: Statement, frame: types.FrameType) -> None:
+        from repro_audit.worker.trace.recorder import Seen, short_digest, specials
+
+        self.tracer = tracer
+        self.statement = statement
+        self.returned: list[Any] = []
+        scope, recorder = frame.f_locals, tracer.recorder
+        self.values = [look_up(reference, scope, frame.f_globals) for reference in statement.reads]
+        self.read = tracer.contents(self.values)
+        self.inputs = [Seen(short_digest(tensor)) for _, tensor in self.read.arrays]
+        self.given = specials(tensor for _, tensor in self.read.arrays)
+        self.foreign_steps = recorder.count - tracer.own_steps
+        tracer.bytes[statement.node] += sum(tensor.nbytes for _, tensor in self.read.arrays)
+        source = f"{shown(frame.f_code.co_filename)}:{statement.line}"
+        self.step = Step(statement.op, source, frame.f_code.co_qualname.replace("<module>", ""), args=self.read.rest)
+        if folder := recorder.wanted(self.step, self.inputs):
+            self._save(folder, frame)
+
+    def finish(self, frame: types.FrameType, returned: Any) -> None:
+        from repro_audit.worker.trace.recorder import Reruns, Seen, short_digest, specials
+
+        tracer, step = self.tracer, self.step
+        written = self._written(frame, returned)
+        if not written:
+            return
+        if self.statement.allocates:
+            step.kind = "empty"
+            for array, _ in written:
+                # Otherwise whatever the memory held would make the digests of a half-filled array vary.
+                array.fill(np.nan if array.dtype.kind in "fc" else 0)
+            written = []
+        from_calls = tracer.contents(self.returned)
+        inputs = self.inputs + [Seen(short_digest(tensor)) for _, tensor in from_calls.arrays]
+        step.args += from_calls.rest if self.returned else ""
+        step.random = "random" in step.op or "rng" in step.op
+        if self.read.opaque or from_calls.opaque or tracer.recorder.count - tracer.own_steps != self.foreign_steps:
+            step.kind = "opaque"
+        called = specials(tensor for _, tensor in from_calls.arrays)
+        given = (self.given[0] or called[0], self.given[1] or called[1])
+        reruns = Reruns(in_float64=lambda: self._in_float64(frame))
+        replacements = tracer.recorder.add(step, inputs, [tensor for _, tensor in written], lambda: given, reruns)
+        tracer.own_steps += 1
+        for (array, _), values in zip(written, replacements, strict=False):
+            if values is not None and isinstance(array, np.ndarray) and array.flags.writeable:
+                array.view(values.dtype)[...] = values
+
+    def _written(self, frame: types.FrameType, returned: Any) -> list[tuple[Any, Tensor]]:
+        from repro_audit.worker.trace.recorder import short_digest
+
+        node, scope = self.statement.node, frame.f_locals
+        if isinstance(node, ast.Expr):
+            arrays = self.tracer.contents(self.values).arrays
+            before = {seen.digest for seen in self.inputs}
+            return [(array, tensor) for array, tensor in arrays if short_digest(tensor) not in before]
+        values = [look_up(reference, scope, frame.f_globals) for reference in self.statement.writes]
+        values += [returned] if isinstance(node, ast.Return) else []
+        written = self.tracer.contents(values).arrays
+        # A bare float may be the time of day. One that was computed from data is a result.
+        if self.read.arrays or (self.read.has_collection and not self.read.opaque):
+            written += [(x, ArrayTensor(np.asarray(x), DTYPES["float64"])) for x in values if type(x) is float]
+        return written
+
+    def _in_float64(self, frame: types.FrameType) -> list[Tensor]:
+        """Evaluate an assignment's right side again on wider copies. Only arrays and numbers are safe to use twice."""
+        node = self.statement.node
+        names = self._names(frame)
+        plain = (np.ndarray, np.generic, int, float, types.ModuleType)
+        if not isinstance(node, ast.Assign | ast.Return) or node.value is None or self.step.random:
+            return []
+        if not all(isinstance(value, plain) for value in names.values()) or self.returned:
+            return []
+        if any(reference[0] in names for reference in self.statement.writes):
+            return []
+        if any(
+            isinstance(value, types.ModuleType) and value.__name__ not in ("numpy", "math") for value in names.values()
+        ):
+            return []
+        wide = {name: _widened(value) for name, value in names.items()}
+        result = eval(compile(ast.Expression(node.value), "<rerun>", "eval"), wide)
+        return [tensor for _, tensor in self.tracer.contents([result]).arrays]
+
+    def _names(self, frame: types.FrameType) -> dict[str, Any]:
+        scope = frame.f_locals
+        found = {name: look_up((name,), scope, frame.f_globals) for name, *_ in self.statement.reads}
+        return {name: value for name, value in found.items() if value is not MISSING}
+
+    def _save(self, folder: Path, frame: types.FrameType) -> None:
+        node, names = self.statement.node, self._names(frame)
+        modules = {name: value for name, value in names.items() if isinstance(value, types.ModuleType)}
+        data = {name: value for name, value in names.items() if name not in modules}
+        if isinstance(node, ast.Return) and node.value:
+            statement, results = f"result = {ast.unparse(node.value)}", "result"
+        else:
+            statement, results = ast.unparse(node), ", ".join(map(".".join, self.statement.writes))
+        try:
+            (folder / "inputs.pickle").write_bytes(pickle.dumps(data))
+        except (pickle.PicklingError, TypeError, AttributeError):
+            return
+        imports = "".join(f"\nimport {module.__name__} as {name}" for name, module in modules.items())
+        body = "inputs = pickle.loads((HERE / 'inputs.pickle').read_bytes())\n"
+        body += "".join(f"{name} = inputs[{name!r}]\n" for name in data)
+        save_source(folder, f"import pickle{imports}", f"{body}{statement}\nreturn [{results}]")
+
+
+def _tell_caller(tracer: LineTracer, frame: types.FrameType, value: Any) -> None:
+    """What a traced function returns is an input of the statement that called it, and not that statement's work."""
+    caller = frame.f_back
+    while caller is not None and caller not in tracer.frames:
+        caller = caller.f_back
+    if caller is not None and (run := tracer.frames[caller].run) and len(run.returned) < 1000:
+        run.returned.append(value)
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.astype(np.float64 if value.dtype.kind == "f" else value.dtype)
+    return value

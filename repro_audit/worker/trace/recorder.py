@@ -1,0 +1,197 @@
+"""Writes the steps that the frameworks' hooks report, in flat memory."""
+
+from __future__ import annotations
+
+import gzip
+import shutil
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+import xxhash
+
+from repro_audit.floats.convert import all_finite, count_nonfinite
+from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.capture import open_capture
+from repro_audit.storage.manifest import Entry
+from repro_audit.storage.tensor import Array, FileTensor, Tensor, new_hasher
+from repro_audit.storage.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, read_trace
+from repro_audit.worker.job import Tracing
+from repro_audit.worker.trace.lines import LineTracer
+
+if TYPE_CHECKING:
+    from repro_audit.worker.session import Session
+
+REMEMBERED_VALUES = 20_000
+MAX_VALUE_BYTES = 16 << 30
+MAX_ARGS_TEXT = 200
+
+Results = Callable[[], Sequence[Tensor]]
+
+
+class Seen(NamedTuple):
+    """One input of a step."""
+
+    digest: str
+    # The step that made it, where the hook knows better than the digest can tell.
+    producer: int | None = None
+
+
+class Reruns(NamedTuple):
+    """Other ways to compute a step, for a replay."""
+
+    in_float64: Results | None = None
+    uncompiled: Results | None = None
+
+
+def short_digest(tensor: Tensor) -> str:
+    return xxhash.xxh3_64_hexdigest(tensor.read(0, tensor.size).data)
+
+
+def args_text(text: str) -> str:
+    return text if len(text) <= MAX_ARGS_TEXT else f"{text[:60]}... {xxhash.xxh3_64_hexdigest(text.encode())}"
+
+
+def specials(tensors: Iterable[Tensor]) -> tuple[bool, bool]:
+    """Whether any of them holds a NaN, and an Inf."""
+    nan = inf = 0
+    for tensor in tensors:
+        if tensor.dtype.inexact and not all_finite(values := tensor.read(0, tensor.size), tensor.dtype):
+            nans, infs = count_nonfinite(values, tensor.dtype)
+            nan, inf = nan + nans, inf + infs
+    return nan > 0, inf > 0
+
+
+class Recorder:
+    def __init__(self, session: Session, options: Tracing) -> None:
+        self.session = session
+        self.options = options
+        self.count = 0
+        self.lock = threading.RLock()
+        self._path = Path(session.job.capture, session.rank.prefix + TRACE)
+        self._file = gzip.GzipFile("", "wb", compresslevel=1, fileobj=self._path.open("wb"), mtime=0)
+        self._lines = bytearray()
+        self._encoder = msgspec.json.Encoder()
+        self._all_outputs, self._output_count = new_hasher(), 0
+        self._producers: OrderedDict[str, int] = OrderedDict()
+        self._nan_found = self._inf_found = self._closed = False
+        self._values = _ValueStore(session, options) if options.values else None
+        self._replay = None
+        if options.follow:
+            from repro_audit.worker.trace.replay import Replay
+
+            self._replay = Replay(Path(options.follow))
+        self.lines = LineTracer(self)
+
+    @property
+    def seeks_specials(self) -> bool:
+        return not (self._nan_found and self._inf_found)
+
+    def in_step(self, step: Step) -> bool:
+        """Whether, after this step, its outputs are the same as in the run that is being followed."""
+        return self._replay is None or step.reset or self._replay.knows(step)
+
+    def wanted(self, step: Step, inputs: Sequence[Seen]) -> Path | None:
+        """The folder to save this step in, if it is the one that was asked for. Call it before the op runs."""
+        if self.options.extract is None:
+            return None
+        op, digests, folder = self.options.extract
+        return Path(folder) if (step.op, tuple(seen.digest for seen in inputs)) == (op, digests) else None
+
+    def add(
+        self,
+        step: Step,
+        inputs: Sequence[Seen],
+        results: Sequence[Tensor],
+        given: Callable[[], tuple[bool, bool]],
+        reruns: Reruns = Reruns(),  # noqa: B008
+    ) -> Sequence[Array | None]:
+        """Record a step that has run. `given` tells whether its inputs held a NaN, and an Inf.
+
+        In a replay, this returns for each result the values that the hook has to put in its place, if any.
+        """
+        with self.lock:
+            if self._closed:
+                return ()
+            index = self.count
+            step.inputs = [seen.digest for seen in inputs]
+            step.parents = [index - self._producer(seen, index) for seen in inputs]
+            step.outputs = step.outputs or [Output(short_digest(t), t.dtype.name, t.shape) for t in results]
+            step.rank = self.session.rank.number if self.session.rank.prefix else None
+            if results and inputs and self.seeks_specials:
+                self._mark_specials(step, results, given)
+            if self._values:
+                self._values.keep(step.outputs, results)
+            replacements = self._replay.follow(step, results, reruns) if self._replay else ()
+            self._write(step)
+            return replacements
+
+    def close(self) -> Entry:
+        self.lines.stop()
+        with self.lock:
+            self._closed = True
+            raw = self._file.fileobj
+            self._file.write(self._lines)
+            self._file.close()
+            raw.close()  # type: ignore[union-attr]
+            if self._values:
+                self._values.file.close()
+        file = FileTensor(self._path, DTYPES["uint8"], (self._path.stat().st_size,))
+        return Entry("trace", "uint8", file.shape, file.digest(), self._path.name)
+
+    def as_output(self) -> Entry | None:
+        """One digest of every output of every step."""
+        name = self.session.rank.prefix + WHOLE_TRACE
+        return (
+            Entry(name, "uint64", (self._output_count,), self._all_outputs.hexdigest()) if self._output_count else None
+        )
+
+    def _producer(self, seen: Seen, unknown: int) -> int:
+        return self._producers.get(seen.digest, unknown) if seen.producer is None else seen.producer
+
+    def _mark_specials(self, step: Step, results: Sequence[Tensor], given: Callable[[], tuple[bool, bool]]) -> None:
+        nan, inf = specials(results)
+        if step.kind != "opaque" and ((nan and not self._nan_found) or (inf and not self._inf_found)):
+            given_nan, given_inf = given()
+            step.first_nan = nan and not (given_nan or self._nan_found or "nan" in step.args)
+            step.first_inf = inf and not (given_inf or self._inf_found or "inf" in step.args)
+            self._nan_found |= step.first_nan
+            self._inf_found |= step.first_inf
+
+    def _write(self, step: Step) -> None:
+        for output in step.outputs:
+            self._producers[output.digest] = self.count
+            self._producers.move_to_end(output.digest)
+            self._all_outputs.update(output.digest.encode())
+            self._output_count += 1
+        while len(self._producers) > REMEMBERED_VALUES:
+            self._producers.popitem(last=False)
+        self._encoder.encode_into(step, self._lines, -1)
+        self._lines += b"\n"
+        if len(self._lines) > 1 << 18:
+            self._file.write(self._lines)
+            self._lines.clear()
+        self.count += 1
+
+
+class _ValueStore:
+    def __init__(self, session: Session, options: Tracing) -> None:
+        self.file = Path(session.job.capture, session.rank.prefix + VALUES).open("wb")  # noqa: SIM115
+        self._notes = session.notes
+        self._room = min(MAX_VALUE_BYTES, shutil.disk_usage(session.job.capture).free // 2)
+        steps = read_trace(open_capture(Path(options.unless_in))) if options.unless_in else []
+        self._unwanted = {output.digest for step in steps for output in step.outputs}
+
+    def keep(self, outputs: Sequence[Output], results: Sequence[Tensor]) -> None:
+        for output, tensor in zip(outputs, results, strict=True):
+            if output.digest in self._unwanted or not self._room:
+                continue
+            if self.file.tell() + tensor.nbytes > self._room:
+                self._notes.append(f"Only the first {self._room >> 20:,} MiB of the ops' values were stored.")
+                self._room = 0
+                continue
+            output.offset = self.file.tell()
+            self.file.write(tensor.read(0, tensor.size).data)

@@ -1,0 +1,114 @@
+"""Follows another run's trace: measures each step against it, then carries on from its values.
+
+Every later step then has the other run's inputs, so a difference that was only inherited cannot hide an origin.
+"""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from repro_audit.compare.results import FIGURES_ONLY
+from repro_audit.compare.tensors import compare_tensors
+from repro_audit.floats.convert import decode, encode
+from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.storage.capture import open_capture
+from repro_audit.storage.tensor import Array, Tensor
+from repro_audit.storage.trace import Gap, Output, Step, read_trace, stored_values
+from repro_audit.worker.trace.recorder import Reruns, Results, short_digest
+
+
+class Replay:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        steps = [step for step in read_trace(open_capture(folder)) if step.outputs]
+        self._known = {output.digest for step in steps for output in step.outputs}
+        self._waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
+        self._named: dict[str, deque[Output]] = defaultdict(deque)
+        for step in steps:
+            self._waiting[step.content].append(step)
+            self._waiting[_place(step)].append(step)
+            for output in step.outputs:
+                self._named[output.name].append(output)
+
+    def follow(self, step: Step, results: Sequence[Tensor], reruns: Reruns) -> list[Array | None]:
+        if not step.outputs:
+            return []
+        same_inputs, same_place = (self._next(key) for key in (step.content, _place(step)))
+        theirs = self._counterparts(step, results, same_inputs or same_place, reruns)
+        pairs = [(a, b) for a, b in zip(theirs, results, strict=True) if a is not None]
+        if not pairs:
+            return []
+        with keep_subnormals(), np.errstate(all="ignore"):
+            # A float64 rerun is fair to both sides only if it starts from what both started from.
+            fair = same_inputs or all(a.dtype == b.dtype for a, b in pairs)
+            step.gap = _gap(theirs, results, _attempt(reruns.in_float64) if fair else ())
+            step.reset = True
+            return [a and _converted(a, b) for a, b in zip(theirs, results, strict=True)]
+
+    def knows(self, step: Step) -> bool:
+        return all(output.digest in self._known for output in step.outputs)
+
+    def _next(self, key: Hashable) -> Step | None:
+        waiting = self._waiting.get(key)
+        return waiting.popleft() if waiting else None
+
+    def _counterparts(
+        self, step: Step, results: Sequence[Tensor], partner: Step | None, reruns: Reruns
+    ) -> list[Tensor | None]:
+        """The other run's values for each result that differs from them."""
+        found: list[Tensor | None] = [None] * len(results)
+        if partner is None and step.kind == "fused":
+            # The other run did not compile. If the plain ops give its digests here, these are its values.
+            for index, tensor in enumerate(_attempt(reruns.uncompiled)[: len(found)]):
+                digest = short_digest(tensor)
+                found[index] = tensor if digest in self._known and digest != step.outputs[index].digest else None
+        for index, own in enumerate(step.outputs):
+            if own.name:
+                other = self._named[own.name].popleft() if self._named[own.name] else None
+            else:
+                other = partner.outputs[index] if partner and index < len(partner.outputs) else None
+            if other and other.digest != own.digest:
+                found[index] = stored_values(self._folder, other)
+        return [
+            a if a and a.shape == b.shape and a.dtype.kind == b.dtype.kind else None
+            for a, b in zip(found, results, strict=True)
+        ]
+
+
+def _place(step: Step) -> Hashable:
+    return (step.source, step.module, step.op, step.phase)
+
+
+def _attempt(rerun: Results | None) -> Sequence[Tensor]:
+    """Many ops have no float64 kernel, and frameworks say so with any kind of exception."""
+    try:
+        return rerun() if rerun else ()
+    except Exception:
+        return ()
+
+
+def _converted(values: Tensor, like: Tensor) -> Array:
+    return (
+        values.load().copy() if values.dtype == like.dtype else encode(decode(values.load(), values.dtype), like.dtype)
+    )
+
+
+def _gap(theirs: Sequence[Tensor | None], ours: Sequence[Tensor], exact: Sequence[Tensor]) -> Gap | None:
+    """The figures of the result that differs most."""
+    measured = [
+        (index, a, compare_tensors("", a, ours[index], detail=FIGURES_ONLY, threads=1))
+        for index, a in enumerate(theirs)
+        if a is not None
+    ]
+    index, a, worst = max(measured, key=lambda each: (each[2].max_scale_ulp or 0, each[2].mismatches or 0))
+    gap = Gap(worst.elements, worst.mismatches or 0, worst.max_ulp, worst.median_ulp, worst.max_scale_ulp)
+    if len(exact) == len(ours) and exact[index].shape == a.shape and exact[index].dtype.itemsize > a.dtype.itemsize:
+        reference = exact[index].load()
+        deviations = [np.abs(decode(side.load(), side.dtype) - reference) for side in (a, ours[index])]
+        finite = np.isfinite(deviations[0]) & np.isfinite(deviations[1])
+        if finite.any():
+            first, second = (float(np.sqrt(np.mean(np.square(deviation[finite])))) for deviation in deviations)
+            gap.errors = (first, second)
+    return gap
