@@ -76,7 +76,7 @@ class TorchBackend(Backend):
         return values.to(self._device)
 
     def fetch(self, value: Any) -> Any:
-        return value.cpu()
+        return value.cpu() if self.module.is_tensor(value) else value
 
 
 class TensorflowBackend(Backend):

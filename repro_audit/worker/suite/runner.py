@@ -43,7 +43,7 @@ def run_suite(frameworks: Sequence[str], globs: Sequence[str], device: str, wrap
             except AuditError:
                 raise
             except Exception as error:
-                sink.skip(case.name, _reason(error))
+                sink.skip(case.name, reason_for(error))
             else:
                 sink.output(case.name, value)
 
@@ -57,6 +57,6 @@ def _operands(case: Case, inputs: dict[str, Tensor], sink: Sink) -> list[Tensor]
     return [inputs[name] for name in names]
 
 
-def _reason(error: Exception) -> str:
+def reason_for(error: Exception) -> str:
     first_line = str(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}"[:300]
