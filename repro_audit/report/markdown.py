@@ -25,7 +25,7 @@ def render(document: Document, max_bytes: int | None = None) -> str:
 
 
 def _cut(parts: list[str], room: int) -> str:
-    kept = []
+    kept: list[str] = []
     for part in parts:
         if (size := len(part.encode()) + 2) > room:
             head = part.encode()[: max(room, 0)].decode(errors="ignore")

@@ -1,10 +1,14 @@
 """Turns Python values, of any framework and in any nest, into named tensors. It imports no framework."""
 
+import array
 import dataclasses
 import enum
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import types
+from collections import UserString
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
@@ -16,6 +20,10 @@ from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 BARE_NAME = "output"
 MAX_DEPTH = 100
 MAX_LEAVES = 1_000_000
+
+_PLAIN = (str, bytes, bytearray, int, float, complex, range, enum.Enum, os.PathLike, UserString)
+# Signs of a repr that leaves something out. Those of arrays and tensors round their values.
+_INCOMPLETE = re.compile(r"^<| at 0x|\.\.\.|\b(array|tensor)\(", re.IGNORECASE)
 
 
 def bundle_of(value: object, label: str, name: str = "", convert: Callable[[Any], object] | None = None) -> Bundle:
@@ -41,7 +49,8 @@ def leaves(value: object, path: str = "", depth: int = 0) -> Iterator[tuple[str,
     if depth > MAX_DEPTH:
         raise AuditError(f"{path[:60]}... is nested more than {MAX_DEPTH} deep, or contains itself.")
     children = _children(value)
-    if children is None:
+    # An empty container inside another is an entry too.
+    if children is None or (path and not children):
         yield path, value
         return
     for key, child in children:
@@ -57,7 +66,7 @@ def as_tensor(value: Any) -> Tensor | None:
         return _from_torch(torch, value)
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         return None
-    if isinstance(value, bool | int | float | complex) or (hasattr(value, "__array__") and not isinstance(value, type)):
+    if isinstance(value, bool | int | float | complex) or _is_array(value):
         return _from_numpy(np.asarray(value))
     return None
 
@@ -71,7 +80,8 @@ def as_array(tensor: Tensor) -> Array:
 
     if not hasattr(ml_dtypes, tensor.dtype.name):
         raise AuditError(f"NumPy cannot hold {tensor.dtype.name} values. Convert the input to another dtype.")
-    return values.view(getattr(ml_dtypes, tensor.dtype.name))
+    typed: Array = values.view(getattr(ml_dtypes, tensor.dtype.name))
+    return typed
 
 
 def _children(value: Any) -> list[tuple[object, object]] | None:
@@ -89,14 +99,30 @@ def _children(value: Any) -> list[tuple[object, object]] | None:
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         return [(name, value[name]) for name in value.dtype.names]
     if isinstance(value, np.ndarray) and value.dtype == object:
-        return list(enumerate(value.flat))
-    if hasattr(value, "__array__") or _is_plain(value) or isinstance(value, Tensor | type):
+        return [(".".join(map(str, index)) or 0, member) for index, member in np.ndenumerate(value)]
+    if _is_array(value) or _is_plain(value) or isinstance(value, Tensor | type):
         return None
+    if isinstance(value, Sequence | ValuesView):
+        return list(enumerate(value))
     if callable(getattr(value, "state_dict", None)):
         return list(value.state_dict().items())
-    if hasattr(value, "__dict__") and not callable(value):
-        return list(vars(value).items()) or None
-    return None
+    if callable(getattr(value, "get_weights", None)):
+        return list(enumerate(value.get_weights()))
+    return None if callable(value) else _attributes(value) or None
+
+
+def _attributes(value: object) -> list[tuple[object, object]]:
+    slots = (
+        name
+        for base in type(value).__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base) and hasattr(value, name)
+    )
+    return [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name)) for name in slots)]
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, array.array | memoryview) or (hasattr(value, "__array__") and not isinstance(value, type))
 
 
 def _from_numpy(values: Array) -> Tensor | None:
@@ -124,19 +150,27 @@ def _from_torch(torch: Any, value: Any) -> Tensor:
 
 
 def _is_plain(value: object) -> bool:
-    return value is None or isinstance(value, str | bytes | int | float | complex | range | enum.Enum | os.PathLike)
+    return value is None or isinstance(value, _PLAIN)
 
 
 def _as_text(value: Any, where: str) -> str:
     """Text that changes whenever the value does. A value with no such text is refused, not passed unseen."""
-    if hasattr(value, "__array__") and not isinstance(value, type):
+    if isinstance(value, int) and value.bit_length() > 10_000:
+        return hex(value)  # Python refuses to write it in decimal
+    if _children(value) == []:
+        return "empty"
+    if _is_array(value):
+        if isinstance(value, np.generic) and value.dtype.kind != "V":
+            return repr(value.item())
+        if as_tensor(value) is not None:
+            raise AuditError(f"{where} is a set of tensors, which have no order to pair them by. Use a list.")
         return repr(np.asarray(value).tolist())
     if isinstance(value, set | frozenset):
         return "{" + ", ".join(sorted(_as_text(member, where) for member in value)) + "}"
     if callable(value) and hasattr(value, "__qualname__"):
         return f"<{value.__qualname__}>"
     text = repr(value)
-    if not _is_plain(value) and (" at 0x" in text or "..." in text):
+    if not _is_plain(value) and _INCOMPLETE.search(text):
         raise AuditError(
             f"{where} is a {type(value).__name__}, which cannot be compared.\n"
             "Use tensors and scalars, in dicts, lists, tuples or dataclasses."

@@ -81,7 +81,7 @@ def _walk(folder: Path, prefix: str, above: tuple[str, ...], bundle: Bundle) -> 
 
 
 def _members(file: _File) -> list[Path]:
-    if not (file.format and file.format.index):
+    if not (file.format and file.format.is_index):
         return []
     with parsing(file.path, file.format.kind):
         return list(file.format.reader().members(file.path))

@@ -107,6 +107,8 @@ class Reader:
                 self._values(owner.attrs[key], f"{name}@{key}", owner)
 
     def _values(self, value: Any, name: str, owner: Any) -> None:
+        if isinstance(value, self.h5py.Empty):
+            value = f"empty {value.dtype}"
         if isinstance(value, np.ndarray) and self.h5py.check_string_dtype(value.dtype):
             put(self._bundle, name, brief(repr(value.tolist())))
             return
@@ -115,8 +117,6 @@ class Reader:
         absorb(self._bundle, part, name)
 
     def _plain(self, leaf: Any, owner: Any) -> object:
-        if isinstance(leaf, self.h5py.Empty):
-            return f"empty {leaf.dtype}"
         if isinstance(leaf, self.h5py.RegionReference) and leaf:
             return (
                 f"region of {owner.file[leaf].name}, {fingerprint([self.h5py.h5r.get_region(leaf, owner.id).encode()])}"

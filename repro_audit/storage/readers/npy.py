@@ -91,7 +91,7 @@ def _parse_header(text: str) -> tuple[np.dtype[Any], tuple[int, ...], bool, bool
         if not isinstance(fortran, bool) or not isinstance(shape, tuple):
             raise ValueError("its header's fortran_order or shape is of the wrong type")
         opaque = isinstance(descr, str) and descr[1:] in ("V1", "V2", "f1")
-        dtype = np.lib.format.descr_to_dtype(f"{descr[0]}u{descr[2]}" if opaque else descr)
+        dtype = np.dtype(f"{descr[0]}u{descr[2]}") if opaque else np.lib.format.descr_to_dtype(descr)
     return dtype, checked_shape(shape), fortran, opaque
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
 from repro_audit.errors import AuditError, suggest
@@ -15,20 +15,25 @@ from repro_audit.storage.tensor import Bundle, Tensor
 
 NO_OPTIONS = ReadOptions()
 
+# Pairs the names of two sides. None stands for a side that has no partner for a name.
+Matcher = Callable[[Collection[str], Collection[str]], Iterable[tuple[str | None, str | None]]]
+
+
+def _equal_names(a: Collection[str], b: Collection[str]) -> list[tuple[str, str]]:
+    return [(name, name) for name in a if name in b]
+
 
 def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | None = None) -> Bundle:
     """Open a path or FILE:NAME. Headerless and text files take what `options` leaves open from `like`."""
     bundle = _scan(spec, options)
-    _settle([bundle], [like] if like else [], options, str)
+    _settle([bundle], [like] if like else [], options, _equal_names)
     return bundle
 
 
-def open_all(
-    specs: Sequence[str], options: ReadOptions = NO_OPTIONS, rename: Callable[[str], str] = str
-) -> list[Bundle]:
-    """Open the sides of a comparison, each like the others. Two names pair if `rename` makes them equal."""
+def open_all(specs: Sequence[str], options: ReadOptions = NO_OPTIONS, match: Matcher = _equal_names) -> list[Bundle]:
+    """Open the sides of a comparison, each like the others."""
     bundles = [_scan(spec, options) for spec in specs]
-    _settle(bundles, [], options, rename)
+    _settle(bundles, [], options, match)
     return bundles
 
 
@@ -120,24 +125,20 @@ def _pick(bundle: Bundle, name: str, path: Path) -> Bundle:
     return Bundle(bundle.label, {name: bundle.tensors[name]}, notes=bundle.notes, bare=True)
 
 
-def _settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Callable[[str], str]) -> None:
+def _settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, match: Matcher) -> None:
     if not any(isinstance(tensor, Untyped) for bundle in bundles for tensor in bundle.tensors.values()):
         bundles[0].notes += _unused(options, bundles)
         return
+    sides = [*bundles, *more]
     for last in (False, True):
-        # Copies, so that one side's assumption never passes for a fact about another of its kind.
-        sides = [
-            Bundle(side.label, {rename(name): tensor for name, tensor in side.tensors.items()}, bare=side.bare)
-            for side in (*bundles, *more)
-        ]
-        for bundle, side in zip(bundles, sides, strict=False):
+        # All are paired before any settles, so that one side's assumption never passes for a fact about another.
+        likes = [_likes(bundle, sides, last, match) for bundle in bundles]
+        for bundle, pending in zip(bundles, likes, strict=True):
             said: defaultdict[str, list[str]] = defaultdict(list)
-            for name, tensor in bundle.tensors.items():
-                if isinstance(tensor, Untyped) and tensor.settles_last == last:
-                    like = min(_counterparts(side, rename(name), sides), key=_vagueness, default=None)
-                    bundle.tensors[name], phrases = tensor.settle(options, like)
-                    for phrase in phrases:
-                        said[phrase].append(name)
+            for name, tensor, like in pending:
+                bundle.tensors[name], phrases = tensor.settle(options, like)
+                for phrase in phrases:
+                    said[phrase].append(name)
             bundle.notes += [f"{_where(bundle, names)}: {phrase}" for phrase, names in said.items()]
 
 
@@ -151,14 +152,20 @@ def _unused(options: ReadOptions, bundles: list[Bundle]) -> list[str]:
     return [f"{flag} had no effect: it is for files that do not state their own." for flag in given if given[flag]]
 
 
-def _counterparts(own: Bundle, name: str, sides: list[Bundle]) -> Iterator[Tensor]:
-    for side in sides:
-        if side is own:
-            continue
-        if len(own.tensors) == len(side.tensors) == 1 and (own.bare or side.bare):
-            yield from side.tensors.values()
-        elif name in side.tensors:
-            yield side.tensors[name]
+def _likes(own: Bundle, sides: list[Bundle], last: bool, match: Matcher) -> list[tuple[str, Untyped, Tensor | None]]:
+    """The tensors whose turn it is to settle, each with the best of its counterparts."""
+    due = {name: t for name, t in own.tensors.items() if isinstance(t, Untyped) and t.settles_last == last}
+    others = [_counterparts(own, side, match) for side in sides if due and side is not own]
+    return [
+        (name, tensor, min((other[name] for other in others if name in other), key=_vagueness, default=None))
+        for name, tensor in due.items()
+    ]
+
+
+def _counterparts(own: Bundle, side: Bundle, match: Matcher) -> dict[str, Tensor]:
+    if len(own.tensors) == len(side.tensors) == 1 and (own.bare or side.bare):
+        return dict(zip(own.tensors, side.tensors.values(), strict=True))
+    return {a: side.tensors[b] for a, b in match(own.tensors, side.tensors) if a is not None and b is not None}
 
 
 def _vagueness(tensor: Tensor) -> int:

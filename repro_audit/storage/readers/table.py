@@ -17,7 +17,7 @@ class Format(NamedTuple):
     # A pattern for the first bytes, which identifies the format when the name does not.
     magic: bytes | None = None
     # Whether the file is an index of others, which the module's `members(path)` lists.
-    index: bool = False
+    is_index: bool = False
 
     def reader(self) -> Any:
         return importlib.import_module(f"repro_audit.storage.readers.{self.module}")
@@ -32,7 +32,7 @@ FORMATS = (
     Format("npy", "NumPy .npy file", (".npy",), rb"\x93NUMPY[\x01-\x03]\x00"),
     Format("npz", "NumPy .npz file", (".npz",), rb"PK\x03\x04.{26}[^\x00]*\.npy"),
     Format("safetensors", "safetensors file", (".safetensors",), rb'.{4}\x00{4}\{"[^\x00]*"(dtype|__metadata__)":'),
-    Format("sharded", "index of shards", (".safetensors.index.json", ".bin.index.json"), index=True),
+    Format("sharded", "index of shards", (".safetensors.index.json", ".bin.index.json"), is_index=True),
     Format(
         "torch",
         "PyTorch file",
@@ -43,7 +43,7 @@ FORMATS = (
     Format("onnx_model", "ONNX model", (".onnx",)),
     Format("hdf5", "HDF5 file", (".weights.h5", ".h5", ".hdf5", ".hdf"), rb"\x89HDF\r\n\x1a\n"),
     Format("keras", "Keras file", (".keras",)),
-    Format("tf_checkpoint", "TensorFlow checkpoint", (".index",), index=True),
+    Format("tf_checkpoint", "TensorFlow checkpoint", (".index",), is_index=True),
     JSON,
     TEXT,
 )

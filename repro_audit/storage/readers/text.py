@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from repro_audit.storage.readers.base import NotTensors, put
+from repro_audit.storage.readers.base import NotTensors, Settled, put
 from repro_audit.storage.readers.numbers import Numbers, is_number
+from repro_audit.storage.readers.options import ReadOptions
 from repro_audit.storage.readers.written import Written, open_text
-from repro_audit.storage.tensor import Bundle, new_hasher
+from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
 from repro_audit.storage.values import BARE_NAME
 
 MAX_BYTES = 1 << 28
@@ -18,7 +19,9 @@ MAX_BYTES = 1 << 28
 DELIMITERS = ";\t|,"
 
 # A word like these is a mistyped number, and must not be skipped as a title or kept as a label. Dates are labels.
-_NUMBER_LIKE = re.compile(r"(?!\d{4}-\d\d-\d\d)[^\w#]*[.,]?\d")
+_NUMBER_LIKE = re.compile(r"(?!\d{4}-\d\d-\d\d)[^\w#]*\d|(?:NA|N/A|#N/A|NULL|null|None|\.\.\.)$")
+# Nor is a line with one of these a title.
+_HOLDS_A_VALUE = re.compile(r"\d\.\d|[=:]\s*[+-]?\d+$")
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,\d+([eE][+-]?\d+)?")
 _PAIR = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 
@@ -62,7 +65,7 @@ def _skip_titles(lines: Iterator[_Line], skipped: list[_Line], path: Path) -> tu
     titles: list[str] = []
     for line in lines:
         cells = _cells(line, _delimiter(line), path)
-        if any(is_number(cell) or _NUMBER_LIKE.match(cell) or re.search(r"\d\.\d", cell) for cell in cells):
+        if any(is_number(cell) or _NUMBER_LIKE.match(cell) or _HOLDS_A_VALUE.search(cell) for cell in cells):
             return line, titles
         titles = cells
         skipped.append(_Line(line.number, line.text[:40]))
@@ -88,6 +91,23 @@ def _cells(line: _Line, delimiter: str | None, path: Path) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+class _Pairs(Written):
+    """Lines such as `1,5`, which are two columns only if something else says so."""
+
+    def __init__(self, numbers: Numbers, shape: tuple[int, ...], where: str, first: _Line) -> None:
+        super().__init__(numbers, shape, where)
+        self._first = first
+
+    def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+        agrees = like and like.size == self.size and not isinstance(like, _Pairs)
+        if not (agrees or options.shape or (options.dtype and not options.dtype.inexact)):
+            raise NotTensors(
+                f"{self}, {self._first}: {self._first.text[:40]!r} is either two columns or one number with a decimal "
+                "comma.\nFor two columns, add a header or pass --shape -1,2. Write decimals with a point."
+            )
+        return super().settle(options, like)
 
 
 class _Table:
@@ -125,14 +145,13 @@ class _Table:
         self._rows += 1
 
     def finish(self, bundle: Bundle) -> None:
-        if self._pairs:
-            raise NotTensors(
-                f"{self._path}, {self._first}: {self._first.text[:40]!r} is either two columns or one number with a "
-                "decimal comma.\nAdd a header that names the two columns, or write the decimals with points."
-            )
         columns = self._width - len(self._labels)
         shape = (self._rows, columns) if min(self._rows, columns) > 1 else (self._rows * columns,)
-        put(bundle, BARE_NAME, Written(self._numbers, shape, str(self._path)))
+        where = str(self._path)
+        tensor = (
+            _Pairs(self._numbers, shape, where, self._first) if self._pairs else Written(self._numbers, shape, where)
+        )
+        put(bundle, BARE_NAME, tensor)
         bundle.bare = True
         for column in sorted(self._filled):
             put(bundle, f"column {column + 1}", f"{self._rows:,} labels, digest {self._labels[column].hexdigest()}")

@@ -1,0 +1,204 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from repro_audit.errors import AuditError
+from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.readers import ReadOptions, open_all, text
+from tests.storage.readers import savers
+from tests.storage.readers.savers import only
+
+examples = settings(max_examples=200, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
+
+
+@pytest.fixture
+def read(tmp_path):
+    """Opens texts and arrays as the sides of one comparison."""
+
+    def save(side, number, suffix):
+        if isinstance(side, np.ndarray):
+            return savers.npy(side, tmp_path / str(number))
+        (path := tmp_path / f"{number}.{suffix}").write_bytes(side if isinstance(side, bytes) else side.encode())
+        return str(path)
+
+    def read(*sides, dtype=None, shape=None, suffix="csv"):
+        specs = [save(side, number, suffix) for number, side in enumerate(sides)]
+        return open_all(specs, ReadOptions(DTYPES.get(dtype), shape))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1.5,-2\n3,4e2\n",
+        "\ufeff1.5,-2\r\n3,4e2\r\n",
+        "1.5,-2\r3,4e2",
+        "Results of run\n\na,b\n1.5,-2\n\n3,4e2\n,\n\n",
+        "fp32;fp16\n1.5;-2;\n3;4E+02;\n",
+        "sep=;\n1.5;-2\n3;400\n",
+        "# 2 rows\n1.5\t-2\n# more\n3\t400.\n",
+        "  1.5   \N{MINUS SIGN}2\n +3 4.0D+02\n",
+        '"a, b","c"\n"1.5", "-2"\n"3", "400"\n',
+        "1.5|-2\n3|400\n",
+        "[[ 1.5 -2. ]\n [ 3. 400. ]]\n",
+        "0x1.8p0,-0X1P1\n0x3,0x1.9p+8\n",
+        ",1.5,-2\n,3,400\n",
+    ],
+)
+def test_text_as_people_save_it_reads_like_a_clean_file(read, content):
+    (bundle,) = read(content)
+    assert only(bundle).load().tolist() == [[1.5, -2], [3, 400]]
+    assert bundle.bare and not bundle.others
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1,5;2,5\n3,5;4,5\n", r"line 1, column 1: the comma in '1,5' may mark decimals"),
+        ("1,5\n2,25\n", r"line 1: '1,5' is either two columns or one number with a decimal comma"),
+        ('1.5\n"1,234.5"\n', r"line 2: the comma in '1,234.5'"),
+        ("1,5 2,5\n", r"line 1, column 2: '5 2' is not a number"),
+        ("1,2,3\n\n4,5\n", r"line 3: '4,5' has 2 columns, but line 1 has 3"),
+        ("1,2,3\n4,,6\n", r"line 2, column 2: the cell is empty"),
+        ("1,,3\n4,5,6\n", r"line 1, column 2: the cell is empty"),
+        ("1.0x\n2\n", r"line 1: '1.0x' is not a number"),
+        ("loss=0.5\n2\n", r"line 1: 'loss=0.5' is not a number"),
+        ("NA\n2\n", r"line 1: 'NA' is not a number"),
+        ("1\n#N/A\n", r"line 2: '#N/A' is not a number"),
+        ("1\n2\ndone\n", r"line 3: 'done' is not a number"),
+        ("1_000\n", r"line 1: '1_000' is not a number"),
+        ("[1 2 ... 9]", r"values that were not printed"),
+        ("a,b\n\n", r"holds no numbers"),
+        ("1\n2\n".encode("utf-16"), r"not UTF-8 text.\nSave it as UTF-8"),
+        ("1\n0.10000000000000000001\n", r"line 2: float64 cannot hold 0.10000000000000000001"),
+        ("0.5\n9007199254740993\n", r"line 2: float64 cannot hold 9007199254740993"),
+        ("-1\n18446744073709551615\n", r"line 2: float64 cannot hold"),
+        ("18446744073709551617\n", r"line 1: float64 cannot hold"),
+        ("1e999\n", r"float64 cannot hold 1e999"),
+        ("1e-999\n", r"float64 cannot hold 1e-999"),
+        ("0x1.00000000000001p0\n", r"float64 cannot hold"),
+    ],
+)
+def test_ambiguous_text_is_refused_by_line(read, content, message):
+    with pytest.raises(AuditError, match=message):
+        read(content)
+
+
+def test_two_integer_columns_are_read_once_something_says_so(read):
+    assert only(read("a,b\n1,5\n2,25\n")[0]).load().tolist() == [[1, 5], [2, 25]]
+    assert only(read("1,5\n2,25\n", dtype="int32")[0]).load().tolist() == [[1, 5], [2, 25]]
+    assert only(read("1,5\n2,25\n", np.zeros((2, 2), "i4"))[0]).load().tolist() == [[1, 5], [2, 25]]
+
+
+def test_skipped_lines_are_listed_and_labels_are_compared(read):
+    a, b = read("name,loss\ncat,1.5\ndog,2.5\n", "name,loss\ncat,1.5\ncow,2.5\n")
+    assert only(a).load().tolist() == only(b).load().tolist() == [1.5, 2.5]
+    assert a.others["column 1"] != b.others["column 1"]
+    assert "line 1, 'name,loss'" in a.notes[0]
+
+
+@pytest.mark.parametrize("values", [[2**63 - 1, -(2**63), 2**60 + 50], [2**64 - 1, 0]])
+@pytest.mark.parametrize("suffix", ["txt", "json"])
+def test_big_integers_stay_exact(read, values, suffix):
+    assert only(read(str(values) + "\n", suffix=suffix)[0]).load().tolist() == values
+
+
+@pytest.mark.parametrize("dtype", [None, "float32", "bfloat16", "int32"])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("1.00000001", "1.00000002"),
+        ("1.0", "1.00000001"),
+        ("16777216", "16777217"),
+        ("1e-50", "0.0"),
+        ("1e39", "inf"),
+        ("2147483647", "2147483648"),
+        ("0.25", "0"),
+    ],
+)
+def test_different_numbers_never_round_into_one(read, pair, dtype):
+    for more in ([], [np.zeros(1, "f4")]):
+        a, b = map(only, read(*pair, *more, dtype=dtype)[:2])
+        assert (a.dtype, a.digest()) != (b.dtype, b.digest())
+
+
+def test_minus_zero_and_specials(read):
+    values = only(read("-0\n0\nNaN\n-Infinity\n-nan(ind)\n")[0]).load()
+    assert np.signbit(values).tolist() == [True, False, False, True, True]
+    assert np.isnan(values).tolist() == [False, False, True, False, True]
+
+
+def test_integers_beside_fractions_are_floats(read):
+    assert [only(side).dtype.name for side in read("1\n2\n", "1.0\n2.5\n")] == ["float64", "float64"]
+
+
+@examples
+@given(st.data(), st.sampled_from([16, 32, 64]), st.sampled_from(["shortest", "%.18e", "%.17g", "hex"]))
+def test_every_round_trip_spelling_gives_the_bits_back(read, data, width, style):
+    powers = st.integers(-14, 15).map(lambda exponent: 2.0**exponent)
+    values = data.draw(st.lists(st.floats(width=width, allow_nan=False) | powers, min_size=1, max_size=8))
+    array = np.array(values, f"float{width}")
+    spell = {"shortest": str, "hex": lambda value: float(value).hex()}.get(style, style.__mod__)
+    tensor = only(read("\n".join(map(spell, array)), array)[0])
+    assert (tensor.dtype.name, tensor.load().tobytes()) == (array.dtype.name, array.tobytes())
+
+
+@pytest.mark.parametrize(("style", "few"), [("%g", True), ("%.6f", True), ("%.9g", False), ("%s", False)])
+def test_too_few_digits_are_pointed_out(read, style, few):
+    array = np.sqrt(np.arange(100, dtype="f4"))
+    bundle = read("\n".join(style % value for value in array), array)[0]
+    assert any("too few digits to carry ULPs" in note for note in bundle.notes) == few
+
+
+def test_a_table_takes_only_a_shape_that_it_spells(read):
+    table = "1,2,3\n4,5,6\n"
+    assert only(read(table, np.zeros((2, 1, 3)))[0]).shape == (2, 1, 3)
+    assert only(read(table, np.zeros((3, 2)))[0]).shape == (2, 3)
+    assert only(read("1\n2\n3\n4\n5\n6\n", np.zeros((3, 2)))[0]).shape == (3, 2)
+    assert only(read(table, shape=(-1, 2))[0]).shape == (3, 2)
+
+
+def test_text_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(text, "MAX_BYTES", 4)
+    with pytest.raises(AuditError, match="the limit for its format"):
+        read("1\n2\n3\n")
+
+
+def test_json_nests(read):
+    (bundle,) = read('{"a": [[1, 2], [3, 4]], "b": {"c": NaN, "d": "x"}, "e": [[1], [2, 3]]}', suffix="json")
+    assert {name: tensor.shape for name, tensor in bundle.tensors.items()} == {
+        "a": (2, 2),
+        "b.c": (),
+        "e.0": (1,),
+        "e.1": (2,),
+    }
+    assert bundle.others == {"b.d": "'x'"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [('{"a": 1, "a": 2}', "given twice"), ("[1,\n2,]", "line 2"), ("[" * 100_000, "nested more than 100 deep")],
+    ids=["twice", "syntax", "deep"],
+)
+def test_bad_json(read, content, message):
+    with pytest.raises(AuditError, match=message):
+        read(content, suffix="json")
+
+
+WORDS = ["1", "0", "9" * 30, "-", "+", ".", "e", "E999999", ",", ";", "\t", " ", "\n", '"', "#", "[", "]", "nan", "0x"]
+WORDS += ["p", "true", "x", "\0", "\N{ARABIC-INDIC DIGIT ONE}", "{", "}", ":", "|", "inf", "\x1a", "d"]
+
+
+@examples
+@given(
+    st.lists(st.sampled_from(WORDS), max_size=9).map("".join),
+    st.sampled_from([None, *DTYPES]),
+    st.sampled_from(["txt", "json"]),
+)
+def test_any_text_is_read_or_refused_for_a_reason_of_ours(read, content, dtype, suffix):
+    try:
+        read(content, dtype=dtype, suffix=suffix)
+    except AuditError as error:
+        assert "may be truncated or damaged" not in str(error)
