@@ -7,6 +7,7 @@ from repro_audit.audit.show import MAX_VALUES, Description, Number, Summary
 from repro_audit.floats.formats import DType
 from repro_audit.report.document import Block, Case, Cell, Document, Heading, Table, Text
 from repro_audit.report.text import count, left_out, shape_text, size_text, some
+from repro_audit.report.views.diff_words import value_text
 from repro_audit.report.views.settings import settings_data, settings_table
 from repro_audit.storage.manifest import Manifest
 
@@ -157,6 +158,4 @@ def _tensor_data(tensor: Summary) -> dict[str, Any]:
 
 
 def _spell(value: Number | None, dtype: DType) -> str:
-    import numpy as np
-
-    return "" if value is None else str(np.dtype(dtype.storage if dtype.native else "f4").type(value))
+    return "" if value is None else value_text(value, dtype.name)

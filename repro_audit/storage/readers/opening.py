@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from repro_audit.errors import AuditError, suggest
@@ -15,25 +15,20 @@ from repro_audit.storage.tensor import Bundle, Tensor
 
 NO_OPTIONS = ReadOptions()
 
-# Pairs the names of two sides. None stands for a side that has no partner for a name.
-Matcher = Callable[[Collection[str], Collection[str]], Iterable[tuple[str | None, str | None]]]
-
-
-def _equal_names(a: Collection[str], b: Collection[str]) -> list[tuple[str, str]]:
-    return [(name, name) for name in a if name in b]
+Rename = Callable[[str], str]
 
 
 def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | None = None) -> Bundle:
     """Open a path or FILE:NAME. Headerless and text files take what `options` leaves open from `like`."""
     bundle = _scan(spec, options)
-    _settle([bundle], [like] if like else [], options, _equal_names)
+    _settle([bundle], [like] if like else [], options, str)
     return bundle
 
 
-def open_all(specs: Sequence[str], options: ReadOptions = NO_OPTIONS, match: Matcher = _equal_names) -> list[Bundle]:
-    """Open the sides of a comparison, each like the others."""
+def open_all(specs: Sequence[str], options: ReadOptions = NO_OPTIONS, rename: Rename = str) -> list[Bundle]:
+    """Open the sides of a comparison, each like the others. Two names also pair if `rename` makes them equal."""
     bundles = [_scan(spec, options) for spec in specs]
-    _settle(bundles, [], options, match)
+    _settle(bundles, [], options, rename)
     return bundles
 
 
@@ -125,14 +120,14 @@ def _pick(bundle: Bundle, name: str, path: Path) -> Bundle:
     return Bundle(bundle.label, {name: bundle.tensors[name]}, notes=bundle.notes, bare=True)
 
 
-def _settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, match: Matcher) -> None:
+def _settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Rename) -> None:
     if not any(isinstance(tensor, Untyped) for bundle in bundles for tensor in bundle.tensors.values()):
         bundles[0].notes += _unused(options, bundles)
         return
     sides = [*bundles, *more]
     for last in (False, True):
         # All are paired before any settles, so that one side's assumption never passes for a fact about another.
-        likes = [_likes(bundle, sides, last, match) for bundle in bundles]
+        likes = [_likes(bundle, sides, last, rename) for bundle in bundles]
         for bundle, pending in zip(bundles, likes, strict=True):
             said: defaultdict[str, list[str]] = defaultdict(list)
             for name, tensor, like in pending:
@@ -152,20 +147,22 @@ def _unused(options: ReadOptions, bundles: list[Bundle]) -> list[str]:
     return [f"{flag} had no effect: it is for files that do not state their own." for flag in given if given[flag]]
 
 
-def _likes(own: Bundle, sides: list[Bundle], last: bool, match: Matcher) -> list[tuple[str, Untyped, Tensor | None]]:
+def _likes(own: Bundle, sides: list[Bundle], last: bool, rename: Rename) -> list[tuple[str, Untyped, Tensor | None]]:
     """The tensors whose turn it is to settle, each with the best of its counterparts."""
     due = {name: t for name, t in own.tensors.items() if isinstance(t, Untyped) and t.settles_last == last}
-    others = [_counterparts(own, side, match) for side in sides if due and side is not own]
+    others = [_counterparts(own, side, rename) for side in sides if due and side is not own]
     return [
         (name, tensor, min((other[name] for other in others if name in other), key=_vagueness, default=None))
         for name, tensor in due.items()
     ]
 
 
-def _counterparts(own: Bundle, side: Bundle, match: Matcher) -> dict[str, Tensor]:
+def _counterparts(own: Bundle, side: Bundle, rename: Rename) -> dict[str, Tensor]:
     if len(own.tensors) == len(side.tensors) == 1 and (own.bare or side.bare):
         return dict(zip(own.tensors, side.tensors.values(), strict=True))
-    return {a: side.tensors[b] for a, b in match(own.tensors, side.tensors) if a is not None and b is not None}
+    renamed = {rename(name): tensor for name, tensor in side.tensors.items()}
+    found = ((name, side.tensors.get(name) or renamed.get(rename(name))) for name in own.tensors)
+    return {name: tensor for name, tensor in found if tensor}
 
 
 def _vagueness(tensor: Tensor) -> int:

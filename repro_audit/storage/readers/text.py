@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,7 +56,7 @@ def _lines(file: Iterable[str], skipped: list[_Line]) -> Iterator[_Line]:
         text = line.strip()
         if text.startswith("#") and not re.match(r"#[A-Z/0]+[!?A](\W|$)", text):  # a spreadsheet's #N/A is a value
             skipped.append(_Line(number, text[:40]))
-        elif text.strip(DELIMITERS + ' "[]\x1a'):
+        elif text.strip(DELIMITERS + ' "[]`\x1a'):
             yield _Line(number, line.strip(" \n\x1a").lstrip("[").rstrip("]"))
 
 
@@ -93,19 +93,22 @@ def _cells(line: _Line, delimiter: str | None, path: Path) -> list[str]:
     return cells
 
 
-class _Pairs(Written):
-    """Lines such as `1,5`, which are two columns only if something else says so."""
+class _Columns(Written):
+    """A table's numbers, with what only the options or the other side can tell about its layout."""
 
-    def __init__(self, numbers: Numbers, shape: tuple[int, ...], where: str, first: _Line) -> None:
-        super().__init__(numbers, shape, where)
-        self._first = first
+    titles: Sequence[str] = ()
+    # The first line, if all are like `1,5`: two columns only if something else says so.
+    doubtful: _Line | None = None
 
     def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
-        agrees = like and like.size == self.size and not isinstance(like, _Pairs)
-        if not (agrees or options.shape or (options.dtype and not options.dtype.inexact)):
+        other = like if isinstance(like, _Columns) else None
+        if other and other.titles != self.titles and sorted(other.titles) == sorted(self.titles):
+            raise NotTensors(f"{self} and {other} have the same columns in different orders.\nSave them in one order.")
+        agrees = like and like.size == self.size and not (other and other.doubtful)
+        if self.doubtful and not (agrees or options.shape or (options.dtype and not options.dtype.inexact)):
             raise NotTensors(
-                f"{self}, {self._first}: {self._first.text[:40]!r} is either two columns or one number with a decimal "
-                "comma.\nFor two columns, add a header or pass --shape -1,2. Write decimals with a point."
+                f"{self}, {self.doubtful}: {self.doubtful.text[:40]!r} is either two columns or one number with a "
+                "decimal comma.\nFor two columns, add a header or pass --shape -1,2. Write decimals with a point."
             )
         return super().settle(options, like)
 
@@ -119,14 +122,14 @@ class _Table:
         self._delimiter = _delimiter(first)
         cells = _cells(first, self._delimiter, path)
         self._width = len(cells)
-        self._titled = len(titles) == len(cells)
+        self._titles = titles if len(titles) == len(cells) else []
         labels = [column for column, cell in enumerate(cells) if not (is_number(cell) or _NUMBER_LIKE.match(cell))]
         self._labels = {column: new_hasher() for column in labels if len(labels) < len(cells)}
         self._filled: set[int] = set()
         self._numbers = Numbers()
         self._rows = 0
         # Whether every line so far is two integers round a comma, which may as well be one number.
-        self._pairs = self._delimiter == "," and not self._titled
+        self._pairs = self._delimiter == "," and not self._titles
 
     def add(self, line: _Line) -> None:
         cells = _cells(line, self._delimiter, self._path)
@@ -147,10 +150,8 @@ class _Table:
     def finish(self, bundle: Bundle) -> None:
         columns = self._width - len(self._labels)
         shape = (self._rows, columns) if min(self._rows, columns) > 1 else (self._rows * columns,)
-        where = str(self._path)
-        tensor = (
-            _Pairs(self._numbers, shape, where, self._first) if self._pairs else Written(self._numbers, shape, where)
-        )
+        tensor = _Columns(self._numbers, shape, str(self._path))
+        tensor.titles, tensor.doubtful = self._titles, self._first if self._pairs else None
         put(bundle, BARE_NAME, tensor)
         bundle.bare = True
         for column in sorted(self._filled):

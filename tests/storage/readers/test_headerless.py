@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from repro_audit.compare.naming import match_names
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.readers import ReadOptions, open_all, open_bundle
@@ -74,5 +73,5 @@ def test_renamed_tensors_lend_their_dtype(tmp_path):
     (tmp_path / "dump").mkdir()
     savers.raw(HALVES, tmp_path / "dump/y")
     specs = [str(tmp_path / "dump"), savers.npz(HALVES, tmp_path / "b")]
-    dump, _ = open_all(specs, match=lambda a, b: match_names(a, b, [("x", "y")]))
+    dump, _ = open_all(specs, rename=lambda name: name.replace("x", "y"))
     assert described(dump) == ("float16", (2, 3))

@@ -92,6 +92,11 @@ def test_two_integer_columns_are_read_once_something_says_so(read):
     assert only(read("1,5\n2,25\n", np.zeros((2, 2), "i4"))[0]).load().tolist() == [[1, 5], [2, 25]]
 
 
+def test_columns_in_another_order_do_not_pass_for_the_same(read):
+    with pytest.raises(AuditError, match="same columns in different orders"):
+        read("a,b\n1.5,2\n", "b,a\n1.5,2\n")
+
+
 def test_skipped_lines_are_listed_and_labels_are_compared(read):
     a, b = read("name,loss\ncat,1.5\ndog,2.5\n", "name,loss\ncat,1.5\ncow,2.5\n")
     assert only(a).load().tolist() == only(b).load().tolist() == [1.5, 2.5]
