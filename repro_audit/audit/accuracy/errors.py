@@ -87,9 +87,9 @@ def _ulps(exact: Array, dtype: DType) -> Array:
     binades: Array = exact.view(np.int64) & _EXPONENT
     if dtype.encoding == "tapered":
         return np.asarray(_spacings(dtype).take(binades >> 52))
-    ulps = binades.view(np.float64)
-    ulps *= 2.0**-dtype.mantissa_bits
-    return np.asarray(np.maximum(ulps, spacing(0, dtype), out=ulps))
+    binades -= dtype.mantissa_bits << 52
+    # Positive floats order as their bits do, and an integer maximum has no NaN to look for.
+    return np.asarray(np.maximum(binades, np.float64(spacing(0, dtype)).view(np.int64), out=binades).view(np.float64))
 
 
 @functools.cache

@@ -20,6 +20,9 @@ from repro_audit.storage.tensor import Array, FileTensor
 from repro_audit.worker import evaluate
 from repro_audit.worker.evaluate import SOCKET, TENSORS, Reply, Request, line_of, write_arrays
 
+# Between requests, OpenMP's threads would spin on the cores that the reference needs. It changes no result.
+_IDLE = {"env.OMP_WAIT_POLICY": "passive"}
+
 
 class OpFailed(Exception):
     """One of the suite's ops raised. The worker can go on with the others."""
@@ -29,7 +32,8 @@ class Evaluator:
     """A context manager: leaving it ends the worker. `compute` may be called from several threads."""
 
     def __init__(self, spec: RunSpec, survey: bool) -> None:
-        self._spec = spec
+        self._asked = spec.settings
+        self._spec = replace(spec, settings={**_IDLE, **spec.settings})
         self._survey = survey
         self._lock = threading.Lock()
 
@@ -84,7 +88,9 @@ class Evaluator:
             self._connection.shutdown(socket.SHUT_WR)
         manifest = self._run.result().manifest
         assert manifest
-        return manifest
+        return replace(
+            manifest, settings=[row for row in manifest.settings if row.key in self._asked or row.key not in _IDLE]
+        )
 
     def _line(self) -> bytes:
         with suppress(ConnectionError):

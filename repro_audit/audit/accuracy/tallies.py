@@ -16,7 +16,7 @@ from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.storage.tensor import Array
 
 # Small enough for the temporaries to stay in cache, and large enough for threads not to queue for the GIL.
-BLOCK = 1 << 16
+BLOCK = 1 << 17
 POINTS = 600
 
 
