@@ -4,7 +4,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 
 // A cell's number, or NaN where it holds text.
 function numberIn(cell) {
-  const text = (cell.dataset.order ?? cell.textContent).replace(/,|[%x]$/g, "").replace(/^([+-]?)inf$/i, "$1Infinity");
+  const text = (cell.dataset.order ?? cell.textContent).replace(/^<=|,|[%x]$/g, "").replace(/^([+-]?)inf$/i, "$1Infinity");
   return text.trim() === "" ? NaN : Number(text);
 }
 

@@ -1,34 +1,37 @@
-"""Turns what the user typed into bundles, and settles each untyped tensor against the other sides."""
+"""Turns what the user typed into bundles."""
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from repro_audit.errors import AuditError, suggest
-from repro_audit.storage.capture import MANIFEST, is_capture, open_capture
+from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.storage.capture import MANIFEST, MAX_MANIFEST_BYTES, is_capture, open_capture
+from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.readers import table
-from repro_audit.storage.readers.base import Untyped
 from repro_audit.storage.readers.options import ReadOptions
-from repro_audit.storage.tensor import Bundle, Tensor
+from repro_audit.storage.readers.settling import Rename, settle
+from repro_audit.storage.tensor import Bundle
 
 NO_OPTIONS = ReadOptions()
 
-Rename = Callable[[str], str]
 
-
+@keep_subnormals()
 def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | None = None) -> Bundle:
     """Open a path or FILE:NAME. Headerless and text files take what `options` leaves open from `like`."""
     bundle = _scan(spec, options)
-    _settle([bundle], [like] if like else [], options, str)
+    settle([bundle], [like] if like else [], options, str)
     return bundle
 
 
+@keep_subnormals()
 def open_all(specs: Sequence[str], options: ReadOptions = NO_OPTIONS, rename: Rename = str) -> list[Bundle]:
     """Open the sides of a comparison, each like the others. Two names also pair if `rename` makes them equal."""
     bundles = [_scan(spec, options) for spec in specs]
-    _settle(bundles, [], options, rename)
+    settle(bundles, [], options, rename)
     return bundles
 
 
@@ -82,11 +85,6 @@ def _claims_to_be_capture(folder: Path) -> bool:
 
 
 def _is_damaged_manifest(path: Path) -> bool:
-    import msgspec
-
-    from repro_audit.storage.capture import MAX_MANIFEST_BYTES
-    from repro_audit.storage.manifest import Manifest
-
     if path.stat().st_size > MAX_MANIFEST_BYTES:
         return True
     try:
@@ -118,59 +116,3 @@ def _pick(bundle: Bundle, name: str, path: Path) -> Bundle:
         choices = suggest(name, bundle.tensors) if bundle.tensors else "It holds no tensors."
         raise AuditError(f"{path} has no tensor named {name!r}. {choices}")
     return Bundle(bundle.label, {name: bundle.tensors[name]}, notes=bundle.notes, bare=True)
-
-
-def _settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Rename) -> None:
-    if not any(isinstance(tensor, Untyped) for bundle in bundles for tensor in bundle.tensors.values()):
-        bundles[0].notes += _unused(options, bundles)
-        return
-    sides = [*bundles, *more]
-    for last in (False, True):
-        # All are paired before any settles, so that one side's assumption never passes for a fact about another.
-        likes = [_likes(bundle, sides, last, rename) for bundle in bundles]
-        for bundle, pending in zip(bundles, likes, strict=True):
-            said: defaultdict[str, list[str]] = defaultdict(list)
-            for name, tensor, like in pending:
-                bundle.tensors[name], phrases = tensor.settle(options, like)
-                for phrase in phrases:
-                    said[phrase].append(name)
-            bundle.notes += [f"{_where(bundle, names)}: {phrase}" for phrase, names in said.items()]
-
-
-def _unused(options: ReadOptions, bundles: list[Bundle]) -> list[str]:
-    dtypes = {tensor.dtype for bundle in bundles for tensor in bundle.tensors.values()} if options.dtype else {None}
-    given = {
-        "--dtype": options.dtype not in dtypes,
-        "--shape": options.shape is not None,
-        "--byte-order": options.byte_order != "little",
-    }
-    return [f"{flag} had no effect: it is for files that do not state their own." for flag in given if given[flag]]
-
-
-def _likes(own: Bundle, sides: list[Bundle], last: bool, rename: Rename) -> list[tuple[str, Untyped, Tensor | None]]:
-    """The tensors whose turn it is to settle, each with the best of its counterparts."""
-    due = {name: t for name, t in own.tensors.items() if isinstance(t, Untyped) and t.settles_last == last}
-    others = [_counterparts(own, side, rename) for side in sides if due and side is not own]
-    return [
-        (name, tensor, min((other[name] for other in others if name in other), key=_vagueness, default=None))
-        for name, tensor in due.items()
-    ]
-
-
-def _counterparts(own: Bundle, side: Bundle, rename: Rename) -> dict[str, Tensor]:
-    if len(own.tensors) == len(side.tensors) == 1 and (own.bare or side.bare):
-        return dict(zip(own.tensors, side.tensors.values(), strict=True))
-    renamed = {rename(name): tensor for name, tensor in side.tensors.items()}
-    found = ((name, side.tensors.get(name) or renamed.get(rename(name))) for name in own.tensors)
-    return {name: tensor for name, tensor in found if tensor}
-
-
-def _vagueness(tensor: Tensor) -> int:
-    """A side that states its dtype comes first. Of text files, one with fractions comes before one without."""
-    return 2 - tensor.dtype.inexact if isinstance(tensor, Untyped) else 0
-
-
-def _where(bundle: Bundle, names: list[str]) -> str:
-    if bundle.bare:
-        return bundle.label
-    return f"{bundle.label} ({names[0]}{f' and {len(names) - 1:,} more' if len(names) > 1 else ''})"

@@ -48,7 +48,7 @@ class Written(ArrayTensor, Untyped):
         wanted = options.dtype or (like.dtype if like and (like.dtype.inexact or not other_text) else self.dtype)
         converted = values if wanted == self.dtype else self._converted(wanted)
         if converted is None and (options.dtype or not other_text):
-            notes.append(f"has numbers that {wanted.name} does not hold, so it is read as {self.dtype.name}.")
+            notes.append(f"{wanted.name} does not hold all of the numbers, so they are read as {self.dtype.name}.")
         values, dtype = (values, self.dtype) if converted is None else (converted, wanted)
         if dtype.inexact:
             notes += self._check_precision(options) + self._check_digits(
@@ -90,7 +90,7 @@ class Written(ArrayTensor, Untyped):
                 f"{self._where}, {position}: float64 cannot hold {word[:60]}, and rounding could hide a difference.\n"
                 "Pass --dtype float64 to round it all the same."
             )
-        return ["has numbers that float64 does not hold, which were rounded."]
+        return ["float64 does not hold all of the numbers, so some were rounded."]
 
     def _check_digits(self, values: Array, dtype: DType, chosen: bool) -> list[str]:
         """Numbers such as 0.5 say nothing of how many digits the writer kept."""
@@ -104,6 +104,6 @@ class Written(ArrayTensor, Untyped):
             return []
         hint = "" if chosen else " If these are float32 values, pass --dtype float32."
         return [
-            f"has too few digits to carry ULPs: about {typical}, where {dtype.name} needs up to {needed}. "
+            f"too few digits to carry ULPs: about {typical}, where {dtype.name} needs up to {needed}. "
             f"Smaller differences are lost.{hint}"
         ]
