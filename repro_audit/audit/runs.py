@@ -32,7 +32,8 @@ class Runs:
         self._cancelled = threading.Event()
 
     def run(self, spec: RunSpec, purpose: str) -> Bundle:
-        self.count = number = next(self._numbers)
+        number = next(self._numbers)
+        self.count = max(self.count, number)
         label = f"run {number}: {purpose}"
         self._progress(label)
         folder = self.folder / f"run-{number}"
@@ -45,12 +46,26 @@ class Runs:
         except AuditError as error:
             return error
 
+    @contextmanager
+    def meanwhile(self, spec: RunSpec, purpose: str) -> Iterator[Callable[[], Bundle | AuditError]]:
+        """Make this run beside those in the block, if it may go side by side. Yields what fetches its result."""
+        if side_by_side(spec) == 1:
+            yield lambda: self.attempt(spec, purpose)
+            return
+        with self._pool(1) as pool:
+            yield pool.submit(self.attempt, spec, purpose).result
+
     def attempt_all(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Bundle | AuditError]:
         """Side by side where they cannot affect each other's bits. Their timings mean nothing."""
         width = min(map(side_by_side, (spec for spec, _ in runs)), default=1)
+        with self._pool(width) as pool:
+            return list(pool.map(lambda run: self.attempt(*run), runs))
+
+    @contextmanager
+    def _pool(self, width: int) -> Iterator[ThreadPoolExecutor]:
         with ThreadPoolExecutor(width) as pool:
             try:
-                return list(pool.map(lambda run: self.attempt(*run), runs))
+                yield pool
             except BaseException:
                 self._cancelled.set()
                 raise

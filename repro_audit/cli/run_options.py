@@ -32,7 +32,9 @@ def target_options(command: Command) -> Command:
 
     @click.argument("target_text", metavar="[TARGET] [-- ARGS]", required=False)
     @click.option("--input", "inputs", multiple=True, metavar="NAME=FILE", help="An input of the function or model.")
-    @click.option("--dim", "dims", multiple=True, metavar="NAME=N", help="A model's open dimension, for generated inputs.")
+    @click.option(
+        "--dim", "dims", multiple=True, metavar="NAME=N", help="A model's open dimension, for generated inputs."
+    )
     @click.option("--collect", multiple=True, metavar="GLOB", help="Capture the files written that match this.")
     @click.option("--exec", "program", is_flag=True, help="Run any program: --exec --collect GLOB -- PROGRAM ARGS.")
     @click.option("--framework", "frameworks", multiple=True, metavar="NAME", help="Op suite: only this framework.")
@@ -67,7 +69,9 @@ def worker_options(command: Command) -> Command:
     @click.option("--device", default="", callback=_device, metavar="cpu|cuda[:N]", help="Where to compute.")
     @click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="S", help="Time limit for each run.")
     @click.option("--python", default="", metavar="PATH", help="Run in this other Python environment.")
-    @click.option("--launcher", default="", metavar="CMD", help="Start workers through this, as with taskset or torchrun.")
+    @click.option(
+        "--launcher", default="", metavar="CMD", help="Start workers through this, as with taskset or torchrun."
+    )
     @click.option("--cpu", default="", metavar="MODEL", help="Run on this CPU model, emulated by QEMU.")
     @click.option("-v", "--verbose", is_flag=True, help="Show what the workload prints, on stderr.")
     @functools.wraps(command)

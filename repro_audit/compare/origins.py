@@ -57,16 +57,20 @@ class Origins(Struct):
     specials: list[FirstSpecial]
 
 
-def find_origins(a: Sequence[Step], b: Sequence[Step], outputs_differ: bool = True) -> Origins:
-    """Where the outputs agree, other ops that reach the same values are no origin."""
-    reading = _Reading(b, a, "b")
-    if outputs_differ and (not reading.found or any(step.kind == "fused" for step in a)):
+def find_origins(
+    a: Sequence[Step], b: Sequence[Step], outputs_differ: bool = True, replayed: Side | None = None
+) -> Origins:
+    """Where the outputs agree, other ops that reach the same values are no origin. `replayed` followed the other side."""
+    reading = _Reading(a, b, "a") if replayed == "a" else _Reading(b, a, "b")
+    if outputs_differ and not replayed and (not reading.found or any(step.kind == "fused" for step in a)):
         other = _Reading(a, b, "a")
         # A compiled function is a better answer than the first of the ops that it stands for.
         if not reading.found or (other.names_compiled_code and not reading.names_compiled_code):
             reading = other
     found = [origin for origin in reading.found.values() if outputs_differ or origin.reason != "other-ops"]
-    return Origins(_grouped(found), reading.inherited, (len(a), len(b)), [*first_specials(a, "a"), *first_specials(b, "b")])
+    return Origins(
+        _grouped(found), reading.inherited, (len(a), len(b)), [*first_specials(a, "a"), *first_specials(b, "b")]
+    )
 
 
 def first_specials(steps: Sequence[Step], side: Side) -> list[FirstSpecial]:
@@ -110,7 +114,9 @@ class _Reading:
             return
         if not partner and all(out.digest in self._known or out.unordered in self._known for out in step.outputs):
             return
-        unknown = [index - back for digest, back in zip(step.inputs, step.parents, strict=True) if digest not in self._known]
+        unknown = [
+            index - back for digest, back in zip(step.inputs, step.parents, strict=True) if digest not in self._known
+        ]
         carriers = [parent for parent in unknown if parent in self._differing and not self._steps[parent].reset]
         strangers = any(parent == index or not self._steps[parent].outputs for parent in unknown)
         reason = None if carriers else self._reason(step, partner is not None, strangers, bool(unknown))
@@ -173,8 +179,9 @@ def _grouped(origins: list[Origin]) -> list[Origin]:
         group.count += group is not origin
         modules[key][origin.step.module] = None
         if gap := origin.gap:
-            group.closer_a += bool(gap.errors and gap.errors[0] < gap.errors[1])
-            group.closer_b += bool(gap.errors and gap.errors[1] < gap.errors[0])
+            error_a, error_b = (gap.errors or (0, 0))[:: 1 if origin.side == "b" else -1]
+            group.closer_a += error_a < error_b
+            group.closer_b += error_b < error_a
             group.gap = max(group.gap or gap, gap, key=lambda each: each.scale_ulp or 0)
     for key, group in groups.items():
         group.modules = [module for module in modules[key] if module]

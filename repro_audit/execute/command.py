@@ -27,8 +27,11 @@ _QUIET = {
 
 def worker_command(spec: RunSpec, job_file: Path) -> list[str]:
     # -P keeps the user's folder off the path until the worker's own imports are done.
-    worker = [_python(spec.python), "-P", "-m", "repro_audit.worker", __version__, str(job_file)]
-    return [*_launcher(spec.launcher), *emulator(spec.cpu), *worker]
+    return [*python_command(spec), "-P", "-m", "repro_audit.worker", __version__, str(job_file)]
+
+
+def python_command(spec: RunSpec) -> list[str]:
+    return [*_launcher(spec.launcher), *emulator(spec.cpu), _python(spec.python)]
 
 
 def worker_environment(spec: RunSpec) -> dict[str, str]:

@@ -23,6 +23,11 @@ def shown_settings(settings: Settings) -> Settings:
     }
 
 
+def without_secrets(settings: Settings) -> Settings:
+    """`settings` as they may be written out to be used again. A secret has to come from the environment then."""
+    return {key: value for key, value in shown_settings(settings).items() if HIDDEN not in str(value)}
+
+
 def scrubbed(text: str, settings: Settings | None = None) -> str:
     """`text` without passwords in URLs, or the values of variables whose names say that they are secret."""
     given = {key[4:]: str(value) for key, value in (settings or {}).items() if key.startswith("env.")}

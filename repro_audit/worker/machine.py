@@ -71,7 +71,7 @@ def cpu_features() -> list[str]:
 
 def glibc_features(active: bool) -> list[str] | None:
     """The features that the CPU has, or that glibc lets itself use. None without glibc 2.33 on x86."""
-    leaf = getattr(ctypes.CDLL(None), "__x86_get_cpu_feature_leaf", None)
+    leaf = getattr(ctypes.CDLL(None), "__x86_get_cpuid_feature_leaf", None)
     if leaf is None:
         return None
     leaf.restype = ctypes.POINTER(ctypes.c_uint)

@@ -58,7 +58,10 @@ def _origin_data(origin: Origin) -> dict[str, Any]:
         "count": origin.count,
         "modules": origin.modules,
         "rank": origin.step.rank,
-        **{name: gap and getattr(gap, name) for name in ("elements", "mismatches", "max_ulp", "median_ulp", "scale_ulp")},
+        **{
+            name: gap and getattr(gap, name)
+            for name in ("elements", "mismatches", "max_ulp", "median_ulp", "scale_ulp")
+        },
         "closer": _closer(origin),
     }
 
@@ -83,7 +86,9 @@ def _figures(origin: Origin) -> str:
         figures += f", scale {gap.scale_ulp:.3g}"
     if closer := _closer(origin):
         times = f" {max(origin.closer_a, origin.closer_b)} of {origin.count} times" if origin.count > 1 else ""
-        figures += "; equally close to float64" if closer == "neither" else f"; {closer.upper()} closer to float64{times}"
+        figures += (
+            "; equally close to float64" if closer == "neither" else f"; {closer.upper()} closer to float64{times}"
+        )
     return figures if origin.reason == "same-inputs" else f"{reason}: {figures}"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from repro_audit.audit.repeat import RunResult
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, shape_text, some
+from repro_audit.report.views.diff_table import tensor_table
 from repro_audit.report.views.settings import settings_data, settings_table
 from repro_audit.storage.manifest import Manifest
 
@@ -21,9 +22,10 @@ def document(result: RunResult, everything: bool) -> Document:
         Text(f"Capture: {result.capture}"),
     ]
     if result.difference:
-        from repro_audit.report.views.diff_tensors import tensor_table
-
-        blocks += [Heading("Changed between runs"), tensor_table(result.difference, everything)]
+        blocks += [
+            Heading("Changed between runs"),
+            tensor_table(result.difference, None if everything else TENSORS_SHOWN),
+        ]
     if manifest.target.kind == "suite":
         blocks.append(_by_family(manifest))
     if everything or (manifest.target.kind != "suite" and not result.difference):
@@ -36,7 +38,9 @@ def document(result: RunResult, everything: bool) -> Document:
         blocks += [Heading("To find the op and the fix"), Code(_explain_command(manifest))]
     unstable = set(manifest.unstable)
     names = dict.fromkeys((*(entry.name for entry in manifest.tensors), *manifest.unstable))
-    cases = [Case(name, "failed", "changed between runs") if name in unstable else Case(name, "passed") for name in names]
+    cases = [
+        Case(name, "failed", "changed between runs") if name in unstable else Case(name, "passed") for name in names
+    ]
     cases += [Case(name, "skipped", reason) for name, reason in manifest.skipped.items()]
     return Document("run", verdict, tone, blocks, cases)
 
@@ -94,7 +98,11 @@ def _by_family(manifest: Manifest) -> Table:
     def cell(key: tuple[str, str]) -> Cell:
         if changed[key]:
             return Cell(f"{changed[key]} of {totals[key]} differ", "bad")
-        return Cell(f"{totals[key]} same" if manifest.repeats > 1 else str(totals[key])) if totals[key] else Cell("-", "dim")
+        return (
+            Cell(f"{totals[key]} same" if manifest.repeats > 1 else str(totals[key]))
+            if totals[key]
+            else Cell("-", "dim")
+        )
 
     families, frameworks = (list(dict.fromkeys(key[axis] for key in totals)) for axis in (0, 1))
     rows = [[Cell(family), *(cell((family, name)) for name in frameworks)] for family in families]
@@ -130,7 +138,9 @@ def _explain_command(manifest: Manifest) -> str:
         framework, op, dtype = manifest.unstable[0].split(".")[-3:]
         words += ["--ops", f"{framework}.{op}.{dtype}"]
     words += ["--exec"] * (target.kind == "exec")
-    words += [word for name, file in target.inputs.items() for word in ("--input", file if name == file else f"{name}={file}")]
+    words += [
+        word for name, file in target.inputs.items() for word in ("--input", file if name == file else f"{name}={file}")
+    ]
     words += [word for name, size in target.dims.items() for word in ("--dim", f"{name}={size}")]
     words += [word for pattern in target.collect for word in ("--collect", pattern)]
     words += [word for key, value in manifest.requested.items() for word in ("--set", f"{key}={value}")]

@@ -88,6 +88,8 @@ class Support(Framework):
 
     def environment(self) -> dict[str, str]:
         facts = {"version.tensorflow": tf.__version__, "tensorflow.onednn": str(_onednn()).lower()}
+        if compilers := [name for name in ("grappler", "xla") if self.uses(name)]:
+            facts["tensorflow.compiler"] = " ".join(compilers)
         for gpu in tf.config.get_visible_devices("GPU")[:1]:
             facts["gpu.model"] = tf.config.experimental.get_device_details(gpu).get("device_name", "unknown")
         return facts

@@ -91,6 +91,8 @@ class Support(Framework):
             "torch.kernels": torch.backends.cpu.get_cpu_capability(),
             "torch.threads": str(torch.get_num_threads()),
         }
+        if self.uses("inductor"):
+            facts["torch.compiler"] = "inductor"
         if self.uses("cuda"):
             facts["gpu.model"] = torch.cuda.get_device_name()
             facts["gpu.capability"] = ".".join(map(str, torch.cuda.get_device_capability()))

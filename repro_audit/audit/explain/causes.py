@@ -1,0 +1,49 @@
+"""Reduces the choices that differ between two sides to those that turn A's bits into B's."""
+
+from collections.abc import Sequence
+
+from repro_audit.audit.lab import Lab, idle_keys, minimal
+from repro_audit.audit.runs import bits_of, manifest_of
+from repro_audit.profiles.passes import PASSES
+from repro_audit.profiles.settings import Settings
+from repro_audit.storage.tensor import Bundle
+
+
+def differing_keys(a: Settings, b: Settings) -> list[str]:
+    return [key for key in {**a, **b} if a.get(key) != b.get(key)]
+
+
+def moved(a: Settings, b: Settings, keys: Sequence[str]) -> Settings:
+    """A, with these keys as B has them."""
+    return {key: value for key, value in a.items() if key not in keys} | {key: b[key] for key in keys if key in b}
+
+
+def find_causes(lab: Lab, a: Settings, b: Settings, captures: tuple[Bundle, Bundle]) -> list[str]:
+    wanted, keys, idle = bits_of(captures[1]), differing_keys(a, b), idle_keys(*captures)
+
+    def suffice(some: list[str]) -> bool:
+        return lab.bits(moved(a, b, some)) == wanted
+
+    # Those that had nothing to act on are tried only if the others turn out not to be enough.
+    likely = minimal([key for key in keys if key not in idle], suffice)
+    return likely if likely and suffice(likely) else minimal(sorted(keys, key=idle.__contains__), suffice)
+
+
+def find_passes(lab: Lab, a: Settings, b: Settings, causes: list[str], captures: Sequence[Bundle]) -> dict[str, bool]:
+    """The fewest rewrites to turn off for the bits of `fusion=false`, and whether each alone changes those bits."""
+    pair = moved(a, b, causes), moved(a, b, [key for key in causes if key != "fusion"])
+    unfused, fused = pair if pair[0].get("fusion") is False else pair[::-1]
+    reports = [row for capture in captures for row in manifest_of(capture).settings if row.key == "fusion"]
+    names = list(dict.fromkeys(name for row in reports if row.status == "applied" for name in PASSES[row.framework]))
+    if unfused.get("fusion") is not False or not names:
+        return {}
+    wanted = lab.bits(unfused)
+
+    def without(some: Sequence[str]) -> Settings:
+        return fused | {f"passes.{name}": False for name in some}
+
+    if wanted is None or lab.bits(without(names)) != wanted:
+        return {}
+    needed = minimal(names, lambda some: lab.bits(without(some)) == wanted)
+    alone = lab.bits_of_each([without([other for other in needed if other != name]) for name in needed])
+    return {name: bits != wanted for name, bits in zip(needed, alone, strict=True)}

@@ -1,0 +1,55 @@
+"""Repeats a side before anything is blamed, and gets its trace on the way."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from repro_audit.audit.lab import Lab
+from repro_audit.audit.runs import POISONS, bits_of, discard
+from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
+from repro_audit.errors import AuditError
+from repro_audit.profiles.settings import Settings
+from repro_audit.storage.tensor import Bundle
+from repro_audit.worker.job import Tracing
+
+
+class Control(Struct):
+    choices: Settings
+    plain: Bundle
+    traced: Bundle | None = None
+    tracing: Tracing | None = None
+    disagreement: tuple[Bundle, Bundle] | None = None
+    notes: list[str] = []
+
+
+def control(lab: Lab, name: str, choices: Settings, plain: Bundle, repeats: int, tracing: Tracing | None) -> Control:
+    """A traced run that gives the same bits as the plain one serves as a repeat too."""
+    result = Control(choices, plain)
+    # Each of the suite's outputs is one op's, so it needs no trace, and a program can have none.
+    if tracing and lab.base.target.kind not in ("suite", "exec"):
+        _trace(lab, name, result, tracing)
+    for number in range(2 if result.traced else 1, repeats):
+        if result.disagreement:
+            break
+        again = lab.run(choices, f"repeating {name}", POISONS[number % 2])
+        if bits_of(again) != bits_of(plain):
+            result.disagreement = plain, again
+        else:
+            discard(again)
+    return result
+
+
+def _trace(lab: Lab, name: str, result: Control, tracing: Tracing) -> None:
+    spec = lab.spec(result.choices)
+    for how in (tracing, replace(tracing, coarse=True)):
+        traced = lab.runs.attempt(replace(spec, tracing=how, poison=POISONS[1]), f"tracing {name}")
+        if not isinstance(traced, AuditError):
+            break
+        how_far = "even by module and source line" if how.coarse else "op by op"
+        result.notes.append(f"{name} could not be traced {how_far}: {str(traced).strip().splitlines()[-1]}")
+    else:
+        return
+    checked = checked_trace(lab.runs, spec, how, traced, result.plain)
+    result.traced, result.tracing, result.disagreement = checked.capture, checked.tracing, checked.disagreement
+    result.notes += filter(None, [checked.note])
+    if checked.note == UNFAITHFUL:
+        result.tracing = None

@@ -1,0 +1,135 @@
+"""Writes a script that shows the first origin with nothing but its framework, and checks that it does."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from repro_audit.audit.explain.result import Emitted
+from repro_audit.audit.lab import Lab, describe
+from repro_audit.compare.origins import Origin
+from repro_audit.errors import AuditError
+from repro_audit.execute.command import python_command
+from repro_audit.profiles.secrets import without_secrets
+from repro_audit.profiles.settings import Settings
+from repro_audit.profiles.variables import environment_for
+from repro_audit.worker.job import Tracing
+from repro_audit.worker.trace.extract import SOURCE
+
+SCRIPT = "repro.py"
+REPRODUCED = "The two results differ"
+TIME_LIMIT = 600
+
+_TEMPLATE = '''"""{title}
+
+Run `python repro.py`. It computes the op in a fresh process for each side, and exits 1 if the results differ.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+# For each side: the command that starts Python, and environment variables to set or, where None, to remove.
+SIDES = {{
+{sides}
+}}
+
+
+{compute}
+
+def run(side):
+    import numpy as np
+
+    command, variables = SIDES[side]
+    environment = {{name: value for name, value in (os.environ | variables).items() if value is not None}}
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*command, __file__, side, f"{{folder}}/results.npz"], env=environment, check=True)
+        return list(np.load(f"{{folder}}/results.npz").values())
+
+
+def main():
+    for _ in range({tries}):
+        for a, b in zip(run("A"), run("B")):
+            if (a.dtype, a.shape, a.tobytes()) != (b.dtype, b.shape, b.tobytes()):
+                print(f"{reproduced}: {{a.dtype}}{{list(a.shape)}} and {{b.dtype}}{{list(b.shape)}}")
+                if a.shape == b.shape:
+                    print(f"{{(a != b).sum()}} of {{a.size}} elements, by up to {{abs(a.astype(float) - b).max()}}")
+                return 1
+    print("The two results are the same.")
+    return 0
+
+
+if len(sys.argv) == 1:
+    sys.exit(main())
+{setup}
+import numpy
+
+numpy.savez(sys.argv[2], *compute())
+'''
+
+
+def check_emit_folder(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise AuditError(f"--emit {folder}: it exists and is not an empty folder. Choose another.")
+
+
+def emit(lab: Lab, folder: Path, sides: Mapping[str, Settings], origins: Sequence[Origin], racy: bool) -> Emitted:
+    """`origins` are the first origin as each side sees it. The script is kept only if it reproduces."""
+    problem = "there is no origin to reproduce"
+    for number, origin in enumerate(origins):
+        draft = lab.runs.folder / f"emit-{number}"
+        draft.mkdir()
+        tracing = Tracing(extract=(origin.step.op, tuple(origin.step.inputs), str(draft)))
+        lab.runs.attempt(lab.spec(sides[origin.side.upper()], tracing=tracing), f"saving the inputs of {origin.op}")
+        if not (draft / SOURCE).exists():
+            problem = f"{origin.op} cannot be run apart from the workload"
+            continue
+        (draft / SCRIPT).write_text(_script(lab, sides, origin, (draft / SOURCE).read_text(), racy))
+        (draft / SOURCE).unlink()
+        if _reproduces(draft):
+            check_emit_folder(folder)
+            shutil.copytree(draft, folder, dirs_exist_ok=True)
+            return Emitted(folder / SCRIPT)
+        problem = f"{origin.op} alone, without repro-audit, gives the same bits on both sides"
+    return Emitted(None, problem)
+
+
+def _script(lab: Lab, sides: Mapping[str, Settings], origin: Origin, compute: str, racy: bool) -> str:
+    from repro_audit.profiles.export.python import python_lines
+
+    used = [name for name in ("torch", "tensorflow") if f"import {name}" in compute]
+    framework = used[0] if used else "onnx" if "onnx_session" in compute else "numpy"
+    entries, setup = [], []
+    for name, choices in sides.items():
+        spec = lab.spec(choices)
+        settings = without_secrets(spec.settings)
+        command = ", ".join("sys.executable" if word == sys.executable else repr(word) for word in python_command(spec))
+        entries.append(f"    # {describe(choices)!r}\n    {name!r}: ([{command}], {environment_for(settings, {})!r}),")
+        lines = "\n".join(python_lines(framework, settings)).strip() or "pass"
+        setup.append(f"if sys.argv[1] == {name!r}:\n{textwrap.indent(lines, '    ')}")
+    how = "from run to run" if racy else "under two settings"
+    return _TEMPLATE.format(
+        title=f"{origin.op} gives different bits {how}.".replace("\\", "").replace('"', ""),
+        sides="\n".join(entries),
+        compute=compute,
+        tries=5 if racy else 1,
+        reproduced=REPRODUCED,
+        setup="\n".join(setup),
+    )
+
+
+def _reproduces(folder: Path) -> bool:
+    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+    try:
+        done = subprocess.run(
+            [sys.executable, SCRIPT], cwd=folder, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT
+        )
+    except subprocess.TimeoutExpired:
+        return False
+    return done.returncode == 1 and REPRODUCED in done.stdout

@@ -1,0 +1,69 @@
+"""Finds the fewest settings that, given to both sides, make them agree, and runs them to be sure."""
+
+from collections.abc import Iterator, Mapping
+
+from repro_audit.audit.explain.result import Fix
+from repro_audit.audit.lab import PLACES, Lab, describe, minimal
+from repro_audit.audit.runs import bits_of, manifest_of
+from repro_audit.errors import AuditError
+from repro_audit.profiles.layers import load_profile
+from repro_audit.profiles.settings import ISA_KEYS, ISA_LEVELS, Settings, setting_for
+from repro_audit.storage.manifest import Value
+from repro_audit.storage.tensor import Bundle
+
+
+def find_fix(
+    lab: Lab, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], causes: list[str], passes: list[str]
+) -> Fix | None:
+    a, b = sides.values()
+
+    def agree(fix: Settings) -> bool:
+        first, second = lab.bits_of_each([a | fix, b | fix])
+        return first is not None and first == second
+
+    for candidate in _candidates(a, b, causes, passes):
+        if len(candidate) > 1:
+            if not agree(candidate):
+                continue
+            candidate = dict(minimal(list(candidate.items()), lambda some: agree(dict(some))))
+        if fix := _verified(lab, sides, captures, candidate):
+            return fix
+    return None
+
+
+def _candidates(a: Settings, b: Settings, causes: list[str], passes: list[str]) -> Iterator[Settings]:
+    settings = [key for key in causes if key not in PLACES]
+    safest = {key: _safest(key, a.get(key), b.get(key)) for key in settings}
+    if len(passes) == 1 and (a.get("fusion"), b.get("fusion")) != (False, False):
+        yield {key: value for key, value in safest.items() if key != "fusion"} | {f"passes.{passes[0]}": False}
+    if settings == causes:
+        yield safest
+        yield {key: (b if key in b else a)[key] for key in settings}
+    # Another machine, launcher or library is not a setting, but pinning the arithmetic may still reconcile them.
+    portable = load_profile("portable").settings
+    likeliest = ("threads", *ISA_KEYS, "exact_sqrt", "fusion")
+    yield safest | {key: portable[key] for key in (*likeliest, *portable) if key not in safest}
+
+
+def _safest(key: str, a: Value | None, b: Value | None) -> Value:
+    """The value that every machine can honour, or that loses no accuracy. Failing that, the reference side's."""
+    given = [value for value in (a, b) if value is not None]
+    if key in ISA_KEYS:
+        return min(given, key=("compatible", *ISA_LEVELS).index)
+    if key in ("threads", "batch_split"):
+        return min(map(int, given))
+    strict = setting_for(key).strict
+    return given[0] if strict is None or key == "seed" else strict
+
+
+def _verified(lab: Lab, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings) -> Fix | None:
+    """Fresh runs, one at a time, so that their timings count too."""
+    fixed, seconds = dict(captures), {}
+    for name, choices in sides.items():
+        if choices | fix != choices:
+            try:
+                fixed[name] = lab.run(choices | fix, f"verifying {describe(fix)} on {name}")
+            except AuditError:
+                return None
+            seconds[name] = manifest_of(captures[name]).seconds, manifest_of(fixed[name]).seconds
+    return Fix(fix, seconds, len(seconds)) if len(set(map(bits_of, fixed.values()))) == 1 else None

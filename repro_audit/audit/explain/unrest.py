@@ -1,0 +1,134 @@
+"""Why a side disagrees with itself, and the smallest setting that stops it."""
+
+from msgspec import Struct
+
+from repro_audit.audit.explain.control import Control
+from repro_audit.audit.explain.result import Fix, Unrest
+from repro_audit.audit.lab import Lab, describe, frameworks_of, minimal
+from repro_audit.audit.runs import POISONS, bits_of, discard, manifest_of
+from repro_audit.compare.origins import Origin, Origins, find_origins
+from repro_audit.errors import AuditError
+from repro_audit.profiles.settings import Settings
+from repro_audit.storage.trace import read_trace
+from repro_audit.worker.job import Tracing
+
+# A race can give the same result twice by luck. This many runs have to agree before a setting gets the credit.
+AGREEING_RUNS = 4
+TRACE_TRIES = 3
+
+_REMEDIES: dict[str, tuple[bool | int, Unrest]] = {
+    "deterministic": (True, "race"),
+    "seed": (0, "unseeded-generator"),
+    "autotune": (False, "autotuning"),
+    "single_stream": (True, "race"),
+    "threads": (1, "race"),
+}
+
+
+class Diagnosis(Struct):
+    kinds: list[Unrest]
+    origins: Origins | None
+    fix: Fix | None = None
+
+
+def diagnose(lab: Lab, side: Control) -> Diagnosis:
+    found = _origins(lab, side)
+    origins = found.origins if found else []
+    if any(origin.reason == "unwritten" for origin in origins):
+        return Diagnosis(["uninitialised-memory"], found)
+    trials = _Trials(lab, side)
+    allocations = _allocations(side)
+    if (allocations or not origins) and trials.follows_poison():
+        if found and allocations:
+            found.origins = allocations
+        return Diagnosis(["uninitialised-memory"], found)
+
+    remedies = _remedies(side, origins)
+    if not remedies:
+        return Diagnosis(["unknown"], found)
+    fix = {key: remedies[key] for key in list(remedies)[:1]}
+    if not trials.steady(fix):
+        if not trials.steady(remedies):
+            return Diagnosis(["uninitialised-memory" if trials.follows_poison() else "unknown"], found)
+        fix = dict(minimal(list(remedies.items()), lambda some: trials.steady(dict(some))))
+    kinds = [_REMEDIES[key][1] for key in fix]
+    if "seed" in fix and not any(origin.reason == "random" for origin in origins):
+        hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
+        if trials.steady(hashing):
+            kinds[kinds.index("unseeded-generator")] = "hash-order"
+    seconds = manifest_of(side.plain).seconds, trials.seconds[frozenset(fix.items())]
+    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, AGREEING_RUNS))
+
+
+def _origins(lab: Lab, side: Control) -> Origins | None:
+    if side.traced is None or side.tracing is None:
+        return None
+    first = read_trace(side.traced)
+    for _ in range(TRACE_TRIES):
+        # Following the first run measures each origin, and keeps one from hiding the next.
+        tracing = Tracing(coarse=side.tracing.coarse, follow=str(side.traced.folder) if side.tracing.values else "")
+        again = lab.runs.attempt(lab.spec(side.choices, tracing=tracing, poison=POISONS[0]), "tracing again")
+        if isinstance(again, AuditError):
+            return None
+        if (found := find_origins(first, read_trace(again), replayed="b")).origins:
+            found.specials = []
+            return found
+    return Origins([], 0, (len(first), len(first)), [])
+
+
+def _allocations(side: Control) -> list[Origin]:
+    """NumPy's `empty` lines. The trace of torch knows which of its own were read."""
+    steps = read_trace(side.traced) if side.traced else []
+    lines = {step.source: step for step in steps if step.kind == "empty" and not step.op.startswith("aten.")}
+    return [Origin(step.op, source, "unwritten", "a", step) for source, step in lines.items()]
+
+
+def _remedies(side: Control, origins: list[Origin]) -> Settings:
+    """Those that are not yet in force, with the one that the trace points to first."""
+    keys = list(_REMEDIES)
+    if frameworks_of(manifest_of(side.plain)) == ["numpy"]:
+        keys = ["seed", "threads"]
+    elif not origins or origins[0].reason != "same-inputs" or not origins[0].step.args.count("["):
+        keys.sort(key=lambda key: key != "seed")
+    given = side.choices
+    return {
+        key: _REMEDIES[key][0]
+        for key in keys
+        if given.get(key) != _REMEDIES[key][0] and (key, key in given) != ("seed", True)
+    }
+
+
+class _Trials:
+    def __init__(self, lab: Lab, side: Control) -> None:
+        self._lab = lab
+        self._choices = side.choices
+        self._steady: dict[frozenset[object], bool] = {}
+        self.seconds: dict[frozenset[object], float] = {}
+
+    def steady(self, fix: Settings) -> bool:
+        key = frozenset(fix.items())
+        if key not in self._steady:
+            poisons = [0, *(POISONS * AGREEING_RUNS)][:AGREEING_RUNS]
+            self._steady[key] = self._agree(fix, poisons) is not None
+        return self._steady[key]
+
+    def follows_poison(self) -> bool:
+        """Whether the outputs are decided by what fresh memory holds."""
+        first = self._agree({}, [POISONS[0]] * 2)
+        second = first and self._agree({}, [POISONS[1]] * 2)
+        return bool(first and second and first != second)
+
+    def _agree(self, fix: Settings, poisons: list[int]) -> object:
+        """The bits of these runs, if they all have the same."""
+        seen = set()
+        for poison in poisons:
+            try:
+                capture = self._lab.run(self._choices | fix, f"repeating with {describe(fix)}", poison)
+            except AuditError:
+                return None
+            seen.add(bits_of(capture))
+            self.seconds.setdefault(frozenset(fix.items()), manifest_of(capture).seconds)
+            discard(capture)
+            if len(seen) > 1:
+                return None
+        return seen.pop()

@@ -1,0 +1,164 @@
+"""`sweep`: change one setting at a time, and see which move the bits and what each costs."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from repro_audit.audit.explain.control import control
+from repro_audit.audit.explain.unrest import diagnose
+from repro_audit.audit.lab import Lab, describe, idle_keys
+from repro_audit.audit.runs import Progress, bits_of, discard, manifest_of, runs_in
+from repro_audit.audit.variations import Variation, effective, variations
+from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.results import FIGURES_ONLY, TensorDiff
+from repro_audit.errors import AuditError, suggest
+from repro_audit.execute.spec import RunSpec
+from repro_audit.execute.verdicts import UnsupportedError
+from repro_audit.profiles.settings import ISA_KEYS, Settings
+from repro_audit.storage.manifest import Manifest, Value
+from repro_audit.storage.tensor import Bundle
+
+# One value has to be this much faster than another before timing decides between them.
+CLEARLY_FASTER = 0.85
+MEASURABLE_SECONDS = 0.05
+
+
+class Row(Struct):
+    key: str
+    value: Value
+    verdict: Literal["identical", "different", "skipped", "failed"]
+    detail: str = ""
+    time_ratio: float | None = None
+    tensors_moved: int = 0
+    worst: TensorDiff | None = None
+
+
+class Pinned(Struct):
+    settings: Settings
+    time_ratio: float
+    same_as_base: bool
+
+
+class Sweep(Struct, kw_only=True):
+    base: Manifest
+    # False if the base disagreed with itself. `steadied` is then what was added to stop that, if anything could.
+    repeatable: bool = True
+    steadied: Settings = {}
+    rows: list[Row] = []
+    pinned: Pinned | None = None
+    notes: list[str] = []
+    runs: int = 0
+
+    @property
+    def moving(self) -> list[str]:
+        return list(dict.fromkeys(row.key for row in self.rows if row.verdict == "different"))
+
+
+def sweep(spec: RunSpec, only: Sequence[str], progress: Progress) -> Sweep:
+    with runs_in(Path() if spec.launcher else None, progress) as runs:
+        lab, choices = Lab(runs, spec), spec.settings
+        base = lab.run(choices, "the base")
+        result = Sweep(base=manifest_of(base))
+        chosen = _chosen(variations(result.base), only)
+        checked = control(lab, "the base", choices, base, 3, None)
+        if checked.disagreement:
+            result.repeatable = False
+            if fix := diagnose(lab, checked).fix:
+                result.steadied, choices = fix.settings, choices | fix.settings
+        if result.repeatable or result.steadied:
+            # The first run may have had to fill caches, so this is the one to time against.
+            base = lab.run(choices, "timing the base")
+            result.base = manifest_of(base)
+            chosen = [variation for variation in chosen if variation.key not in result.steadied]
+            result.rows = [_try(lab, choices, base, variation) for variation in chosen]
+            if result.repeatable and not any(row.time_ratio for row in result.rows):
+                reasons = "\n".join(dict.fromkeys(f"{row.key}: {row.detail}" for row in result.rows))
+                raise AuditError(f"no variation could run, so nothing was compared.\n{reasons}")
+            _pin(lab, choices, base, result)
+        result.runs = runs.count
+        return result
+
+
+def _chosen(every: list[Variation], only: Sequence[str]) -> list[Variation]:
+    globs = ["isa_*" if glob == "isa" else glob for glob in only]
+    for glob in globs:
+        if not any(fnmatchcase(variation.key, glob) for variation in every):
+            raise AuditError(f"--only {glob} matches no setting. {suggest(glob, (each.key for each in every))}")
+    return [variation for variation in every if not globs or any(fnmatchcase(variation.key, glob) for glob in globs)]
+
+
+def _try(lab: Lab, choices: Settings, base: Bundle, variation: Variation) -> Row:
+    key, value, obstacle = variation
+    if obstacle:
+        return Row(key, value, "skipped", obstacle)
+    rival = {"approx_sqrt": "exact_sqrt", "exact_sqrt": "approx_sqrt"}.get(key)
+    varied = {name: given for name, given in choices.items() if name != rival} | {key: value}
+    try:
+        capture = lab.run(varied, describe({key: value}))
+    except AuditError as error:
+        lines = str(error).splitlines()
+        detail = lines[-1] if lines[0].endswith("failed:") else lines[0]
+        unsupported = isinstance(error, UnsupportedError) or " is unsupported" in detail
+        return Row(
+            key, value, "skipped" if unsupported else "failed", detail.removeprefix(f"{describe({key: value})} is ")
+        )
+    row = Row(key, value, "identical", time_ratio=_ratio(capture, base))
+    reports = [report for report in manifest_of(capture).settings if report.key == key]
+    if bits_of(capture) != bits_of(base):
+        comparison = compare_bundles(base, capture, detail=FIGURES_ONLY)
+        row.verdict, row.tensors_moved = "different", len(comparison.moved) + len(comparison.others)
+        row.worst = next(iter(comparison.moved), None)
+    elif key in idle_keys(capture) or not any(report.status in ("applied", "emulated") for report in reports):
+        details = [
+            f"{report.status}: {report.detail}".removeprefix("not-applicable: ") for report in reports if report.detail
+        ]
+        row = Row(key, value, "skipped", details[-1] if details else "nothing to act on")
+    discard(capture)
+    return row
+
+
+def _pin(lab: Lab, choices: Settings, base: Bundle, result: Sweep) -> None:
+    pins = {key: value for key in result.moving if (value := _cheapest(key, result)) is not None}
+    if loose := [key for key in result.moving if key not in pins]:
+        result.notes.append(f"No setting pins {', '.join(loose)}: keep it the same yourself.")
+    if not pins:
+        result.pinned = Pinned(choices, 1.0, True)
+        return
+    try:
+        first, second = (lab.run(choices | pins, "verifying the profile") for _ in range(2))
+    except AuditError as error:
+        result.notes.append(f"The profile {describe(pins)} did not run: {error}")
+        return
+    if bits_of(first) != bits_of(second):
+        result.notes.append(f"The profile {describe(pins)} was not repeatable.")
+        return
+    result.pinned = Pinned(
+        choices | pins, min(_ratio(first, base), _ratio(second, base)), bits_of(first) == bits_of(base)
+    )
+
+
+def _cheapest(key: str, result: Sweep) -> Value | None:
+    """The base's own value, where that is a value and not whatever the machine has. Else the fastest that was tried."""
+    own = effective(key, result.base)
+    if key != "threads" and key not in ISA_KEYS:
+        return own
+    timed = [(row.value, row.time_ratio) for row in result.rows if row.key == key and row.time_ratio]
+    cores = int(result.base.environment["cpu.count"])
+    usable = [
+        (value, ratio)
+        for value, ratio in ((own, 1.0), *timed)
+        if value != "native" and (key != "threads" or int(value or 0) <= cores)
+    ]
+    if not usable:
+        return None
+    best = usable[0]
+    for candidate in usable[1:] if result.base.seconds >= MEASURABLE_SECONDS else ():
+        best = candidate if candidate[1] < best[1] * CLEARLY_FASTER else best
+    return best[0]
+
+
+def _ratio(capture: Bundle, base: Bundle) -> float:
+    return max(manifest_of(capture).seconds, 1e-6) / max(manifest_of(base).seconds, 1e-6)

@@ -1,0 +1,114 @@
+"""The report of `sweep`."""
+
+from collections import defaultdict
+from typing import Any
+
+from repro_audit.audit.lab import describe
+from repro_audit.audit.sweep import MEASURABLE_SECONDS, Row, Sweep
+from repro_audit.profiles.layers import profile_text
+from repro_audit.profiles.secrets import shown_settings
+from repro_audit.profiles.settings import value_text
+from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text
+from repro_audit.report.text import count, some
+
+_OUTCOMES = {"identical": "passed", "different": "failed", "skipped": "skipped", "failed": "error"}
+
+
+def document(result: Sweep, everything: bool) -> Document:
+    base = result.base
+    about = f"{base.target}, from {' + '.join(base.profiles)}; {count(result.runs, 'run')}; {base.seconds:.3g} s at the base"
+    blocks: list[Block] = [Text(about, "dim")]
+    if result.steadied:
+        blocks.append(Text(f"The base was not repeatable, so the sweep added {describe(result.steadied)}.", "warn"))
+    ran = [row for row in result.rows if row.verdict != "skipped"]
+    blocks.append(Table(["setting", "bits", ">tensors", ">max ULP", ">scale ULP", ">time"], list(map(_cells, ran))))
+    if ran and base.seconds < MEASURABLE_SECONDS:
+        blocks.append(Text("The workload is so short that these times are mostly noise.", "dim"))
+    blocks += [Text(f"{_name(row)} failed: {row.detail}", "warn") for row in ran if row.verdict == "failed"]
+    blocks += _skipped(result)
+    blocks += [Text(note, "warn") for note in result.notes]
+    if (pinned := result.pinned) and pinned.settings and (result.moving or result.steadied):
+        bits = "the base's bits" if pinned.same_as_base else "other bits than the base"
+        blocks += [
+            Heading("The cheapest profile that pins what matters"),
+            Code(profile_text(shown_settings(pinned.settings))),
+            Text(f"Verified: it is repeatable, gives {bits}, and takes {pinned.time_ratio:.2f}x the time.", "dim"),
+        ]
+    cases = [Case(_name(row), _OUTCOMES[row.verdict], row.detail) for row in result.rows]  # type: ignore[arg-type]
+    cases += [] if result.repeatable else [Case("the base", "failed", "not repeatable")]
+    steady = result.repeatable and not result.moving
+    return Document("sweep", _headline(result), "good" if steady else "bad", blocks, cases)
+
+
+def data(result: Sweep) -> dict[str, Any]:
+    return {
+        "verdict": "different" if result.moving else "identical" if result.repeatable else "not-repeatable",
+        "results": [
+            {
+                "key": row.key,
+                "value": row.value,
+                "verdict": row.verdict,
+                "time_ratio": row.time_ratio,
+                "tensors": row.tensors_moved,
+                "max_ulp": row.worst and row.worst.max_ulp,
+                "max_scale_ulp": row.worst and row.worst.max_scale_ulp,
+                "detail": row.detail,
+            }
+            for row in result.rows
+        ],
+        "repeatable": result.repeatable,
+        "profile": result.pinned and shown_settings(result.pinned.settings),
+        "profile_time_ratio": result.pinned and result.pinned.time_ratio,
+        "notes": result.notes,
+        "runs": result.runs,
+    }
+
+
+def _headline(result: Sweep) -> str:
+    if not result.rows:
+        return "NOT REPEATABLE: the base disagrees with itself, and no setting stops it. `explain` looks for the op"
+    tried = {row.key for row in result.rows if row.time_ratio}
+    if result.moving:
+        return (
+            f"DIFFERENT: {len(result.moving)} of {count(len(tried), 'setting')} move the bits: {some(result.moving, 6)}"
+        )
+    title = "IDENTICAL" if result.repeatable else "NOT REPEATABLE"
+    return f"{title}: none of {count(len(tried), 'setting')} moves the bits"
+
+
+def _name(row: Row) -> str:
+    return f"{row.key}={value_text(row.value)}"
+
+
+def _cells(row: Row) -> list[Cell | str]:
+    time = "-" if row.time_ratio is None else f"{row.time_ratio:.2f}x"
+    if row.verdict != "different":
+        return [
+            _name(row),
+            Cell("same", "good") if row.verdict == "identical" else Cell("failed", "warn"),
+            "",
+            "",
+            "",
+            time,
+        ]
+    worst = row.worst
+    ulp = "-" if worst is None or worst.max_ulp is None else f"{worst.max_ulp:,}"
+    scale = "-" if worst is None or worst.max_scale_ulp is None else f"{worst.max_scale_ulp:,.3g}"
+    how = (
+        "Inf/NaN"
+        if worst and worst.no_distance
+        else f"to {worst.dtype_b}"
+        if worst and worst.problem == "dtype"
+        else "move"
+    )
+    return [_name(row), Cell(how, "bad"), f"{row.tensors_moved:,}", ulp, scale, time]
+
+
+def _skipped(result: Sweep) -> list[Block]:
+    ran = {row.key for row in result.rows if row.verdict != "skipped"}
+    by_reason: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for row in result.rows:
+        if row.verdict == "skipped":
+            by_reason[row.detail.rstrip(".")][_name(row) if row.key in ran else row.key] = None
+    lines: list[Block] = [Text(f"{', '.join(names)}: {reason}", "dim") for reason, names in by_reason.items()]
+    return [Heading("Skipped"), *lines] if lines else []
