@@ -83,8 +83,8 @@ def _extremes(values: Array, all_finite: bool) -> list[float]:
 
 
 def _first_values(bundle: Bundle, limit: int) -> list[Number]:
-    (tensor, *rest) = list(bundle.tensors.values()) or [None]
-    if tensor is None or rest or isinstance(tensor, DigestTensor):
+    tensor = next(iter(bundle.tensors.values()), None)
+    if tensor is None or len(bundle.tensors) > 1 or isinstance(tensor, DigestTensor):
         return []
     values: list[Number] = decode(tensor.read(0, min(limit, tensor.size)), tensor.dtype).tolist()
     return values

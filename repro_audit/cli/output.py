@@ -45,7 +45,7 @@ class Outputs:
             return text.encode()
 
         piped = next((name for name, file in self.files.items() if file == STDOUT), None)
-        # Neither a full disk nor a closed pipe may cost a long run its other reports.
+        # The files come first, in case stdout is a closed pipe. A full disk must not cost a long run its verdict.
         try:
             for name, file in self.files.items():
                 if name != piped:

@@ -44,6 +44,11 @@ def lay_out(rows: Sequence[Row], right: Sequence[bool], width: int, paint: Paint
             yield ""
         widths = _share([least[column] for column in part], [natural[column] for column in part], width)
         aligns = [right[column] for column in part]
+        if widths == [natural[column] for column in part]:
+            # Nothing wraps, so a long table can be padded a column at a time.
+            padded = ([_pad(*row[column], natural[column], right[column], paint) for row in rows] for column in part)
+            yield from filter(None, map(_join, zip(*padded, strict=True)))
+            continue
         for row in rows:
             yield from _row([row[column] for column in part], widths, aligns, paint)
 
@@ -84,10 +89,16 @@ def _row(row: Row, widths: Sequence[int], right: Sequence[bool], paint: Paint) -
         yield paint(*row[0])
         cells[0] = [""]
     for line in range(max(map(len, cells))):
-        pieces = []
-        for lines, (_, tone), size, numeric in zip(cells, row, widths, right, strict=True):
-            text = lines[line] if line < len(lines) else ""
-            padding = " " * (size - width_of(text))
-            pieces.append(padding + paint(text, tone) if numeric else paint(text, tone) + padding)
-        if joined := (" " * GAP).join(pieces).rstrip():
+        texts = (lines[line] if line < len(lines) else "" for lines in cells)
+        columns = zip(texts, row, widths, right, strict=True)
+        if joined := _join([_pad(text, tone, size, numeric, paint) for text, (_, tone), size, numeric in columns]):
             yield joined
+
+
+def _pad(text: str, tone: Tone, width: int, right: bool, paint: Paint) -> str:
+    padding = " " * (width - width_of(text))
+    return padding + paint(text, tone) if right else paint(text, tone) + padding
+
+
+def _join(cells: Sequence[str]) -> str:
+    return (" " * GAP).join(cells).rstrip()

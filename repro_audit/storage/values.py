@@ -164,7 +164,8 @@ def _as_text(value: Any, where: str) -> str:
             return repr(value.item())
         if as_tensor(value) is not None:
             raise AuditError(f"{where} is a set of tensors, which have no order to pair them by. Use a list.")
-        return repr(np.asarray(value).tolist())
+        values = np.asarray(value)
+        return repr(values.tolist()) if values.size else f"empty {values.shape}"
     if isinstance(value, set | frozenset):
         return "{" + ", ".join(sorted(_as_text(member, where) for member in value)) + "}"
     if callable(value) and hasattr(value, "__qualname__"):

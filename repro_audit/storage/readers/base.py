@@ -81,6 +81,8 @@ def parsing(path: Path | str, kind: str) -> Iterator[None]:
         yield
     except AuditError:
         raise
+    except MemoryError:
+        raise AuditError(f"{path} needs more memory than there is. It may be damaged.") from None
     except Exception as error:
         if isinstance(error, OSError) and error.filename:
             raise

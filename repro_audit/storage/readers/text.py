@@ -15,6 +15,7 @@ from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
 from repro_audit.storage.values import BARE_NAME
 
 MAX_BYTES = 1 << 28
+MAX_SKIPPED = 100_000
 # The first of these in the first row of numbers separates the columns; without any, white space does.
 DELIMITERS = ";\t|,"
 
@@ -38,7 +39,7 @@ def read(path: Path) -> Bundle:
     bundle = Bundle(str(path), {})
     skipped: list[_Line] = []
     with open_text(path, MAX_BYTES) as file:
-        lines = _lines(file, skipped)
+        lines = _lines(file, skipped, path)
         first, titles = _skip_titles(lines, skipped, path)
         table = _Table(path, first, titles)
         for line in itertools.chain([first], lines):
@@ -50,10 +51,12 @@ def read(path: Path) -> Bundle:
     return bundle
 
 
-def _lines(file: Iterable[str], skipped: list[_Line]) -> Iterator[_Line]:
+def _lines(file: Iterable[str], skipped: list[_Line], path: Path) -> Iterator[_Line]:
     """The lines that are not blank, empty cells alone, or comments."""
     for number, line in enumerate(file, 1):
         text = line.strip()
+        if len(skipped) > MAX_SKIPPED:
+            raise NotTensors(f"{path} has more than {MAX_SKIPPED:,} header and comment lines, which is the limit.")
         if text.startswith("#") and not re.match(r"#[A-Z/0]+[!?A](\W|$)", text):  # a spreadsheet's #N/A is a value
             skipped.append(_Line(number, text[:40]))
         elif text.strip(DELIMITERS + ' "[]`\x1a'):

@@ -30,8 +30,11 @@ def read(path: Path) -> Bundle:
         return storage
 
     value = _load(path, str(path), map_location=keep_on_cpu, mmap=bool(records))
-    base = _mapping_address(storages, records) if records else None
-    return bundle_of(value, str(path), convert=lambda leaf: _in_place(leaf, path, base))
+    offsets = _file_offsets(storages, records)
+    if records and not offsets:
+        # torch checks a storage against its record only when it reads it, not when it maps it.
+        value = _load(path, str(path), map_location="cpu")
+    return bundle_of(value, str(path), convert=lambda leaf: _in_place(leaf, path, offsets))
 
 
 def read_bytes(content: bytes, where: str) -> Bundle:
@@ -75,17 +78,17 @@ def _records(path: Path) -> dict[int, int]:
     return records if len(records) == len(places) else {}
 
 
-def _mapping_address(storages: list[Any], records: dict[int, int]) -> int | None:
-    """Where torch mapped the file. It does not check a mapped storage against its record, so that is done here."""
+def _file_offsets(storages: list[Any], records: dict[int, int]) -> dict[int, int]:
+    """The offset in the file of each storage's address, or nothing unless the storages lie just as the records do."""
     spans = sorted({(storage.data_ptr(), storage.nbytes()) for storage in storages if storage.nbytes()})
     expected = sorted((offset, size) for offset, size in records.items() if size)
-    base = spans[0][0] - expected[0][0] if spans and expected else None
-    if [(address - (base or 0), size) for address, size in spans] != expected:
-        raise ValueError("its storages do not match their records")
-    return base
+    base = spans[0][0] - expected[0][0] if spans and expected else 0
+    if [(address - base, size) for address, size in spans] != expected:
+        return {}
+    return {address: address - base for address, _ in spans}
 
 
-def _in_place(value: Any, path: Path, base: int | None) -> object:
+def _in_place(value: Any, path: Path, offsets: dict[int, int]) -> object:
     """Reading through the file, not torch's mapping of it, keeps its pages out of this process's memory."""
     torch = _torch()
     if not isinstance(value, torch.Tensor) or value.is_nested:
@@ -95,8 +98,9 @@ def _in_place(value: Any, path: Path, base: int | None) -> object:
     if dtype is None or value.layout != torch.strided or value.is_meta or not value.numel():
         return value
     shape = tuple(value.shape)
-    if base is not None and not (value.is_conj() or value.is_neg()):
-        stored = FileTensor(path, dtype, shape, offset=value.data_ptr() - base)
+    start = offsets.get(value.untyped_storage().data_ptr())
+    if start is not None and not (value.is_conj() or value.is_neg()):
+        stored = FileTensor(path, dtype, shape, offset=start + value.storage_offset() * dtype.itemsize)
         if value.is_contiguous():
             return stored
         if value.permute(*reversed(range(value.dim()))).is_contiguous():

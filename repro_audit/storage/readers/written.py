@@ -76,6 +76,9 @@ class Written(ArrayTensor, Untyped):
             held = (back == values) | ((back != back) & (values != values))
             if dtype.inexact and self.dtype.inexact:
                 held |= np.abs(back - values) <= SLACK * 10.0 ** np.frombuffer(self._numbers.places, np.int16)
+                # A shortest spelling may be padded with zeros up to the point: 65500.0 is float16's 65504.
+                padded = ~held & (np.abs(values) > 2**dtype.mantissa_bits)
+                held[padded] = decode(stored[padded], dtype).astype(str).astype(np.float64) == values[padded]
             elif self.dtype.inexact:
                 # Past this, float64 has rounded the written integer, or a clamped one rounds back to it.
                 held &= np.abs(values) < 2**53

@@ -1,4 +1,5 @@
 import itertools
+import json
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from repro_audit.cli.main import exit_code
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.readers import ReadOptions, boxes, open_all, open_bundle, spool
@@ -56,6 +58,18 @@ def test_each_dtype_keeps_its_bits(tmp_path, save):
         array = sample(dtype)
         other = savers.npy(array, tmp_path / "other")
         assert holds(only(open_all([save(array, tmp_path / dtype), other])[0]), array), dtype
+
+
+@pytest.mark.parametrize("save", savers.TYPED + savers.UNTYPED)
+def test_diff_finds_one_flipped_bit_at_its_index(tmp_path, capsys, save):
+    array = sample("float32", (6, 10))
+    reference = savers.npy(array, tmp_path / "reference")
+    assert exit_code(["diff", reference, save(array, tmp_path / "same")]) == 0
+    array.view("u4").flat[37] ^= 1
+    capsys.readouterr()
+    assert exit_code(["diff", reference, save(array, tmp_path / "flipped"), "--json", "-"]) == 1
+    (tensor,) = json.loads(capsys.readouterr().out)["tensors"]
+    assert [(row["index"], row["ulp"]) for row in tensor["rows"]] == [(37, 1)]
 
 
 @pytest.mark.parametrize("save", [savers.npy, savers.npz, savers.torch, savers.onnx_tensor, savers.hdf5])

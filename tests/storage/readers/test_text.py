@@ -4,6 +4,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from repro_audit.errors import AuditError
+from repro_audit.floats import fpu
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.readers import ReadOptions, open_all, text
 from tests.storage.readers import savers
@@ -129,6 +130,17 @@ def test_different_numbers_never_round_into_one(read, pair, dtype):
         assert (a.dtype, a.digest()) != (b.dtype, b.digest())
 
 
+@pytest.mark.skipif(not fpu.can_set_flushing(), reason="flush-to-zero cannot be set here")
+def test_subnormals_are_read_while_the_process_flushes_them(read):
+    like = np.zeros(1, "f4")
+    fpu.set_flushing(True)
+    try:
+        tensor = only(read("1e-45", like)[0])
+    finally:
+        fpu.set_flushing(False)
+    assert tensor.load().view("u4").tolist() == [1]
+
+
 def test_minus_zero_and_specials(read):
     values = only(read("-0\n0\nNaN\n-Infinity\n-nan(ind)\n")[0]).load()
     assert np.signbit(values).tolist() == [True, False, False, True, True]
@@ -150,6 +162,11 @@ def test_every_round_trip_spelling_gives_the_bits_back(read, data, width, style)
     assert (tensor.dtype.name, tensor.load().tobytes()) == (array.dtype.name, array.tobytes())
 
 
+def test_a_shortest_spelling_padded_with_zeros(read):
+    assert only(read("65500.0\n0.5\n", dtype="float16")[0]).load().tolist() == [65504, 0.5]
+    assert only(read("65501.0\n0.5\n", dtype="float16")[0]).load().tolist() == [65501, 0.5]
+
+
 @pytest.mark.parametrize(("style", "few"), [("%g", True), ("%.6f", True), ("%.9g", False), ("%s", False)])
 def test_too_few_digits_are_pointed_out(read, style, few):
     array = np.sqrt(np.arange(100, dtype="f4"))
@@ -165,7 +182,9 @@ def test_a_table_takes_only_a_shape_that_it_spells(read):
     assert only(read(table, shape=(-1, 2))[0]).shape == (3, 2)
 
 
-def test_text_past_the_limit_is_refused(read, monkeypatch):
+def test_text_past_the_limits_is_refused(read, monkeypatch):
+    with pytest.raises(AuditError, match="more than 100,000 header and comment lines"):
+        read("#\n" * 100_002 + "1")
     monkeypatch.setattr(text, "MAX_BYTES", 4)
     with pytest.raises(AuditError, match="the limit for its format"):
         read("1\n2\n3\n")
