@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from msgspec import Struct
-
 from repro_audit.audit.accuracy.references import REFERENCES
-from repro_audit.audit.accuracy.results import Tally, Unit
+from repro_audit.audit.accuracy.results import Closeness, Closer, Tally, Unit
 from repro_audit.audit.accuracy.sums import SUMS, ExactSums, exact_sums, tally_of_sums
 from repro_audit.audit.accuracy.tallies import confirmed, tally_of
 from repro_audit.floats.convert import decode, encode
@@ -14,21 +12,6 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.tensor import Array, Bundle, Tensor
 from repro_audit.worker.suite.catalog import Case, case_named
-
-
-class Closeness(Struct):
-    max_error: float | None
-    misrounded: int
-    # Flushed subnormals and wrong special values, which have no error.
-    lost: int
-
-
-class Closer(Struct):
-    name: str
-    side: Literal["a", "b", "neither"]
-    unit: Unit
-    a: Closeness
-    b: Closeness
 
 
 def closer_sides(a: Bundle, b: Bundle, names: Iterable[str]) -> list[Closer]:

@@ -81,3 +81,20 @@ class Accuracy(Struct):
         if not self.gate:
             return "measured"
         return "over-limit" if self.failures else "incomplete" if self.skipped else "within-limit"
+
+
+class Closeness(Struct):
+    max_error: float | None
+    misrounded: int
+    # Flushed subnormals and wrong special values, which have no error.
+    lost: int
+
+
+class Closer(Struct):
+    """Which of two captures is closer to the exact value of one tensor."""
+
+    name: str
+    side: Literal["a", "b", "neither"]
+    unit: Unit
+    a: Closeness
+    b: Closeness

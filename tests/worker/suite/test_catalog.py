@@ -5,6 +5,7 @@ import pytest
 
 from repro_audit.errors import AuditError
 from repro_audit.worker.suite.catalog import OPS, case_named, cases, select
+from tests.conftest import ROOT
 
 
 def test_the_catalog_imports_no_framework():
@@ -49,3 +50,10 @@ def test_a_glob_that_selects_nothing_is_refused(frameworks, glob, message):
 def test_operands_with_one_name_are_one_operand():
     operands = {operand for op in OPS.values() for operand in op.operands}
     assert len(operands) == len({operand.name for operand in operands})
+
+
+def test_the_docs_list_every_op_under_its_family():
+    rows = {
+        line.split("`")[1]: line for line in (ROOT / "docs" / "op-suite.md").read_text().splitlines() if "| `" in line
+    }
+    assert [op.name for op in OPS.values() if f"`{op.name}`" not in rows[op.family].split("|")[2]] == []

@@ -1,0 +1,24 @@
+from repro_audit.audit.accuracy import ops
+from repro_audit.execute.spec import RunSpec
+from repro_audit.storage.manifest import Target
+
+NOTES_ITS_PROCESS = """
+import os, numpy as np
+def exp(x):
+    open(f"worker-{os.getpid()}", "w").close()
+    return np.exp(x)
+"""
+
+
+def test_several_workers_give_the_result_of_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my.py").write_text(NOTES_ITS_PROCESS)
+    spec, plan = (
+        RunSpec(target=Target("function", "my.py", "exp")),
+        ops.Plan(reference="exp", exhaustive=True, bounds=(1, 2)),
+    )
+    alone = ops.measure_ops(spec, plan)
+    monkeypatch.setattr(ops, "core_count", lambda: 6)
+    monkeypatch.setattr(ops, "_INPUTS_PER_WORKER", 1)
+    assert ops.measure_ops(spec, plan).results == alone.results
+    assert len(list(tmp_path.glob("worker-*"))) == 1 + 3
