@@ -244,9 +244,7 @@ def setting_for(key: str) -> Setting:
 def checked(key: str, value: object) -> Value:
     """`value` as the key's own type. Text from a command line and typed values from a file are both taken."""
     values = setting_for(key).values
-    if not isinstance(value, bool | int | str):
-        raise AuditError(f"{key} takes {describe_values(key)}, not {value!r}.")
-    text = value_text(value)
+    text = scalar_text(key, value, describe_values(key))
     if values is str:
         if "\0" in text:
             raise AuditError(f"the value of {key} holds a NUL character.")
@@ -267,6 +265,15 @@ def checked(key: str, value: object) -> Value:
     if text not in values:
         raise AuditError(f"unknown value {value!r} for {key}. {suggest(text, values)}")
     return text
+
+
+def scalar_text(name: str, value: object, takes: str) -> str:
+    """A value from a file as text. What is nested or huge is not quoted, since `repr` can fail on it."""
+    if isinstance(value, str) or (isinstance(value, int) and value.bit_length() <= 64):
+        return value_text(value)
+    kinds = {dict: "a table", list: "a list", int: "a number this large", type(None): "null"}
+    hint = " Put it in quotes." if takes == "text" and type(value) not in (dict, list) else ""
+    raise AuditError(f"{name} takes {takes}, not {kinds.get(type(value)) or value}.{hint}")
 
 
 def describe_values(key: str) -> str:

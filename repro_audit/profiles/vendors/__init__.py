@@ -1,0 +1,1 @@
+"""Other vendors' configuration files and options, as settings."""
