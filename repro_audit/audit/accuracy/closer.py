@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from repro_audit.audit.accuracy.errors import differ
 from repro_audit.audit.accuracy.references import REFERENCES
 from repro_audit.audit.accuracy.results import Closeness, Closer, Tally, Unit
 from repro_audit.audit.accuracy.sums import SUMS, ExactSums, exact_sums, tally_of_sums
@@ -17,6 +18,7 @@ from repro_audit.worker.suite.catalog import Case, case_named
 def closer_sides(a: Bundle, b: Bundle, names: Iterable[str]) -> list[Closer]:
     """One verdict for each name whose op has a reference, and whose inputs both captures stored alike.
 
+    An elementwise op is judged on the elements that differ, and a sum on all its outputs.
     The side with fewer lost values is closer; then the one with the smaller largest error; then fewer misrounded.
     """
     sums: dict[tuple[str, str], ExactSums] = {}
@@ -68,5 +70,8 @@ def _tallies(
             sums[key] = exact_sums(exact, inputs, dtype)
         fits = all(output.size == sums[key].high.size for output in outputs)
         return [tally_of_sums(sums[key], output, dtype) for output in outputs if fits]
-    reference, fits = REFERENCES[exact], all(output.size == inputs[0].size for output in outputs)
-    return [confirmed(tally_of(reference, inputs, dtype, y, dtype), reference, dtype) for y in outputs if fits]
+    if any(output.size != inputs[0].size for output in outputs):
+        return []
+    reference, moved = REFERENCES[exact], differ(*outputs)
+    inputs = [x[moved] for x in inputs]
+    return [confirmed(tally_of(reference, inputs, dtype, y[moved], dtype), reference, dtype) for y in outputs]

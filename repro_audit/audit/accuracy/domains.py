@@ -96,6 +96,7 @@ def _sample(values: _Values, arity: int, bounds: Bounds | None, count: int) -> l
     first = _distinct(np.concatenate([edges, _binade_ends(values), _spread(values, bounds, "first", count)]))
     if arity == 1:
         return [first]
+    first = np.resize(first, max(first.size, count))
     second = _spread(values, bounds, "second", count)
     second = second[draw_integers("pairs", first.size, 0, second.size)]
     first, second = np.append(first, edges.repeat(edges.size)), np.append(second, np.tile(edges, edges.size))

@@ -67,11 +67,23 @@ def exact_sums(name: str, operands: Sequence[Array], dtype: DType) -> ExactSums:
             raise AuditError(f"an exact {name} needs finite operands, each below 2^480.")
         high, low = [], []
         for terms in SUMS[name].terms(*wide):
-            parts = terms.ravel().tolist()
+            parts = _partial_sums(terms)
             high.append(math.fsum(parts))
             parts.append(-high[-1])
             low.append(math.fsum(parts))
     return ExactSums(np.array(high), np.array(low))
+
+
+def _partial_sums(terms: Array) -> list[float]:
+    """A few floats with exactly the sum of `terms` (the extraction of Rump, Ogita and Oishi)."""
+    partials = []
+    while largest := np.abs(terms).max():
+        # Adding this leaves so few of each term's leading bits that their sum, in any order, is exact.
+        shift = math.ldexp(1, math.frexp(largest)[1] + (terms.size + 1).bit_length())
+        leading = (shift + terms) - shift
+        partials.append(float(leading.sum()))
+        terms = terms - leading
+    return partials
 
 
 def tally_of_sums(exact: ExactSums, outputs: Array, dtype: DType) -> Tally:

@@ -2,6 +2,8 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from repro_audit.audit.accuracy.sums import exact_sums, tally_of_sums
 from repro_audit.floats.formats import DTYPES
@@ -40,3 +42,10 @@ def test_a_sum_that_overflowed_is_a_wrong_special_value():
     exact = exact_sums("sum", [np.array([6e4, 6e4, -6e4], np.float16)], half)
     tally = tally_of_sums(exact, np.array([np.inf], np.float16), half)
     assert (tally.special, tally.max_error) == (1, None)
+
+
+@given(st.lists(st.floats(-1e100, 1e100), min_size=1, max_size=40))
+def test_a_sum_is_exact_whatever_cancels(terms):
+    exact, total = exact_sums("sum", [np.array(terms)], DTYPES["float64"]), sum(map(Fraction, terms))
+    assert exact.high[0] == float(total)
+    assert exact.low[0] == float(total - Fraction(exact.high[0]))
