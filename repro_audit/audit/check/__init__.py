@@ -1,0 +1,1 @@
+"""`check`: do the project's audits still match their baselines?"""

@@ -1,0 +1,151 @@
+"""Checks or updates every audit of a project. One audit's trouble does not stop the others."""
+
+import contextlib
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from repro_audit.audit.check import artifacts
+from repro_audit.audit.check.config import Audit, Config
+from repro_audit.audit.check.results import CheckResult, Outcome
+from repro_audit.audit.check.shelf import Shelf, definition_of
+from repro_audit.audit.check.trial import Trial
+from repro_audit.audit.fingerprint import Prober
+from repro_audit.audit.runs import Progress, runs_in
+from repro_audit.compare.bundles import bundles_agree
+from repro_audit.compare.context import changes
+from repro_audit.compare.origins import Origins, find_origins
+from repro_audit.errors import AuditError, suggest
+from repro_audit.profiles.secrets import shown_settings
+from repro_audit.storage.baseline import RECORD, Recorded, open_recorded
+from repro_audit.storage.trace import has_trace, read_trace
+
+
+def check(
+    config: Config, names: Sequence[str], update: bool, worker: Mapping[str, Any], progress: Progress
+) -> CheckResult:
+    """`worker` holds the fields of RunSpec that the command line sets for every audit."""
+    audits = config.chosen(names)
+    with contextlib.chdir(config.root), runs_in(None, progress) as probe_runs:
+        kept, baselines = config.artifacts.resolve(), config.baselines.resolve()
+        if kept.is_relative_to(baselines) or baselines.is_relative_to(kept):
+            raise AuditError(f"the artifacts ({config.artifacts}) and the baselines need folders of their own.")
+        prober = Prober(probe_runs)
+
+        def run(audit: Audit) -> Outcome:
+            with runs_in(None, progress) as runs:
+                return _conclude(config, audit, Trial(audit, audit.spec(worker), runs, prober), update)
+
+        outcomes = [replace(_guarded(audit, run), source=_definition_line(config, audit)) for audit in audits]
+        notes = [] if names else _orphans(config)
+    return CheckResult(config=config.file, updating=update, outcomes=outcomes, artifacts=config.artifacts, notes=notes)
+
+
+def accept_from(config: Config, names: Sequence[str], folder: Path) -> CheckResult:
+    """Make baselines of kept captures. Nothing runs."""
+    config.chosen(names)
+    found = [run for run in artifacts.kept_in(folder.absolute()) if run.record.audit in names or not names]
+    for name in {*names} - {run.record.audit for run in found}:
+        raise AuditError(f"--from {folder}: it holds no capture of the audit {name}.")
+    for name in {run.record.audit for run in found} - config.audits.keys():
+        raise AuditError(f"--from {folder}: {config.file.name} has no audit {name!r}. {suggest(name, config.audits)}")
+
+    def accept(audit: Audit, run: Recorded) -> Outcome:
+        if not run.record.repeatable:
+            return Outcome(name=audit.name, verdict="not-repeatable", numerical_class=run.record.fingerprint.name)
+        _check_acceptable(audit, run, [other for other in found if other.record.audit == audit.name])
+        traced = has_trace(run.capture) and audit.policy.trace is not False
+        return _shelf(config, audit).accept(run, lambda: read_trace(run.capture) if traced else ())
+
+    with contextlib.chdir(config.root):
+        outcomes = [_guarded(config.audits[run.record.audit], accept, run) for run in found]
+    return CheckResult(config=config.file, updating=True, outcomes=outcomes)
+
+
+def _check_acceptable(audit: Audit, run: Recorded, peers: list[Recorded]) -> None:
+    theirs = definition_of(run.manifest.target, run.manifest.requested)
+    if changed := changes(theirs, definition_of(audit.spec({}).target, shown_settings(audit.settings))):
+        keys = ", ".join(change.key for change in changed)
+        raise AuditError(f"{run.capture.folder} is of another definition of this audit. These differ: {keys}.")
+    for entry in run.manifest.tensors:
+        # Damage must not be mistaken for the old baseline's, nor hide behind a digest that is copied unread.
+        run.capture.tensors[entry.name].digest()
+    for peer in peers if audit.policy.any_class else ():
+        if not bundles_agree(run.capture, peer.capture, audit.policy.rules):
+            raise artifacts.disagreeing(run, peer)
+
+
+def _conclude(config: Config, audit: Audit, trial: Trial, update: bool) -> Outcome:
+    shelf, run = _shelf(config, audit), trial.runs[0]
+    if trial.disagreement:
+        name = run.record.fingerprint.name
+        outcome = Outcome(
+            name=audit.name, verdict="not-repeatable", numerical_class=name, comparison=trial.disagreement
+        )
+    elif update:
+        outcome = shelf.accept(run, lambda: trial.steps, trial.runs[1:])
+        if outcome.verdict != "unchanged" and audit.policy.trace and not trial.steps:
+            outcome.notes.append("No trace was stored: the traced run did not give the same bits, or traced no op.")
+    else:
+        # A repeat may be within the tolerance of the first run, and beyond that of the baseline.
+        judged = [(shelf.judge(each), each) for each in trial.runs]
+        outcome, run = next((pair for pair in judged if not pair[0].passed), judged[0])
+    if outcome.passed:
+        artifacts.forget(run, config.artifacts)
+        return outcome
+    if outcome.verdict != "stale":
+        outcome.origins = _origins(outcome, trial)
+    try:
+        outcome.kept = artifacts.keep(run, () if trial.disagreement else trial.steps, config.artifacts)
+    except OSError as error:
+        outcome.notes.append(f"The capture could not be kept in {config.artifacts}: {error.strerror}.")
+    return outcome
+
+
+def _origins(outcome: Outcome, trial: Trial) -> Origins | None:
+    if not (outcome.baseline and outcome.comparison and outcome.comparison.verdict == "different"):
+        return None
+    baseline = open_recorded(outcome.baseline).capture
+    return find_origins(read_trace(baseline), trial.steps) if has_trace(baseline) and trial.steps else None
+
+
+def _shelf(config: Config, audit: Audit) -> Shelf:
+    return Shelf(config.baselines / audit.name, audit.policy)
+
+
+def _guarded(audit: Audit, work: Callable[..., Outcome], *more: object) -> Outcome:
+    try:
+        return work(audit, *more)
+    except AuditError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    return Outcome(name=audit.name, verdict="error", error=message)
+
+
+def _definition_line(config: Config, audit: Audit) -> str:
+    """Where the target's function is defined; else the top of its script; else the audit's table."""
+    path, _, function = (audit.keys.target or "").partition(":")
+    module = path.replace(".", "/")
+    for file in (path,) if path.endswith(".py") else (f"{module}.py", f"src/{module}.py") if function else ():
+        if os.path.isfile(file):
+            name = re.escape(function.rpartition(".")[2])
+            return _line_in(os.path.relpath(file), rf"\s*(def|class)\s+{name}\b|{name}\s*=" if function else "")
+    return _line_in(config.file.name, rf"\s*\[.*audits\.[\"']?{re.escape(audit.name)}[\"']?\s*\]")
+
+
+def _line_in(file: str, pattern: str) -> str:
+    lines = Path(file).read_text("utf-8-sig", "replace").split("\n")
+    return f"{file}:{next((number for number, line in enumerate(lines, 1) if re.match(pattern, line)), 1)}"
+
+
+def _orphans(config: Config) -> list[str]:
+    names = {path.parent.parent.name for path in config.baselines.glob(f"[!.]*/[!.]*/{RECORD}")}
+    return [
+        f"{config.baselines / name} belongs to no audit. Delete it if the audit is gone."
+        for name in sorted(names - config.audits.keys())
+    ]

@@ -1,0 +1,85 @@
+"""What `check` found."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from repro_audit.compare.context import Change
+from repro_audit.compare.origins import Origins
+from repro_audit.compare.results import Comparison
+
+# docs/ci.md defines each.
+Verdict = Literal[
+    "identical",
+    "within-tolerance",
+    "different",
+    "not-repeatable",
+    "stale",
+    "no-baseline",
+    "new-class",
+    "libraries-changed",
+    "created",
+    "updated",
+    "unchanged",
+    "error",
+]
+PASSING: tuple[Verdict, ...] = ("identical", "within-tolerance", "created", "updated", "unchanged")
+
+
+class OtherClass(Struct):
+    """A baseline that was made in another class, against this run."""
+
+    name: str
+    # Whether the outputs would pass against it. None if it is of another definition of the audit.
+    matches: bool | None
+    probes_moved: list[str]
+    probes: int
+    # Those of the libraries that compute the probes.
+    versions: list[Change]
+
+
+class Outcome(Struct, kw_only=True):
+    name: str
+    verdict: Verdict
+    numerical_class: str = ""
+    baseline: Path | None = None
+    # The baseline against this run, or else the two runs that disagreed.
+    comparison: Comparison | None = None
+    # From the baseline to this run.
+    definition: list[Change] = []
+    environment: list[Change] = []
+    # Nearest first. Only where this class has no baseline of its own.
+    other_classes: list[OtherClass] = []
+    origins: Origins | None = None
+    # file:line of the target's definition, relative to the project's folder.
+    source: str = ""
+    # The failing run's capture.
+    kept: Path | None = None
+    notes: list[str] = []
+    error: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in PASSING
+
+    @property
+    def versions(self) -> list[Change]:
+        return [change for change in self.environment if change.key.startswith("version.")]
+
+
+class CheckResult(Struct, kw_only=True):
+    # Paths in the outcomes are relative to this file's folder.
+    config: Path
+    updating: bool
+    outcomes: list[Outcome]
+    artifacts: Path | None = None
+    # The flags that the user's next command needs too.
+    flags: tuple[str, ...] = ()
+    notes: list[str] = []
+
+    @property
+    def verdict(self) -> Literal["passed", "failed", "error"]:
+        if any(outcome.verdict == "error" for outcome in self.outcomes):
+            return "error"
+        return "passed" if all(outcome.passed for outcome in self.outcomes) else "failed"

@@ -1,0 +1,94 @@
+"""Measures a numerical class: what a fixed set of probe ops gives, in the place and under the settings of a run."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+import xxhash
+from msgspec.structs import replace
+
+from repro_audit.audit.runs import Runs, discard, manifest_of
+from repro_audit.execute.spec import RunSpec
+from repro_audit.profiles.settings import Settings
+from repro_audit.storage.baseline import Fingerprint
+from repro_audit.storage.manifest import Manifest, Target
+from repro_audit.worker import probes
+from repro_audit.worker.frameworks import FRAMEWORKS
+
+# These act on a workload's inputs, outputs or graphs. The probes have none of those to act on.
+_OF_THE_WORKLOAD = ("batch_split", "layout", "output_dtype", "overflow", "compile", "passes", "ascend")
+# Outside the op suite, NumPy cannot take these.
+_NOT_FOR_NUMPY = ("matmul_precision", "conv_precision", "autocast")
+# Besides the frameworks themselves, the libraries that compute the probes.
+_UNDER_THE_PROBES = ("libc", "cuda", "cudnn")
+
+
+class Prober:
+    """Runs the probes once for each setup that it is asked about."""
+
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+        self._known: dict[bytes, Manifest] = {}
+
+    def class_of(self, spec: RunSpec, manifest: Manifest) -> Fingerprint:
+        """The class in which the run that left `manifest` took place."""
+        device = spec.device or manifest.environment["device"]
+        return fingerprint_in(self.probe(replace(spec, device=device), frameworks_in(manifest.environment)))
+
+    def probe(self, spec: RunSpec, frameworks: Iterable[str]) -> Manifest:
+        spec = _probe_spec(spec, in_order(frameworks))
+        key = msgspec.json.encode(spec, order="sorted")
+        if key not in self._known:
+            capture = self._runs.run(spec, "measuring the numerical class")
+            self._known[key] = manifest_of(capture)
+            discard(capture)
+        return self._known[key]
+
+
+def in_order(frameworks: Iterable[str]) -> list[str]:
+    """NumPy is always among them, since any workload may use it."""
+    wanted = {"numpy", *frameworks}
+    return [name for name in FRAMEWORKS if name in wanted]
+
+
+def frameworks_in(environment: Mapping[str, str]) -> list[str]:
+    return [name for name, known in FRAMEWORKS.items() if f"version.{known.module}" in environment]
+
+
+def moves_probes(key: str) -> bool:
+    """Whether this key of an environment is the version of something that computes the probes."""
+    return key.removeprefix("version.") in (*(known.module for known in FRAMEWORKS.values()), *_UNDER_THE_PROBES)
+
+
+def fingerprint_in(manifest: Manifest) -> Fingerprint:
+    return fingerprint_of({entry.name: entry.digest for entry in manifest.tensors})
+
+
+def fingerprint_of(digests: Mapping[str, str]) -> Fingerprint:
+    """From digests named FRAMEWORK.PROBE, with or without a rank before that."""
+    short = {name: digest[:16] for name, digest in sorted(digests.items())}
+    parts = []
+    for framework in FRAMEWORKS:
+        if own := {name: digest for name, digest in short.items() if name.split(".")[-2] == framework}:
+            parts.append(f"{framework}-{xxhash.xxh3_64_hexdigest(msgspec.json.encode([probes.VERSION, own]))[:8]}")
+    return Fingerprint("+".join(parts), probes.VERSION, short)
+
+
+def _probe_spec(spec: RunSpec, frameworks: list[str]) -> RunSpec:
+    alone = frameworks == ["numpy"]
+    left_out = (*_OF_THE_WORKLOAD, *(_NOT_FOR_NUMPY if alone else ()))
+    settings: Settings = {key: value for key, value in spec.settings.items() if key.partition(".")[0] not in left_out}
+    if settings.get("autotune"):
+        # Kernels that are chosen by timing would give another class now and then.
+        settings["autotune"] = False
+    params = {"frameworks": frameworks, "estimate": bool(settings.get("approx_sqrt"))}
+    return replace(
+        spec,
+        target=Target("function", probes.__name__, probes.measure.__name__, params=params),
+        settings=settings,
+        profiles=(),
+        device="cpu" if alone else spec.device or "cpu",
+        # A workload's time limit says nothing of how long the probes take.
+        timeout=spec.timeout and max(spec.timeout, 300),
+        tracing=None,
+        poison=0,
+    )

@@ -1,0 +1,1 @@
+"""`fleet`: which machines of a Dask cluster disagree?"""

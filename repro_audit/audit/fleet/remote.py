@@ -1,0 +1,99 @@
+"""What runs inside a Dask worker. That process is the user's: this leaves its folder and its variables alone."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import tempfile
+import zipfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+from repro_audit import __version__
+from repro_audit.errors import AuditError
+from repro_audit.execute.workspace import guarded
+
+_MARKER = "REPRO_AUDIT_FLEET"
+_visits: dict[str, "_Visit"] = {}
+
+
+async def call(tool: str, visit: str, action: str, *args: Any, dask_worker: Any) -> Any:
+    """The one entry point. Its work goes to a thread, so that the worker's heartbeat carries on."""
+    if tool != __version__:
+        raise AuditError(f"it has repro-audit {__version__}, and the command is {tool}. Install the same in both.")
+    key = f"{visit} {dask_worker.address}"
+    if action == "open":
+        _visits[key] = _Visit(dask_worker.local_directory, bool(dask_worker.nanny))
+        return None
+    if action == "close":
+        return _visits.pop(key).close() if key in _visits else None
+    return await asyncio.to_thread(getattr(_visits[key], action), *args)
+
+
+class _Visit:
+    """One command's folder on one worker. It goes, with its processes, when the visit ends or the worker dies."""
+
+    def __init__(self, parent: str, has_nanny: bool) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="repro-audit-", dir=parent)).absolute()
+        self._has_nanny = has_nanny
+        self._stack = ExitStack()
+        self._guard = self._stack.enter_context(guarded(self._folder))
+
+    def receive(self, chunk: bytes) -> None:
+        with open(self._folder / "parcel.zip", "ab") as file:
+            file.write(chunk)
+
+    def unpack(self) -> None:
+        with zipfile.ZipFile(self._folder / "parcel.zip") as parcel:
+            for member in parcel.infolist():
+                os.chmod(parcel.extract(member, self._folder / "files"), member.external_attr >> 16 & 0o700 | 0o600)
+        (self._folder / "parcel.zip").unlink()
+
+    def run(self, spec: bytes, start: str, number: int) -> bytes:
+        """The manifest of one run, started in the shipped folder `start`."""
+        (folder := self._folder / "files" / start).mkdir(parents=True, exist_ok=True)
+        capture = self._folder / f"run-{number}"
+        command = [sys.executable, "-P", "-m", "repro_audit.audit.fleet.agent", str(capture)]
+        environment = (_before_dask() if self._has_nanny else dict(os.environ)) | {_MARKER: str(self._folder)}
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        ) as agent:
+            self._tell_guard(f"{agent.pid} {_MARKER}={self._folder}")
+            _, complaint = agent.communicate(spec)
+            self._tell_guard(str(agent.pid))
+        if agent.returncode:
+            raise AuditError(complaint.decode(errors="replace").strip() or f"the run ended with {agent.returncode}.")
+        return (capture / "manifest.json").read_bytes()
+
+    def read(self, file: str, offset: int, size: int) -> bytes:
+        with open(self._folder / "run-1" / file, "rb") as source:
+            source.seek(offset)
+            return source.read(size)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _tell_guard(self, line: str) -> None:
+        assert self._guard.stdin
+        # The visit may have been closed meanwhile.
+        with suppress(OSError, ValueError):
+            self._guard.stdin.write(os.fsencode(f"{line}\n"))
+
+
+def _before_dask() -> dict[str, str]:
+    """The variables without those that the nanny added, which pin thread counts and the hash seed.
+
+    Left in, they would make machines agree that do not. The nanny's own start-up variables tell which were the user's.
+    """
+    import dask
+    import psutil
+
+    added = {"PYTHONHASHSEED": 6640, **dask.config.get("distributed.nanny.pre-spawn-environ")}
+    users = psutil.Process(os.getppid()).environ()
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name not in added or value != str(added[name]) or users.get(name) == value
+    }

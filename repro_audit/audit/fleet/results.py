@@ -1,0 +1,71 @@
+"""What `fleet` found."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from repro_audit.compare.results import Comparison
+from repro_audit.storage.manifest import Target
+
+
+class Row(Struct):
+    """One worker."""
+
+    name: str
+    address: str
+    host: str
+    status: Literal["answered", "not-repeatable", "failed"]
+    # Of the groups, from 1. Only a worker that answered has one.
+    group: int | None
+    runs: int
+    # Why it failed, or the tensors that changed between its own runs.
+    error: str
+    unstable: list[str]
+    environment: dict[str, str]
+
+
+class Distinction(Struct):
+    """A key of the environment in which no member of a group is like any member of the largest group."""
+
+    key: str
+    largest: list[str | None]
+    own: list[str | None]
+
+
+class Group(Struct):
+    """Workers that gave the same bits."""
+
+    workers: list[str]
+    # None if no member could send it.
+    capture: Path | None
+    # Against the largest group, which has neither.
+    comparison: Comparison | None = None
+    distinctions: list[Distinction] = []
+
+    @property
+    def differs(self) -> bool:
+        return self.comparison is not None and self.comparison.verdict == "different"
+
+
+class FleetResult(Struct, kw_only=True):
+    target: Target
+    profiles: tuple[str, ...]
+    rows: list[Row]
+    # Largest first.
+    groups: list[Group]
+    files_shipped: int
+    local: bool
+
+    def having(self, status: str) -> list[Row]:
+        return [row for row in self.rows if row.status == status]
+
+    @property
+    def verdict(self) -> Literal["identical", "within-tolerance", "different", "not-repeatable", "incomplete"]:
+        if any(group.differs for group in self.groups):
+            return "different"
+        if self.having("not-repeatable"):
+            return "not-repeatable"
+        if self.having("failed") or len(self.rows) < 2:
+            return "incomplete"
+        return "within-tolerance" if len(self.groups) > 1 else "identical"

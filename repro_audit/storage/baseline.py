@@ -1,0 +1,117 @@
+"""A baseline: a capture with nothing in it that changes for no reason, and `audit.json`. docs/ci.md specifies it."""
+
+import gzip
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from repro_audit.errors import AuditError
+from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.capture import TensorWriter, open_capture, write_manifest
+from repro_audit.storage.config import read_text
+from repro_audit.storage.manifest import Entry, Manifest
+from repro_audit.storage.placing import swap_in
+from repro_audit.storage.tensor import Bundle, FileTensor
+from repro_audit.storage.trace import TRACE, Step
+
+FORMAT = 1
+RECORD = "audit.json"
+# The folder of a baseline that holds for every class.
+ANY_CLASS = "any"
+
+_PART = "[a-z]{1,20}-[0-9a-f]{8}"
+CLASS_NAME = rf"{_PART}(\+{_PART}){{0,7}}"
+
+
+class NewerFormatError(AuditError):
+    """Unlike a damaged baseline, this one must not be written over."""
+
+
+class Fingerprint(Struct, frozen=True):
+    """A numerical class, and the digests that it was named from."""
+
+    name: Annotated[str, Meta(pattern=rf"^{CLASS_NAME}\Z")]
+    version: int
+    probes: dict[str, str]
+
+
+class _Header(Struct):
+    format: int
+
+
+class Record(Struct, kw_only=True, omit_defaults=True):
+    format: int
+    audit: str
+    fingerprint: Fingerprint = msgspec.field(name="class")
+    # False only in a kept capture, which can then never become a baseline.
+    repeatable: bool = True
+
+
+class Recorded(NamedTuple):
+    """A baseline, or a run that could become one."""
+
+    record: Record
+    capture: Bundle
+
+    @property
+    def manifest(self) -> Manifest:
+        assert self.capture.manifest
+        return self.capture.manifest
+
+
+def open_recorded(folder: Path) -> Recorded:
+    path = folder / RECORD
+    try:
+        text = read_text(path)
+        if not 1 <= (version := msgspec.json.decode(text, type=_Header).format) <= FORMAT:
+            raise NewerFormatError(
+                f"{folder} is a baseline of format {version}, and this version reads formats up to {FORMAT}.\n"
+                "Upgrade repro-audit."
+            )
+        return Recorded(msgspec.json.decode(text, type=Record), open_capture(folder))
+    except FileNotFoundError:
+        raise AuditError(f"{folder} is not a whole baseline: it has no {RECORD}.") from None
+    except (RecursionError, msgspec.DecodeError) as error:
+        raise AuditError(f"{path} is not valid: {error}") from None
+
+
+def write_recorded(
+    draft: Path, source: Recorded, manifest: Manifest, with_values: Callable[[str], bool], steps: Sequence[Step]
+) -> None:
+    """Write `manifest` into a new folder, with the values of those of its tensors that `with_values` picks."""
+    draft.mkdir()
+    writer = TensorWriter(draft, "tensors")
+    tensors = [
+        writer.add(entry.name, source.capture.tensors[entry.name])
+        if entry.file and with_values(entry.name)
+        else replace(entry, file=None)
+        for entry in manifest.tensors
+    ]
+    input_writer = TensorWriter(draft, "inputs")
+    inputs = [input_writer.add(e.name, source.capture.inputs[e.name]) if e.file else e for e in manifest.inputs]
+    trace = _write_trace(draft / TRACE, steps) if steps else None
+    write_manifest(draft, replace(manifest, tensors=tensors, inputs=inputs, trace=trace))
+    (draft / RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(source.record), indent=1) + b"\n")
+
+
+def install(draft: Path, folder: Path) -> None:
+    """Put `draft` at `folder` in one step. Of two commands that do so at once, the later one's stays."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not folder.is_dir():
+            raise
+        swap_in(draft, folder.resolve())
+
+
+def _write_trace(path: Path, steps: Sequence[Step]) -> Entry:
+    # A file outside the project is in another place on each machine.
+    moved = (replace(s, source=os.path.basename(s.source)) if os.path.isabs(s.source) else s for s in steps)
+    size = path.write_bytes(gzip.compress(msgspec.json.Encoder().encode_lines(moved), mtime=0))
+    return Entry("trace", "uint8", (size,), FileTensor(path, DTYPES["uint8"], (size,)).digest(), TRACE)
