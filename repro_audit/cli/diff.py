@@ -1,6 +1,10 @@
 """`repro-audit diff`."""
 
-from typing import TYPE_CHECKING
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,10 +18,23 @@ if TYPE_CHECKING:
     from repro_audit.storage.readers import ReadOptions
 
 
+def _without_blas_threads(command: Callable[..., int]) -> Callable[..., int]:
+    """OpenBLAS's idle threads spin after NumPy is imported, on the cores that the comparison needs."""
+
+    @functools.wraps(command)
+    def single_threaded(**params: Any) -> int:
+        if "numpy" not in sys.modules:
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        return command(**params)
+
+    return single_threaded
+
+
 @click.command("diff")
 @click.argument("inputs", nargs=-1, metavar="A B [C...]")
 @report_options
 @tolerance_options
+@_without_blas_threads
 @read_options
 def command(inputs: tuple[str, ...], outputs: Outputs, rules: Rules, read: "ReadOptions") -> int:
     """Measure how far B is from A, the reference. With three or more inputs, find which agree.

@@ -62,7 +62,8 @@ class Tally:
         result.samples = self._samples()
         result.argmax_changed = self.argmax.changed
         _, result.rms_a, result.rms_b, result.rms_error, cosine = self.moments
-        result.cosine = max(-1.0, min(1.0, round(cosine, 7))) if result.rms_a and result.rms_b else None
+        # Below float64's normal range, the weights of the blocks have too few digits.
+        result.cosine = max(-1.0, min(1.0, round(cosine, 7))) if min(result.rms_a, result.rms_b) > 1e-308 else None
 
         matches = result.elements - self.mismatches
         result.median_ulp = histogram.percentile(result.histogram, 0.5, matches)
