@@ -1,7 +1,9 @@
 """Reads and writes captures: `manifest.json` beside headerless tensor files."""
 
+import functools
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -76,7 +78,7 @@ def open_capture(folder: Path) -> Bundle:
 
 
 def open_entries(folder: Path, entries: list[Entry]) -> dict[str, Tensor]:
-    root = os.path.realpath(folder)
+    real_folder = functools.cache(lambda subfolder: os.path.realpath(os.path.join(folder, subfolder)))
     tensors: dict[str, Tensor] = {}
     for entry in entries:
         if entry.name in tensors:
@@ -86,15 +88,25 @@ def open_entries(folder: Path, entries: list[Entry]) -> dict[str, Tensor]:
         if entry.file is None:
             tensors[entry.name] = DigestTensor(entry, folder)
             continue
-        if "\0" in entry.file or not os.path.realpath(os.path.join(root, entry.file)).startswith(root + os.sep):
-            raise AuditError(f"{folder / MANIFEST} points outside its folder, to {entry.file!r}.")
+        size = _size_inside(folder, entry.file, real_folder)
         tensor = FileTensor(folder / entry.file, DTYPES[entry.dtype], entry.shape, stored_digest=entry.digest)
-        if not tensor.path.is_file():
-            raise AuditError(f"the capture {folder} is incomplete: {entry.file} is missing.")
-        if (size := tensor.path.stat().st_size) != tensor.nbytes:
+        if size != tensor.nbytes:
             raise AuditError(f"{tensor.path} is damaged: it holds {size:,} bytes, not {tensor.nbytes:,}.")
         tensors[entry.name] = tensor
     return tensors
+
+
+def _size_inside(folder: Path, file: str, real_folder: Callable[[str], str]) -> int:
+    """The size of a regular file of the capture. Thousands share a subfolder, whose links are resolved once."""
+    subfolder, name = os.path.split(file)
+    path = "" if "\0" in file else os.path.normpath(os.path.join(real_folder(subfolder), name))
+    if os.path.islink(path):
+        path = os.path.realpath(path)
+    if not path.startswith(real_folder("") + os.sep):
+        raise AuditError(f"{folder / MANIFEST} points outside its folder, to {file!r}.")
+    if not os.path.isfile(path):
+        raise AuditError(f"the capture {folder} is incomplete: {file} is missing.")
+    return os.path.getsize(path)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
