@@ -16,7 +16,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Large enough that NumPy's time hides Python's, and small enough to stay in cache.
-BLOCK_ELEMENTS = 1 << 18
+BLOCK_ELEMENTS = 1 << 19
 # More threads than this only wait for the interpreter's lock.
 THREADS = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
@@ -47,11 +47,15 @@ class Pair:
         self.dtype = common_format(a.dtype, b.dtype)
         self.threads = threads or THREADS
         self.step = BLOCK_ELEMENTS // (1 + max(a.dtype.itemsize, b.dtype.itemsize) // 16)
+        self._first: Block | None = None
 
-    @functools.cached_property
+    @property
     def first(self) -> Block:
         """The first block, which is all of a small tensor, so that several passes read it once."""
-        return self.read(0, min(self.step, self.size))
+        # Before Python 3.12, cached_property holds one lock for all instances, and threads would read in turn.
+        if self._first is None:
+            self._first = self.read(0, min(self.step, self.size))
+        return self._first
 
     def read(self, start: int, stop: int) -> Block:
         a, b = self.a.read(start, stop), self.b.read(start, stop)

@@ -98,10 +98,13 @@ class FileTensor(Tensor):
 
     def read(self, start: int, stop: int) -> Array:
         values = np.empty(stop - start, self.dtype.storage)
-        with open(self.path, "rb") as file:
+        unread = values.view(np.uint8).data
+        with open(self.path, "rb", buffering=0) as file:
             file.seek(self.offset + start * self.dtype.itemsize)
-            if file.readinto(values.view(np.uint8).data) != values.nbytes:
-                raise AuditError(f"{self.path} is truncated: it should hold {self.offset + self.nbytes:,} bytes.")
+            while unread and (count := file.readinto(unread)):
+                unread = unread[count:]
+        if unread:
+            raise AuditError(f"{self.path} is truncated: it should hold {self.offset + self.nbytes:,} bytes.")
         return values.byteswap(inplace=True) if self.big_endian else values
 
 

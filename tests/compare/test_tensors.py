@@ -158,6 +158,14 @@ def test_distances_at_the_edge_of_a_bin_are_counted_in_it():
         assert (low <= steps <= high, count) == (True, 1)
 
 
+@pytest.mark.parametrize("top", [0, 1, 7, 15, 16, 255, 256, 2**31])
+@pytest.mark.parametrize("size", [65536, 65538, 65540])
+def test_packed_counting_equals_plain_counting(top, size):
+    steps = np.random.default_rng(top).integers(0, top + 1, size, np.uint32)
+    expected = np.bincount([histogram.code_of(step) for step in steps.tolist()], minlength=histogram.CODES)
+    assert histogram.count_distances(steps, int(steps.max())).tolist() == expected.tolist()
+
+
 def test_rows_that_fail_are_kept_before_those_that_pass():
     a = np.ones(1000, np.float32)
     b = (a.view(np.int32) + 1).view(np.float32)
