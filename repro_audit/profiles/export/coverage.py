@@ -63,8 +63,10 @@ def caveats(framework: str, settings: Settings) -> list[str]:
             "autocast holds on this thread only, and in backward passes too. "
             "Call backward() inside `with torch.autocast(device, enabled=False):`."
         )
-    if framework == "torch" and settings.get("flush_denormals"):
-        notes.append("flush_denormals does not reach CUDA kernels, or NumPy's BLAS threads, which start earlier.")
+    if settings.get("flush_denormals"):
+        notes.append("flush_denormals does not reach GPU kernels.")
+    if int(settings.get("threads", 1)) > 1:
+        notes.append("NumPy's BLAS takes more threads than the machine has cores only if threadpoolctl is installed.")
     return notes
 
 

@@ -15,12 +15,21 @@ _FLUSH = """\
 import ctypes
 import platform
 
-# Flush subnormals to zero, on Linux. A thread inherits the mode, so this goes before NumPy starts any.
-_state = (ctypes.c_uint32 * 16)()
-_word, _bits = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}[platform.machine()]
-ctypes.CDLL(None).fegetenv(_state)
-_state[_word] |= _bits
-ctypes.CDLL(None).fesetenv(_state)"""
+# Flush subnormals to zero. A thread inherits the mode, so this goes before NumPy starts any.
+if platform.system() == "Linux":
+    _state = (ctypes.c_uint32 * 16)()
+    _word, _bits = {"x86_64": (7, 0x8040), "aarch64": (0, 1 << 24)}[platform.machine()]
+    ctypes.CDLL(None).fegetenv(_state)
+    _state[_word] |= _bits
+    ctypes.CDLL(None).fesetenv(_state)"""
+
+_BLAS_THREADS = """\
+try:
+    import threadpoolctl
+except ImportError:
+    pass  # OPENBLAS_NUM_THREADS decides, up to the number of cores.
+else:
+    threadpoolctl.threadpool_limits({}, "blas")"""
 
 
 def python_lines(framework: str, settings: Settings) -> list[str]:
@@ -28,7 +37,7 @@ def python_lines(framework: str, settings: Settings) -> list[str]:
 
     Environment variables are not among them. For "onnx" they define `onnx_session(path)`.
     """
-    sections = [_before_imports(framework, settings), _numpy(framework, settings)]
+    sections = [_before_imports(settings), _numpy(framework, settings)]
     if framework != "numpy":
         sections += [_imports(framework, settings), _statements(framework, settings)]
     if framework == "onnx":
@@ -54,20 +63,19 @@ def python_export(framework: str, settings: Settings, source: str) -> str:
     )
 
 
-def _before_imports(framework: str, settings: Settings) -> list[str]:
-    flush = _FLUSH.split("\n") if settings.get("flush_denormals") and framework != "torch" else []
+def _before_imports(settings: Settings) -> list[str]:
+    flush = _FLUSH.split("\n") if settings.get("flush_denormals") else []
     seed = ["import random", "", f"random.seed({settings['seed']})"] if "seed" in settings else []
     return [*flush, "", *seed] if flush and seed else flush + seed
 
 
 def _numpy(framework: str, settings: Settings) -> list[str]:
-    imports, statements = ["import numpy as np"], []
-    if "seed" in settings:
-        statements.append(f"np.random.seed({settings['seed']})")
-    if "threads" in settings and framework == "numpy":
-        imports.append("import threadpoolctl")
-        statements.append(f"threadpoolctl.threadpool_limits({settings['threads']}, 'blas')")
-    return [*imports, "", *statements] if statements else imports if framework == "numpy" else []
+    statements = [f"np.random.seed({settings['seed']})"] if "seed" in settings else []
+    if "threads" in settings:
+        statements.append(_BLAS_THREADS.format(settings["threads"]))
+    if statements:
+        return ["import numpy as np", "", *statements]
+    return ["import numpy as np"] if framework == "numpy" else []
 
 
 def _imports(framework: str, settings: Settings) -> list[str]:
