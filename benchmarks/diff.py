@@ -4,6 +4,7 @@ python benchmarks/diff.py [rivals] [formats] [dtypes] [small] [huge]
 """
 
 import json
+import os
 import shutil
 import struct
 import subprocess
@@ -29,6 +30,8 @@ def row(label, command, runs=3):
     """The best wall time of `runs`, and the peak memory where GNU time is installed."""
     meter = [program, "-f", "%M"] if (program := shutil.which("time")) else []
     seconds = []
+    # Writing the new files back to disk would compete for the cores.
+    os.sync()
     for _ in range(runs):
         start = time.perf_counter()
         done = subprocess.run([*meter, *map(str, command)], capture_output=True, text=True)
@@ -117,7 +120,7 @@ def small():
 
 
 def huge():
-    pairs("5 GiB .raw", DIFF, ".raw", ["87% differ"], size=10 * SIZE, runs=1)
+    pairs("5 GiB .raw", DIFF, ".raw", ["87% differ"], size=10 * SIZE, runs=2)
 
 
 if __name__ == "__main__":

@@ -60,15 +60,10 @@ def _codes(distances: Array, largest: int) -> Array:
 
 
 def _count(values: Array, top: int) -> Array:
-    if top > 255 or values.size < _PAIRED_FROM or values.size % 4:
+    if top > 255 or values.size < _PAIRED_FROM or values.size % 2:
         return np.bincount(values.astype(np.intp), minlength=top + 1)
-    # bincount is the slowest step of a comparison, so it counts two bytes, or four half-bytes, at a time.
-    packed = values.astype(np.uint8, copy=False)
-    if top < 16:
-        half = packed.size // 2
-        nibbles = _count(packed[:half] * np.uint8(16) + packed[half:], 16 * max(top, 1) + 15).reshape(-1, 16)
-        return np.asarray(nibbles.sum(axis=0)[: top + 1] + nibbles.sum(axis=1)[: top + 1])
-    pairs = np.bincount(packed.view(np.uint16), minlength=256 * (top + 1))
+    # bincount is the slowest step of a comparison, so it counts two bytes at a time.
+    pairs = np.bincount(values.astype(np.uint8, copy=False).view(np.uint16), minlength=256 * (top + 1))
     square = pairs.reshape(top + 1, 256)[:, : top + 1]
     counts: Array = square.sum(axis=0) + square.sum(axis=1)
     return counts
