@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.capture import TensorWriter, open_capture, write_manifest
+from repro_audit.storage.capture import MANIFEST, TensorWriter, is_capture, open_capture, write_manifest
 from repro_audit.storage.config import read_text
+from repro_audit.storage.manifest import FORMAT as CAPTURE_FORMAT
 from repro_audit.storage.manifest import Entry, Manifest
 from repro_audit.storage.placing import swap_in
 from repro_audit.storage.tensor import Bundle, FileTensor
@@ -68,11 +69,10 @@ def open_recorded(folder: Path) -> Recorded:
     path = folder / RECORD
     try:
         text = read_text(path)
-        if not 1 <= (version := msgspec.json.decode(text, type=_Header).format) <= FORMAT:
-            raise NewerFormatError(
-                f"{folder} is a baseline of format {version}, and this version reads formats up to {FORMAT}.\n"
-                "Upgrade repro-audit."
-            )
+        _refuse_newer(folder, msgspec.json.decode(text, type=_Header).format, FORMAT)
+        if is_capture(folder):
+            header = msgspec.json.decode((folder / MANIFEST).read_text("utf-8-sig"), type=_Header)
+            _refuse_newer(folder, header.format, CAPTURE_FORMAT)
         return Recorded(msgspec.json.decode(text, type=Record), open_capture(folder))
     except FileNotFoundError:
         raise AuditError(f"{folder} is not a whole baseline: it has no {RECORD}.") from None
@@ -108,6 +108,14 @@ def install(draft: Path, folder: Path) -> None:
         if not folder.is_dir():
             raise
         swap_in(draft, folder.resolve())
+
+
+def _refuse_newer(folder: Path, version: int, known: int) -> None:
+    if version > known:
+        raise NewerFormatError(
+            f"{folder} is a baseline of format {version}, and this version reads formats up to {known}.\n"
+            "Upgrade repro-audit."
+        )
 
 
 def _write_trace(path: Path, steps: Sequence[Step]) -> Entry:

@@ -98,9 +98,10 @@ class Machine:
         except TimeoutError:
             self._silent = True
             raise AuditError(f"it did not answer within {seconds or 0:g} s.") from None
-        except ImportError as error:
-            raise AuditError(f"repro-audit {__version__} is not installed for its Python: {error}.") from None
         except Exception as error:
+            # By its text, since Dask may pass on a plain Exception that quotes the real one.
+            if "No module named" in str(error) and "repro_audit" in str(error):
+                raise AuditError(f"repro-audit {__version__} is not installed for its Python.") from None
             self._silent = isinstance(error, OSError)
             lost = isinstance(error, OSError) and not error.filename and not error.errno
             raise AuditError("it died, or its connection was lost." if lost else f"it failed: {error!r}") from None
