@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -12,6 +13,9 @@ from repro_audit.compare.results import USUAL, Comparison, Detail, TensorDiff, V
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.storage.readers import ReadOptions, open_all
 from repro_audit.storage.tensor import Bundle
+
+if TYPE_CHECKING:
+    from repro_audit.compare.origins import Origins
 
 # With --all, the most differing elements that one comparison lists.
 MAX_ROWS = 1_000_000
@@ -26,6 +30,8 @@ class DiffResult(Struct, kw_only=True):
     comparisons: list[Comparison]
     # Labels of the inputs that agree, largest group first. Empty for two inputs.
     groups: list[list[str]] = []
+    # Set for two captures that both have traces.
+    origins: "Origins | None" = None
 
     @property
     def passed(self) -> bool:
@@ -52,7 +58,7 @@ def diff_bundles(bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Det
     """The first is the reference."""
     if len(bundles) == 2:
         comparison = compare_bundles(bundles[0], bundles[1], rules, detail)
-        return DiffResult(verdict=comparison.verdict, comparisons=[comparison])
+        return DiffResult(verdict=comparison.verdict, comparisons=[comparison], origins=_origins(bundles, comparison))
 
     groups = [[bundles[position] for position in group] for group in group_bundles(bundles, rules)]
     reference, *members = groups[0]
@@ -67,3 +73,21 @@ def diff_bundles(bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Det
         comparisons=comparisons,
         groups=[[bundle.label for bundle in group] for group in groups],
     )
+
+
+def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> "Origins | None":
+    traced = [bundle.label for bundle in bundles if bundle.manifest and bundle.manifest.trace]
+    if len(traced) == 1 and comparison.verdict != "identical":
+        comparison.notes.append(f"Only {traced[0]} has a trace. With --trace on both runs, diff names the op.")
+    if len(traced) < 2:
+        return None
+    from repro_audit.compare.origins import origins_between
+
+    comparison.notes += (
+        f"{bundle.label}: {note}"
+        for bundle in bundles
+        if bundle.manifest
+        for note in bundle.manifest.notes
+        if "trace" in note
+    )
+    return origins_between(bundles[0], bundles[1], outputs_differ=comparison.verdict != "identical")

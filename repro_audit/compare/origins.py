@@ -4,20 +4,22 @@ Steps are paired by what they were asked to compute, not by their position, so t
 order, and the time taken is linear.
 """
 
-import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from repro_audit.storage.trace import Gap, Step
+from repro_audit.compare.gaps import worst_gap
+from repro_audit.storage.tensor import Bundle
+from repro_audit.storage.trace import Gap, Step, has_trace, read_trace, stored_values
 
 # same-inputs: the same op, given the same bits, gave other bits. random: it is a random number generator.
 # other-ops: from the same values, one side runs ops that the other does not. unwritten: it allocated memory that was
 # read before it was written. arguments, inputs: it was given other plain arguments, or tensors that no step made.
 Reason = Literal["same-inputs", "random", "other-ops", "unwritten", "arguments", "inputs"]
 Side = Literal["a", "b"]
+Measure = Callable[[Side, Step, Step], Gap | None]
 
 
 class Origin(Struct):
@@ -35,12 +37,7 @@ class Origin(Struct):
     gap: Gap | None = None
     closer_a: int = 0
     closer_b: int = 0
-
-    @property
-    def module_patterns(self) -> list[str]:
-        """Its modules, with the numbers of repeated blocks taken out where that makes the list shorter."""
-        patterns = list(dict.fromkeys(re.sub(r"\d+", "*", module) for module in self.modules))
-        return patterns if len(patterns) < len(self.modules) else self.modules
+    reruns: int = 0
 
 
 class FirstSpecial(Struct):
@@ -57,15 +54,32 @@ class Origins(Struct):
     specials: list[FirstSpecial]
 
 
+def origins_between(a: Bundle | None, b: Bundle | None, outputs_differ: bool = True) -> Origins | None:
+    """None unless both have traces. Origins get their figures where both traces stored values."""
+    if not (a and b and a.folder and b.folder and has_trace(a) and has_trace(b)):
+        return None
+    folders = {"a": a.folder, "b": b.folder}
+
+    def measure(side: Side, step: Step, partner: Step) -> Gap | None:
+        steps = {"a": partner, "b": partner, side: step}
+        return worst_gap(*([stored_values(folders[name], out) for out in steps[name].outputs] for name in "ab"))
+
+    return find_origins(read_trace(a), read_trace(b), outputs_differ, measure=measure)
+
+
 def find_origins(
-    a: Sequence[Step], b: Sequence[Step], outputs_differ: bool = True, replayed: Side | None = None
+    a: Sequence[Step],
+    b: Sequence[Step],
+    outputs_differ: bool = True,
+    replayed: Side | None = None,
+    measure: Measure = lambda side, step, partner: None,
 ) -> Origins:
-    """Where the outputs agree, other ops that reach the same values are no origin. `replayed` followed the other side."""
-    reading = _Reading(a, b, "a") if replayed == "a" else _Reading(b, a, "b")
-    if outputs_differ and not replayed and (not reading.found or any(step.kind == "fused" for step in a)):
-        other = _Reading(a, b, "a")
-        # A compiled function is a better answer than the first of the ops that it stands for.
-        if not reading.found or (other.names_compiled_code and not reading.names_compiled_code):
+    """`replayed` is the side that followed the other, if one did. Other ops are no origin where the outputs agree."""
+    reading = _Reading(a, b, "a", measure) if replayed == "a" else _Reading(b, a, "b", measure)
+    # A fused step is a better answer than the first of the ops that it stands for.
+    if outputs_differ and not replayed and (not reading.found or _fusedness(a) > _fusedness(b)):
+        other = _Reading(a, b, "a", measure)
+        if not reading.found or any(origin.reason == "other-ops" for origin in other.found.values()):
             reading = other
     found = [origin for origin in reading.found.values() if outputs_differ or origin.reason != "other-ops"]
     return Origins(
@@ -81,11 +95,12 @@ def first_specials(steps: Sequence[Step], side: Side) -> list[FirstSpecial]:
 class _Reading:
     """One trace, read against the other."""
 
-    def __init__(self, own: Sequence[Step], other: Sequence[Step], side: Side) -> None:
+    def __init__(self, own: Sequence[Step], other: Sequence[Step], side: Side, measure: Measure) -> None:
         self.found: dict[int, Origin] = {}
         self.inherited = 0
         self._steps = own
         self._side = side
+        self._measure = measure
         self._known = {digest for step in other for digest in step.inputs}
         self._known.update(digest for step in other for out in step.outputs for digest in (out.digest, out.unordered))
         self._known.discard("")
@@ -104,10 +119,6 @@ class _Reading:
                 self._read(index, partner)
         self._drop_those_that_heal()
 
-    @property
-    def names_compiled_code(self) -> bool:
-        return any(origin.step.kind == "fused" for origin in self.found.values())
-
     def _read(self, index: int, partner: Step | None) -> None:
         step = self._steps[index]
         if partner and [out.digest for out in partner.outputs] == [out.digest for out in step.outputs]:
@@ -124,7 +135,8 @@ class _Reading:
             return
         if reason:
             op, source = step.unwritten if step.unwritten and reason == "unwritten" else (step.op, step.source)
-            self.found[index] = Origin(op, source, reason, self._side, step, gap=step.gap)
+            gap = step.gap or (self._measure(self._side, step, partner) if partner else None)
+            self.found[index] = Origin(op, source, reason, self._side, step, gap=gap)
         else:
             self.inherited += 1
         root = self._differing[index] = index if reason else self._differing[carriers[0]] if carriers else None
@@ -149,6 +161,8 @@ class _Reading:
         # A difference can get here by a way that the trace does not see, such as a Python float.
         if step.rank in self._ranks_differing or (step.kind == "opaque" and self._ranks_differing):
             return None
+        if visible and unknown and self.found:
+            return None
         return "random" if step.random else "arguments" if visible and not unknown else "inputs"
 
     def _drop_those_that_heal(self) -> None:
@@ -166,6 +180,11 @@ class _Reading:
                 consumed.update(parents)
 
 
+def _fusedness(steps: Sequence[Step]) -> tuple[int, int]:
+    """More compiled steps, or fewer of the original graph's values."""
+    return sum(step.kind == "fused" for step in steps), -sum(bool(out.name) for step in steps for out in step.outputs)
+
+
 def _form(step: Step) -> Hashable:
     return (step.op, step.module, step.phase, *((out.dtype, out.shape) for out in step.outputs))
 
@@ -174,12 +193,13 @@ def _grouped(origins: list[Origin]) -> list[Origin]:
     groups: dict[Hashable, Origin] = {}
     modules: dict[Hashable, dict[str, None]] = defaultdict(dict)
     for origin in origins:
-        key = (origin.op, origin.source, origin.reason, origin.step.phase)
+        key: Hashable = (origin.op, origin.source, origin.reason, origin.step.phase)
         group = groups.setdefault(key, origin)
         group.count += group is not origin
         modules[key][origin.step.module] = None
         if gap := origin.gap:
             error_a, error_b = (gap.errors or (0, 0))[:: 1 if origin.side == "b" else -1]
+            group.reruns += gap.errors is not None
             group.closer_a += error_a < error_b
             group.closer_b += error_b < error_a
             group.gap = max(group.gap or gap, gap, key=lambda each: each.scale_ulp or 0)

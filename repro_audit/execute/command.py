@@ -58,6 +58,16 @@ def emulator(cpu: str) -> tuple[str, ...]:
     return QEMU, "-cpu", f"{cpu},check=off"
 
 
+def emulator_defects() -> list[str]:
+    """Differences that come from the emulator would otherwise be put down to the CPU."""
+    if "version 7.2" not in subprocess.run([QEMU, "--version"], capture_output=True, text=True).stdout:
+        return []
+    return [
+        "Unlike a real CPU, QEMU 7.2 flushes float16 subnormals in TensorFlow, "
+        "and gets some AVX2 gathers wrong, which reorders the ties in NumPy's argsort."
+    ]
+
+
 def install_hint(python: str) -> str:
     """How to install this same copy of repro-audit for another Python."""
     import importlib.metadata

@@ -1,6 +1,7 @@
 """One run: a fresh worker, and the capture that it leaves."""
 
 import datetime
+import math
 import os
 import shutil
 import threading
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from repro_audit import __version__
 from repro_audit.errors import AuditError
-from repro_audit.execute.command import emulator
+from repro_audit.execute.command import emulator, emulator_defects
 from repro_audit.execute.process import Progress, run_worker
 from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
@@ -50,6 +51,8 @@ def run_once(
             manifest = merged(run_worker(spec, again, progress, cancelled), folder)
         if not manifest.tensors:
             raise AuditError(f"{spec.target} {_NO_TENSOR.get(spec.target.kind, 'gave no tensor')}.")
+        if not any(math.prod(entry.shape) for entry in manifest.tensors):
+            raise AuditError(f"every tensor that {spec.target} gave is empty, so there is nothing to compare.")
         write_manifest(folder, _completed(manifest, spec))
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -85,6 +88,7 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
         environment |= {"cpu.model": f"{spec.cpu} (emulated)", "cpu.emulated": "true"}
         environment.pop("cpu.vendor", None)
         notes.append(f"QEMU emulated {spec.cpu}: the code paths are that CPU's, but its estimate instructions are not.")
+        notes += emulator_defects()
     if spec.target.kind == "script" and manifest.tensors[0].file is None:
         notes.append("The script records nothing, so its op trace is compared. repro_audit.record() would give ULPs.")
     arguments = tuple(scrubbed(os.fsencode(word).decode(errors="replace"), spec.settings) for word in spec.target.args)

@@ -76,6 +76,6 @@ def _located(text: str | None) -> Target:
         return Target("script", text)
     raise AuditError(
         f"{text} is not something to run.\n"
-        "A target is FILE.py, FILE.py:FUNCTION, module:FUNCTION, a .onnx, .pt2 or .keras file, or a SavedModel folder.\n"
+        "A target is FILE.py, FILE.py:FUNC, module:FUNC, a .onnx, .pt2 or .keras file, or a SavedModel folder.\n"
         "For any other program, use --exec --collect GLOB -- PROGRAM ARGS."
     )

@@ -16,14 +16,14 @@ class UnsupportedError(AuditError):
 
 def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], list[str]]:
     """The reports to store, and notes on the settings that did not fully hold."""
-    from_ascend = {row.key.removeprefix("ascend.") for row in reports}
+    from_ascend = {row.key.removeprefix("ascend.") for row in reports if row.key.startswith("ascend.")}
     reports = [
         replace(row, status="not-applicable", detail="a pass of Ascend's compiler")
         if row.status == "unsupported" and row.key.startswith("passes.") and row.key in from_ascend
         else row
         for row in reports
     ]
-    notes, refusals = [], []
+    notes, refusals, foreign = [], [], []
     for key, group in itertools.groupby(reports, lambda row: row.key):
         rows = list(group)
         # NumPy is always loaded. It speaks for the workload only where no other framework does.
@@ -34,13 +34,14 @@ def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], l
             refusals.append(f"{setting} is unsupported{_reasons(failed)}.{_pass_hint(key, rows)}")
         elif failed and not key.startswith("passes."):
             notes.append(f"{setting} is unsupported{_reasons(failed)}.")
-        if key.startswith("passes.") and any(row.detail.endswith("Ascend's compiler") for row in rows):
-            if all(row.status == "not-applicable" for row in rows):
-                notes.append(f"{setting} did nothing: no framework in use has this pass.")
+        if key in from_ascend and all(row.status == "not-applicable" for row in rows):
+            foreign.append(key.removeprefix("passes."))
         if overridden := [row for row in rows if row.status == "overridden" and key != "seed"]:
             notes.append(f"The workload overrode {setting}{_reasons(overridden)}.")
     if refusals:
         raise UnsupportedError("\n".join(refusals))
+    if foreign:
+        notes.append(f"No framework in use has these passes of Ascend's, so they did nothing: {', '.join(foreign)}.")
     return reports, notes
 
 

@@ -147,6 +147,18 @@ _ROWS = (
     _emulated("approx_sqrt", "Roots from the CPU's estimate and one Newton step", "sqrt and rsqrt replaced"),
     _emulated("exact_sqrt", "Correctly rounded sqrt, and true division", "sqrt, rsqrt and reciprocal replaced"),
     Setting(
+        "avoid_estimates",
+        bool,
+        "Replace other math kernels that start from an estimate instruction, which each CPU vendor defines its own way",
+        {
+            "torch": "tan, asin, acos, atan, the logarithms and logit come from libm in float64",
+            "tensorflow": "atan, atan2, erfc (so GELU), ndtri, erfinv and the Bessel functions run in float64",
+            "onnx": CANNOT,
+        },
+        False,
+        True,
+    ),
+    Setting(
         "fast_math",
         bool,
         "Let compilers reorder, contract and approximate",
@@ -223,6 +235,15 @@ _ROWS = (
     Setting("env.NAME", str, "Any environment variable", {PROCESS: "set before the worker starts"}),
     Setting("ascend.NAME", str, "An Ascend option that only `profile export` uses", {PROCESS: "passed through"}),
 )
+
+_EVERYWHERE = ("matmul_precision", "conv_precision", "overflow", "approx_sqrt")
+# The keys that repro-audit carries out itself in each framework, where the device does not.
+EMULATED = {
+    "numpy": (*_EVERYWHERE, "autocast"),
+    "torch": (*_EVERYWHERE, "exact_sqrt", "avoid_estimates"),
+    "tensorflow": (*_EVERYWHERE, "autocast", "exact_sqrt", "avoid_estimates"),
+    "onnx": (),
+}
 
 TABLE = {row.key: row for row in _ROWS}
 ISA_KEYS = tuple(key for key in TABLE if key.startswith("isa_"))

@@ -166,7 +166,6 @@ def _pass_switches(framework: str, key: str, settings: Settings) -> list[Switch]
         return [
             _inductor(option, both[not on]) for name, on in states.items() for option, both in INDUCTOR[name].items()
         ]
-    if framework == "tensorflow" and key == "fusion":
-        if settings[key] or not any(every.values()):
-            return [_grappler("disable_meta_optimizer", not settings[key])]
+    if framework == "tensorflow" and key == "fusion" and (settings[key] or not any(every.values())):
+        return [_grappler("disable_meta_optimizer", not settings[key])]
     return [_grappler(name, on) for name, on in states.items()]

@@ -126,15 +126,21 @@ class Session:
         if self.is_aside():
             yield
             return
-        started = self._clock()
         self._local.aside = True
         try:
-            with ExitStack() as stack:
+            with self.untimed(), ExitStack() as stack:
                 for framework in list(self.frameworks.values()):
                     stack.enter_context(framework.unhooked())
                 yield
         finally:
             self._local.aside = False
+
+    @contextmanager
+    def untimed(self) -> Iterator[None]:
+        started = self._clock()
+        try:
+            yield
+        finally:
             self._seconds_aside += self._clock() - started
 
     def is_aside(self) -> bool:

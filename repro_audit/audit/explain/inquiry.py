@@ -16,7 +16,7 @@ from repro_audit.audit.explain.unrest import diagnose
 from repro_audit.audit.lab import Lab, describe
 from repro_audit.audit.runs import Progress, bits_of, manifest_of, runs_in
 from repro_audit.compare.bundles import compare_bundles
-from repro_audit.compare.origins import Origin
+from repro_audit.compare.origins import Origin, origins_between
 from repro_audit.compare.results import Comparison, Detail
 from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
@@ -136,7 +136,7 @@ class _Inquiry:
         if self._lab.base.target.kind == "suite":
             self.result.origins = locate.of_suite(self.result.comparison)
         elif all(has_trace(side.capture) for side in self._sides.values() if side.capture):
-            self.result.origins = locate.by_digests(*traced.values())
+            self.result.origins = origins_between(*traced.values())
         elif self._lab.base.target.kind != "exec":
             self.result.notes.append("To see the op where it starts, capture again on that machine with --trace.")
 
@@ -188,7 +188,7 @@ def _compared(a: Bundle, b: Bundle) -> Comparison:
 
 def _first_origins(a: Control, b: Control) -> list[Origin]:
     """Where the sides run other ops, it may take A's op under B's settings to show it, or the reverse."""
-    forward, backward = locate.by_digests(a.traced, b.traced), locate.by_digests(b.traced, a.traced)
+    forward, backward = origins_between(a.traced, b.traced), origins_between(b.traced, a.traced)
     firsts = forward.origins[:1] if forward else []
     if backward and firsts and firsts[0].reason != "same-inputs":
         firsts += [replace(origin, side="a" if origin.side == "b" else "b") for origin in backward.origins[:1]]

@@ -8,48 +8,34 @@ from msgspec.structs import replace
 from repro_audit.audit.explain.control import Control
 from repro_audit.audit.lab import Lab
 from repro_audit.audit.runs import bits_of
-from repro_audit.compare.origins import Origin, Origins, find_origins
+from repro_audit.compare.gaps import gap_of
+from repro_audit.compare.origins import Origin, Origins, find_origins, origins_between
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
-from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.trace import Gap, Step, has_trace, read_trace
+from repro_audit.storage.trace import Step, read_trace
 from repro_audit.worker.job import Tracing
 
 # The origins, and whether they account for all of the difference.
 Located = tuple[Origins | None, bool]
 
 
-def by_digests(a: Bundle | None, b: Bundle | None) -> Origins | None:
-    return find_origins(read_trace(a), read_trace(b)) if a and b and has_trace(a) and has_trace(b) else None
-
-
 def of_suite(comparison: Comparison) -> Origins:
     """Each of the suite's ops has the same inputs on both sides, so each one that moved is an origin."""
-    origins = [
-        Origin(
-            tensor.name,
-            "",
-            "same-inputs",
-            "b",
-            Step(tensor.name),
-            gap=Gap(tensor.elements, tensor.mismatches or 0, tensor.max_ulp, tensor.median_ulp, tensor.max_scale_ulp),
-        )
-        for tensor in comparison.tensors
-        if tensor.verdict != "identical"
-    ]
+    moved = (tensor for tensor in comparison.tensors if tensor.verdict != "identical")
+    origins = [Origin(each.name, "", "same-inputs", "b", Step(each.name), gap=gap_of(each)) for each in moved]
     return Origins(origins, 0, (len(comparison.tensors),) * 2, [])
 
 
 @contextmanager
 def locating(lab: Lab, a: Control, b: Control) -> Iterator[Callable[[], Located]]:
     """The replay goes on beside whatever the block runs. A's trace holds the values that B's does not have."""
-    plain = by_digests(a.traced, b.traced)
+    plain = origins_between(a.traced, b.traced)
     if not (plain and a.traced and b.traced and a.tracing and b.tracing) or a.tracing.coarse != b.tracing.coarse:
         yield lambda: (plain, False)
         return
     leader, follower, values = a, b, a.traced
-    # Compiled code can be rerun as plain ops, but not the other way round, so it is the side that has to follow.
-    if swapped := any(origin.side == "a" and origin.step.kind == "fused" for origin in plain.origins):
+    # Fused code can be measured against plain ops, but not the other way round, so it is the side that has to follow.
+    if swapped := any(origin.side == "a" for origin in plain.origins):
         leader, follower = b, a
         tracing = replace(b.tracing, values=True, unless_in=str(a.traced.folder))
         values = lab.runs.run(lab.spec(b.choices, tracing=tracing), "storing B's values")

@@ -72,6 +72,9 @@ def _origins(lab: Lab, side: Control) -> Origins | None:
             return None
         if (found := find_origins(first, read_trace(again), replayed="b")).origins:
             found.specials = []
+            for origin in found.origins:
+                # Which of two arbitrary runs was closer says nothing.
+                origin.reruns = 0
             return found
     return Origins([], 0, (len(first), len(first)), [])
 

@@ -1,18 +1,12 @@
 """Which settings an export cannot carry, or carries only in part, and why."""
 
 from repro_audit.profiles.passes import PASSES
-from repro_audit.profiles.settings import CANNOT, PROCESS, Settings, setting_for
+from repro_audit.profiles.settings import CANNOT, EMULATED, PROCESS, Settings, setting_for
 from repro_audit.profiles.switches import tensorflow_tf32
 
 TITLES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "onnx": "ONNX Runtime", "numpy": "NumPy"}
 
 _PRECISIONS = ("matmul_precision", "conv_precision")
-_EMULATED = {
-    "numpy": (*_PRECISIONS, "autocast", "overflow", "approx_sqrt"),
-    "torch": (*_PRECISIONS, "overflow", "approx_sqrt", "exact_sqrt"),
-    "tensorflow": (*_PRECISIONS, "autocast", "overflow", "approx_sqrt", "exact_sqrt"),
-    "onnx": (),
-}
 _AROUND_THE_WORKLOAD = {
     "output_dtype": "repro-audit casts the outputs itself",
     "batch_split": "repro-audit splits the inputs itself",
@@ -35,7 +29,7 @@ def emulated(framework: str, settings: Settings) -> dict[str, str]:
             reasons[key] = _AROUND_THE_WORKLOAD[key]
         elif key == "compile" and framework in _COMPILE_BY_HAND:
             reasons[key] = _COMPILE_BY_HAND[framework]
-        elif key in _EMULATED[framework]:
+        elif key in EMULATED[framework]:
             native = value == "tf32" and _has_tf32_switch(framework, settings)
             reasons[key] = _GPU_ONLY if native else "needs repro-audit's emulation"
     return reasons

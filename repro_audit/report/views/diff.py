@@ -3,6 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from msgspec.structs import replace
+
 from repro_audit.audit.diff import DRAWN, MAX_ROWS, DiffResult
 from repro_audit.compare.results import USUAL, Comparison
 from repro_audit.report.document import Block, Case, Details, Document, Heading, Table, Text
@@ -24,11 +26,21 @@ def document(result: DiffResult, everything: bool) -> Document:
         blocks, cases = _group_blocks(result, everything), _group_cases(result)
     else:
         blocks, cases = comparison_blocks(result.comparisons[0], everything), cases_of(result.comparisons[0])
+    if result.origins:
+        from repro_audit.report.views.origins import origin_blocks
+
+        blocks += origin_blocks(result.origins, everything)
+        first = next((origin.source for origin in result.origins.origins), "")
+        cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
     return Document("diff", headline(result), TONES[result.verdict], blocks, cases)
 
 
 def data(result: DiffResult) -> dict[str, Any]:
     each = [comparison_data(comparison) for comparison in result.comparisons]
+    if result.origins:
+        from repro_audit.report.views.origins import origins_data
+
+        return each[0] | origins_data(result.origins)
     if not result.groups:
         return each[0]
     merged = {

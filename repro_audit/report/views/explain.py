@@ -7,7 +7,7 @@ from repro_audit.audit.explain.result import Cause, Explanation, Fix, Unrest
 from repro_audit.audit.sweep import MEASURABLE_SECONDS
 from repro_audit.compare.context import Change
 from repro_audit.profiles.settings import Settings, value_text
-from repro_audit.report.document import Block, Case, Code, Document, Heading, Text, Tone
+from repro_audit.report.document import Block, Case, Document, Heading, Text, Tone
 from repro_audit.report.text import count, some
 from repro_audit.report.views.diff_context import changes_table, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
@@ -20,9 +20,9 @@ TENSORS_SHOWN = 4
 _UNREST: dict[Unrest, str] = {
     "race": "a race between threads",
     "unseeded-generator": "an unseeded random number generator",
-    "hash-order": "hash order: a set of strings iterates differently in each process",
+    "hash-order": "the hash order of a set",
     "autotuning": "kernels that are chosen by timing",
-    "uninitialised-memory": "uninitialised memory, which is read before it is written",
+    "uninitialised-memory": "uninitialised memory",
     "unknown": "something that no setting stops, such as the clock, a file or a thread of its own",
 }
 _TONES: dict[str, Tone] = {"identical": "good", "explained": "bad", "unexplained": "warn"}
@@ -98,7 +98,8 @@ def _headline(result: Explanation) -> str:
     first = result.origins.origins[:1] if result.origins else []
     start = "".join(f", starting at {origin.op}" + (f" ({origin.source})" if origin.source else "") for origin in first)
     keys = [cause.key for cause in result.causes]
-    return f"{title}: {' and '.join(keys) if len(keys) < 3 else ', '.join(keys)} move{'s' * (len(keys) == 1)} the bits{start}"
+    subject = f"{keys[0]} moves" if len(keys) == 1 else f"{', '.join(keys[:-1])} and {keys[-1]} move"
+    return f"{title}: {subject} the bits{start}"
 
 
 def _causes(result: Explanation) -> list[Block]:
@@ -142,7 +143,7 @@ def _fix(result: Explanation) -> list[Block]:
             return [Heading("Fix"), Text("Write that memory before reading it. No setting can do that for you.")]
         return [Heading("Fix"), Text("No settings make both sides agree.")]
     proof = f"{result.fix.runs} runs agreed" if result.instability else "both sides then give the same bits"
-    blocks: list[Block] = [Heading("Fix"), Code(set_flags(result.fix.settings))]
+    blocks: list[Block] = [Heading("Fix"), Text(set_flags(result.fix.settings), "good")]
     blocks.append(Text(f"Verified: {proof}. {_cost(result.fix)}"))
     if result.instability and len(result.sides) > 1:
         blocks.append(Text("Add it to this command to compare A with B.", "dim"))
@@ -151,7 +152,7 @@ def _fix(result: Explanation) -> list[Block]:
 
 def _cost(fix: Fix) -> str:
     if all(max(pair) < MEASURABLE_SECONDS for pair in fix.seconds.values()):
-        return f"The workload is too short to time it (under {MEASURABLE_SECONDS * 1000:.0f} ms)."
+        return "Too short a run to time."
     costs = (
         f"{side and side + ' '}{after / max(before, 1e-6):.2f}x ({before:.2f} s to {after:.2f} s)"
         for side, (before, after) in fix.seconds.items()

@@ -1,10 +1,12 @@
 """Where a difference begins."""
 
+import re
 from typing import Any
 
 from repro_audit.compare.origins import Origin, Origins, Reason
 from repro_audit.report.document import Block, Heading, Text
 from repro_audit.report.text import count, some
+from repro_audit.report.views.diff_words import share_text, short_figure
 
 SHOWN = 6
 
@@ -25,7 +27,7 @@ def origin_blocks(found: Origins, everything: bool) -> list[Block]:
         blocks.append(Heading("Origins, in order of execution" if len(found.origins) > 1 else "Origin"))
     for number, origin in enumerate(origins, 1):
         blocks.append(Text(f"{number}. {_title(origin)}"))
-        blocks.append(Text(f"   {_figures(origin)}", "dim"))
+        blocks += (Text(f"   {line}", "dim") for line in _details(origin))
     if rest := found.origins[len(origins) :]:
         ops = list(dict.fromkeys(origin.op for origin in rest))
         blocks.append(Text(f"{count(len(rest), 'more origin')}: {some(ops, 4)}. --all shows them.", "dim"))
@@ -67,32 +69,40 @@ def _origin_data(origin: Origin) -> dict[str, Any]:
 
 
 def _title(origin: Origin) -> str:
-    op = f"{origin.op}, {origin.count:,} times," if origin.count > 1 else origin.op
-    return _place(op, origin.source, origin.step.phase, origin.module_patterns)
+    return _place(origin.op, origin.source, origin.step.phase, origin.modules, origin.count)
 
 
-def _place(op: str, source: str, phase: str, modules: list[str]) -> str:
-    parts = [op, f"({phase})" if phase else "", f"in {some(modules, 2)}" if modules else "", source and f"at {source}"]
-    return " ".join(filter(None, parts)).removesuffix(",")
+def _shortened(modules: list[str]) -> list[str]:
+    """Repeated blocks by what follows their number: h.0.mlp.c_proj and h.1.mlp.c_proj are mlp.c_proj."""
+    tails = list(dict.fromkeys(re.sub(r"^.*\d[./](?=.)", "", module) for module in modules))
+    return tails if len(tails) < len(modules) else modules
 
 
-def _figures(origin: Origin) -> str:
+def _place(op: str, source: str, phase: str, modules: list[str], times: int = 1) -> str:
+    names = _shortened(modules)
+    text = op + f" ({phase})" * bool(phase) + f", {times:,} times," * (times > 1)
+    text += f" {'all in' if times > 1 and len(names) == 1 else 'in'} {some(names, 3)}" * bool(names)
+    return (text + f" at {source}" * bool(source)).removesuffix(",")
+
+
+def _details(origin: Origin) -> list[str]:
     gap, other = origin.gap, "A" if origin.side == "b" else "B"
     reason = _REASONS[origin.reason].format(other=other, reader=f"{origin.step.op} at {origin.step.source}")
-    if gap is None or gap.max_ulp is None:
-        return reason
-    figures = f"{gap.mismatches:,} of {gap.elements:,} differ; ULP median {gap.median_ulp:,}, max {gap.max_ulp:,}"
+    if gap is None or origin.reason in ("unwritten", "random"):
+        return [reason]
+    worst = "at worst " * (origin.count > 1)
+    figures = f"{worst}{share_text(gap.mismatches, gap.elements)} differ, max {short_figure(gap.max_ulp)} ULP"
     if gap.scale_ulp is not None:
-        figures += f", scale {gap.scale_ulp:.3g}"
-    if closer := _closer(origin):
-        times = f" {max(origin.closer_a, origin.closer_b)} of {origin.count} times" if origin.count > 1 else ""
-        figures += (
-            "; equally close to float64" if closer == "neither" else f"; {closer.upper()} closer to float64{times}"
-        )
-    return figures if origin.reason == "same-inputs" else f"{reason}: {figures}"
+        figures += f", {short_figure(gap.scale_ulp)} scale ULP"
+    if (closer := _closer(origin)) == "neither":
+        figures += "; equally close to float64"
+    elif closer:
+        share = f" in {max(origin.closer_a, origin.closer_b)} of {origin.reruns}" * (origin.reruns > 1)
+        figures += f"; {closer.upper()} closer to float64{share}"
+    return [figures] if origin.reason == "same-inputs" else [reason, figures]
 
 
 def _closer(origin: Origin) -> str | None:
-    if origin.closer_a != origin.closer_b:
-        return "a" if origin.closer_a > origin.closer_b else "b"
-    return "neither" if origin.closer_a or (origin.gap and origin.gap.errors) else None
+    if not origin.reruns:
+        return None
+    return "neither" if origin.closer_a == origin.closer_b else "a" if origin.closer_a > origin.closer_b else "b"

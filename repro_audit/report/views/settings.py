@@ -17,10 +17,12 @@ _TONES: dict[Status, Tone] = {
 
 
 def settings_table(reports: Sequence[SettingReport], everything: bool = False) -> Table:
-    """A row for each setting, saying where it held. With `everything`, a row for each framework too, with the reason."""
+    """A row for each setting, saying where it held. With `everything`, one for each framework, with the reason."""
     if everything:
-        rows = [[_setting(row), row.framework, Cell(row.status, _TONES[row.status]), row.detail] for row in reports]
-        return Table(["setting", "in", "status", ""], rows)
+        return Table(
+            ["setting", "in", "status", ""],
+            [[_setting(row), row.framework, Cell(row.status, _TONES[row.status]), row.detail] for row in reports],
+        )
     by_setting: dict[str, list[SettingReport]] = {}
     for row in reports:
         by_setting.setdefault(_setting(row), []).append(row)

@@ -16,7 +16,7 @@ _OUTCOMES = {"identical": "passed", "different": "failed", "skipped": "skipped",
 
 def document(result: Sweep, everything: bool) -> Document:
     base = result.base
-    about = f"{base.target}, from {' + '.join(base.profiles)}; {count(result.runs, 'run')}; {base.seconds:.3g} s at the base"
+    about = f"{base.target}, which takes {base.seconds:.3g} s under {' + '.join(base.profiles)}; {result.runs} runs"
     blocks: list[Block] = [Text(about, "dim")]
     if result.steadied:
         blocks.append(Text(f"The base was not repeatable, so the sweep added {describe(result.steadied)}.", "warn"))

@@ -16,6 +16,15 @@ ROOTS = ("sqrt", "rsqrt", "reciprocal")
 PRODUCTS = ("matmul", "conv")
 FLOATS = ("float64", "float32", "float16", "bfloat16")
 
+# The keys that act on an op of each role. The first that is set wins.
+_KEYS = {
+    "matmul": ("autocast", "matmul_precision"),
+    "conv": ("autocast", "conv_precision"),
+    "sqrt": ("exact_sqrt", "approx_sqrt"),
+    "rsqrt": ("exact_sqrt", "approx_sqrt"),
+    "reciprocal": ("exact_sqrt",),
+    "estimated": ("avoid_estimates",),
+}
 _DROPPED_BITS = {"tf32": 13, "bf16": 16}
 _SMALLEST_NORMAL, _INFINITY = 0x00800000, 0x7F800000
 
@@ -47,6 +56,8 @@ class Call(NamedTuple):
     elementwise: Container[int] = ()
     # It cannot overflow, or it was given an Inf as a plain number.
     keeps_inf: bool = False
+    # For the role "estimated": the same function of float64 operands, by a way that uses no estimate.
+    in_float64: Callable[[Sequence[Any]], Any] | None = None
 
 
 class Emulation:
@@ -68,6 +79,8 @@ class Emulation:
             results = call.execute(call.operands)
         elif call.role in ROOTS:
             results = self._root(xp, key, call)
+        elif call.role == "estimated":
+            results = self._without_estimates(xp, key, call)
         else:
             results = self._product(xp, key, call)
         if "overflow" in self.active:
@@ -82,10 +95,14 @@ class Emulation:
         return None
 
     def _key_for(self, role: str) -> str | None:
-        keys = ("autocast", f"{role}_precision") if role in PRODUCTS else ("exact_sqrt",) if role in ROOTS else ()
-        if role in ("sqrt", "rsqrt"):
-            keys += ("approx_sqrt",)
-        return next((key for key in keys if key in self.active), None)
+        return next((key for key in _KEYS.get(role, ()) if key in self.active), None)
+
+    def _without_estimates(self, xp: Ops, key: str, call: Call) -> list[Any]:
+        if call.in_float64 is None or any(xp.dtype(x).startswith("complex") for x in call.operands):
+            return call.execute(call.operands)
+        self._acted.add(key)
+        wide = call.in_float64([xp.cast(x, "float64") for x in call.operands])
+        return [xp.cast(wide, xp.dtype(own)) for own in call.execute(call.operands)]
 
     def _root(self, xp: Ops, key: str, call: Call) -> list[Any]:
         x = call.operands[0]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.profiles.passes import PASSES
-from repro_audit.profiles.settings import CANNOT, setting_for
+from repro_audit.profiles.settings import CANNOT, EMULATED, setting_for
 from repro_audit.profiles.switches import MODULES, Switch, switches_of
 from repro_audit.profiles.variables import variables_hold
 from repro_audit.storage.tensor import Array, Tensor
@@ -64,13 +64,11 @@ def port(name: str, dtype: str, shape: Iterable[int | str | None] | None) -> Por
 
 class Framework:
     name: ClassVar[str]
-    # The keys that repro-audit carries out itself in this framework.
-    emulates: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self.settings = session.settings
-        self.emulation = Emulation({key: value for key, value in self.settings.items() if key in self.emulates})
+        self.emulation = Emulation({key: value for key, value in self.settings.items() if key in EMULATED[self.name]})
         # For keys whose switches do not tell the whole story. None leaves the answer to the switches.
         self.readers: dict[str, Callable[[], Finding | None]] = {}
         self._switches = {key: switches_of(self.name, key, self.settings) for key in self.settings}

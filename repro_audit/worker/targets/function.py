@@ -1,6 +1,5 @@
 """`FILE.py:FUNC` and `module:FUNC`."""
 
-import functools
 import importlib
 import importlib.util
 import inspect
@@ -47,7 +46,9 @@ class Target(Workload):
 
     def _find(self, module: ModuleType) -> Callable[..., Any]:
         name = self.target.function
-        function: Any = functools.reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+        function: Any = module
+        for part in name.split("."):
+            function = getattr(function, part, None)
         if not callable(function):
             own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
             raise AuditError(f"{self.target.path} has no function {name!r}. {suggest(name, own) if own else ''}")

@@ -19,7 +19,8 @@ class Target(Workload):
         name = model_framework(path)
         assert name
         require(FRAMEWORKS[name].module, f"running {path}")
-        model = self.session.frameworks[name].load_model(path)
+        with self.session.untimed():
+            model = self.session.frameworks[name].load_model(path)
         self._ports = {port.name: port for port in model.ports}
         sizes = (size for port in model.ports for size in port.shape or () if isinstance(size, str))
         self._open_sizes = list(dict.fromkeys(sizes))

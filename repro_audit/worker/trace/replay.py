@@ -7,15 +7,12 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from repro_audit.compare.results import FIGURES_ONLY
-from repro_audit.compare.tensors import compare_tensors
+from repro_audit.compare.gaps import worst_gap
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.storage.capture import open_capture
 from repro_audit.storage.tensor import Array, Tensor
-from repro_audit.storage.trace import Gap, Output, Step, read_trace, stored_values
+from repro_audit.storage.trace import Output, Step, read_trace, stored_values
 from repro_audit.worker.trace.recorder import Reruns, Results, short_digest
 
 
@@ -40,12 +37,12 @@ class Replay:
         pairs = [(a, b) for a, b in zip(theirs, results, strict=True) if a is not None]
         if not pairs:
             return []
-        with keep_subnormals(), np.errstate(all="ignore"):
+        with keep_subnormals():
             # A float64 rerun is fair to both sides only if it starts from what both started from.
             fair = same_inputs or all(a.dtype == b.dtype for a, b in pairs)
-            step.gap = _gap(theirs, results, _attempt(reruns.in_float64) if fair else ())
+            step.gap = worst_gap(theirs, results, _attempt(reruns.in_float64) if fair else ())
             step.reset = True
-            return [a and _converted(a, b) for a, b in zip(theirs, results, strict=True)]
+            return [None if a is None else _converted(a, b) for a, b in zip(theirs, results, strict=True)]
 
     def knows(self, step: Step) -> bool:
         return all(output.digest in self._known for output in step.outputs)
@@ -93,22 +90,3 @@ def _converted(values: Tensor, like: Tensor) -> Array:
     return (
         values.load().copy() if values.dtype == like.dtype else encode(decode(values.load(), values.dtype), like.dtype)
     )
-
-
-def _gap(theirs: Sequence[Tensor | None], ours: Sequence[Tensor], exact: Sequence[Tensor]) -> Gap | None:
-    """The figures of the result that differs most."""
-    measured = [
-        (index, a, compare_tensors("", a, ours[index], detail=FIGURES_ONLY, threads=1))
-        for index, a in enumerate(theirs)
-        if a is not None
-    ]
-    index, a, worst = max(measured, key=lambda each: (each[2].max_scale_ulp or 0, each[2].mismatches or 0))
-    gap = Gap(worst.elements, worst.mismatches or 0, worst.max_ulp, worst.median_ulp, worst.max_scale_ulp)
-    if len(exact) == len(ours) and exact[index].shape == a.shape and exact[index].dtype.itemsize > a.dtype.itemsize:
-        reference = exact[index].load()
-        deviations = [np.abs(decode(side.load(), side.dtype) - reference) for side in (a, ours[index])]
-        finite = np.isfinite(deviations[0]) & np.isfinite(deviations[1])
-        if finite.any():
-            first, second = (float(np.sqrt(np.mean(np.square(deviation[finite])))) for deviation in deviations)
-            gap.errors = (first, second)
-    return gap

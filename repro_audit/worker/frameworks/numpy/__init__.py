@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import threadpoolctl
 
 from repro_audit.floats.fpu import flushing
 from repro_audit.profiles.variables import NUMPY_DISABLED
@@ -29,7 +28,6 @@ _OPENBLAS_CORES = {"avx2": "Haswell", "baseline": "Nehalem"}
 
 class Support(Framework):
     name = "numpy"
-    emulates = (*_SUITE_ONLY, "approx_sqrt", "exact_sqrt")
 
     def start(self) -> None:
         self._in_suite = False
@@ -47,7 +45,7 @@ class Support(Framework):
             self.session.imports.after("numpy.random", self._seed)
         if "threads" in self.settings:
             # The variable alone is capped at the number of cores.
-            threadpoolctl.threadpool_limits(int(self.settings["threads"]), "blas")
+            _blas_pools().limit(limits=int(self.settings["threads"]))
         if self.settings.get("approx_sqrt"):
             self._replace_sqrt()
 
@@ -86,7 +84,7 @@ class Support(Framework):
 
     def _replace_sqrt(self) -> None:
         """Only the user's code gets the replacement: libraries need the real ufunc, some of them from C."""
-        sqrt, look_up = np.sqrt, np.__getattr__  # type: ignore[attr-defined]
+        sqrt, look_up = np.sqrt, np.__getattr__
 
         def approximate(x: Any, out: Any = None, **options: Any) -> Any:
             if options or not isinstance(x, np.ndarray | np.generic) or x.dtype.kind != "f":
@@ -103,7 +101,7 @@ class Support(Framework):
             return approximate if is_users(sys._getframe(1).f_code.co_filename) else sqrt
 
         del np.sqrt
-        np.__getattr__ = attribute  # type: ignore[attr-defined]
+        vars(np)["__getattr__"] = attribute
 
     def _read_suite_only(self, key: str) -> Finding | None:
         if key not in self.emulation.active:
@@ -138,4 +136,11 @@ def _dispatched() -> list[str]:
 
 
 def _blas() -> list[dict[str, Any]]:
-    return [library for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"]
+    return list(_blas_pools().info())
+
+
+def _blas_pools() -> Any:
+    # Importing it sets an environment variable, which a workload under `default` must not see.
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")

@@ -83,6 +83,11 @@ class Support(Framework):
     def environment(self) -> dict[str, str]:
         return {"version.onnxruntime": ort.__version__, "onnx.provider": "CUDA" if self._on_gpu else "CPU"}
 
+    def read_back(self, key: str) -> Finding:
+        if key == "avoid_estimates" and self.settings[key]:
+            return Finding("unsupported", "it always picks kernels by the CPU, so Softmax, for one, varies with it")
+        return super().read_back(key)
+
     def read_switches(self, key: str) -> Finding:
         plan = self._plans[key]
         if self.settings[key] == "bf16" or (self.settings[key] == "tf32" and not self._on_gpu):

@@ -24,7 +24,6 @@ from repro_audit.worker.status import APPLIED, Finding, read_as
 
 class Support(Framework):
     name = "tensorflow"
-    emulates = ("matmul_precision", "conv_precision", "autocast", "approx_sqrt", "exact_sqrt", "overflow")
 
     def start(self) -> None:
         super().start()
@@ -47,7 +46,7 @@ class Support(Framework):
         if self.emulation.active:
             from repro_audit.worker.frameworks.tensorflow.emulating import Emulating
 
-            intercept.add(Emulating(self.emulation, self.settings), session, in_graphs=True)
+            intercept.add(Emulating(self.emulation, self.settings, session.notes), session, in_graphs=True)
         if session.recorder and not session.recorder.options.coarse:
             from repro_audit.worker.frameworks.tensorflow.tracing import Tracing
 
@@ -106,7 +105,7 @@ class Support(Framework):
 
     def _seeded_ints(self, shape: Any, dtype: Any = tf.int64) -> Any:
         generator = np.random.default_rng(self.session.entropy.draw("tensorflow"))
-        return tf.constant(generator.integers(0, dtype.max, shape), dtype)
+        return tf.constant(generator.integers(0, tf.as_dtype(dtype).max, shape), dtype)
 
     def _read_flushing(self) -> Finding:
         flushed = not (tf.fill([1024], 1.5e-38) * 0.5).numpy().view(np.int32).any()

@@ -15,7 +15,14 @@ _ROLES = {
     "Rsqrt": "rsqrt",
     **dict.fromkeys(("Reciprocal", "Inv"), "reciprocal"),
     **dict.fromkeys(("MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"), "matmul"),
+    **dict.fromkeys(("Atan", "Atan2", "Erfc", "Erfinv", "Ndtri"), "estimated"),
+    **{
+        f"Bessel{kind}": "estimated"
+        for kind in ("I0", "I0e", "I1", "I1e", "J0", "J1", "K0", "K0e", "K1", "K1e", "Y0", "Y1")
+    },
 }
+# These use an estimate instruction and have no float64 kernel.
+_ALWAYS_ESTIMATED = ("LRN", "LRNGrad")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2d")
 _ELEMENTWISE = {"Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Pow", "Square", "Exp", "Cast", "SquaredDifference"}
 # These make no new values, and graph code needs some of them to stay what they are.
@@ -59,12 +66,16 @@ class TensorFlowOps:
 
 
 class Emulating:
-    def __init__(self, emulation: Emulation, settings: Settings) -> None:
+    def __init__(self, emulation: Emulation, settings: Settings, notes: list[str]) -> None:
         self._emulation = emulation
+        self._notes = notes
         self._ops = TensorFlowOps(tensorflow_tf32(settings))
 
     def __call__(self, op: Op) -> list[Any]:
         role = "conv" if op.type == "Conv" or op.type.startswith(_CONVOLUTIONS) else _ROLES.get(op.type, "")
+        if op.type in _ALWAYS_ESTIMATED and self._emulation.touches("estimated"):
+            note = f"TensorFlow's {op.type} uses an estimate instruction, so its bits can differ between CPU vendors."
+            self._notes += [note] * (note not in self._notes)
         # A called function's ops were emulated when it was traced, and a variable's values are not among the inputs.
         opaque = op.type.startswith("__") or any(x.dtype in (tf.resource, tf.variant, tf.string) for x in op.inputs)
         if opaque or op.type in _NO_ARITHMETIC or not self._emulation.touches(role):
@@ -72,6 +83,10 @@ class Emulating:
         every = range(len(op.inputs))
         factors = every if len(op.inputs) > 1 else ()
         call = Call(role, op.inputs, op.run, factors, every if op.type in _ELEMENTWISE else (), not op.inputs)
+        if role == "estimated" and op.inputs[0].dtype != tf.float64:
+            function = getattr(tf.raw_ops, op.type)
+            names = ("y", "x") if op.type == "Atan2" else ("x",)
+            call = call._replace(in_float64=lambda wide: function(**dict(zip(names, wide, strict=True))))
         return self._emulation.run(self._ops, call)
 
 

@@ -27,7 +27,6 @@ _ONEDNN_ISAS = {"avx2": "AVX2", "baseline": "SSE4.1"}
 
 class Support(Framework):
     name = "torch"
-    emulates = ("matmul_precision", "conv_precision", "approx_sqrt", "exact_sqrt", "overflow")
 
     def start(self) -> None:
         super().start()
@@ -54,6 +53,7 @@ class Support(Framework):
 
             self._modes += trace(session.recorder)
         self._enter_modes()
+        session.imports.after("torch._dynamo", lambda: compiling.during_compilation(session.untimed))
         if self.settings.get("autocast", "off") != "off":
             _keep_autocast_out_of_backward()
         if self.settings.get("compile") and session.job.target.kind != "suite" and not session.job.compile_target:

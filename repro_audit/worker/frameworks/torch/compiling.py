@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
@@ -10,6 +11,13 @@ import torch
 def graph_count() -> int:
     utils = sys.modules.get("torch._dynamo.utils")
     return int(utils.counters["stats"]["unique_graphs"]) if utils else 0
+
+
+def during_compilation(block: Callable[[], AbstractContextManager[None]]) -> None:
+    stack = ExitStack()
+    callbacks = sys.modules["torch._dynamo"].callback_handler
+    callbacks.register_start_callback(lambda *event: stack.enter_context(block()))
+    callbacks.register_end_callback(lambda *event: stack.close())
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

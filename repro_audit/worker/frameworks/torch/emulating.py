@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +25,12 @@ _PRODUCTS: dict[str, tuple[str, tuple[int, ...]]] = {
     "_trilinear": ("matmul", (0, 1, 2)),
     **dict.fromkeys(("convolution", "_convolution"), ("conv", (0, 1))),
     "convolution_backward": ("conv", (0, 1, 2)),
+}
+# On the path that MKL takes for any x86 CPU, its kernels for these hold RCPPS or RSQRTPS.
+_ESTIMATED: dict[str, Callable[[Any], Any]] = {
+    **{name: getattr(np, name) for name in ("tan", "log", "log2", "log10")},
+    **{name: getattr(np, f"arc{name[1:]}") for name in ("asin", "acos", "atan")},
+    "logit": lambda x: np.log(x / (1 - x)),
 }
 _POWERS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
 
@@ -64,8 +69,7 @@ class TorchOps:
         # Only the eager CPU kernel, which is MKL's, is inexact.
         if not (self._eager and x.is_cpu):
             return x.sqrt()
-        with np.errstate(invalid="ignore"):
-            return torch.from_numpy(np.asarray(np.sqrt(x.detach().clone().numpy())))
+        return _by_numpy(np.sqrt, x)
 
     def has_tf32(self, x: Any) -> bool:
         return bool(x.is_cuda and torch.cuda.get_device_capability(x.device) >= (8, 0))
@@ -102,6 +106,8 @@ class _Emulating(dispatch.Mode):
 def _role(facts: OpFacts, args: Sequence[Any]) -> str:
     if facts.base == "pow" and isinstance(args[0], torch.Tensor | torch.fx.Node) and isinstance(args[1], int | float):
         return _POWERS.get(args[1], "")
+    if facts.base in _ESTIMATED:
+        return "estimated"
     return facts.base if facts.base in ROOTS else _PRODUCTS.get(facts.base, ("",))[0]
 
 
@@ -133,7 +139,14 @@ def _run(emulation: Emulation, func: Any, args: Sequence[Any], kwargs: dict[str,
         elementwise = (0,)
     scalars = (*args, *kwargs.values())
     keeps_inf = not operands or any(isinstance(value, float) and math.isinf(value) for value in scalars)
-    results = emulation.run(TorchOps(eager), Call(role, operands, execute, factors, elementwise, keeps_inf))
+    call = Call(role, operands, execute, factors, elementwise, keeps_inf)
+    if role == "estimated" and eager and operands[0].is_cpu:
+        eps = args[1] if len(args) > 1 else None  # logit's
+        function = _ESTIMATED[facts.base]
+        call = call._replace(
+            in_float64=lambda wide: _by_numpy(function, wide[0].clamp(eps, 1 - eps) if eps else wide[0])
+        )
+    results = emulation.run(TorchOps(eager), call)
     if not eager:
         return with_tensors(returned, iter(results))
     # Writing into the op's own results keeps their strides, and what an in-place op promised.
@@ -141,6 +154,11 @@ def _run(emulation: Emulation, func: Any, args: Sequence[Any], kwargs: dict[str,
         if result is not target:
             target.copy_(result)
     return returned
+
+
+def _by_numpy(function: Callable[[Any], Any], x: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(np.asarray(function(x.detach().clone().numpy())))
 
 
 def _unfuse_lstm() -> None:
@@ -159,7 +177,7 @@ def _unfuse_lstm() -> None:
 
 
 def _emulate_in_inductor(emulation: Emulation) -> None:
-    from torch._inductor import pattern_matcher
+    from torch._inductor import config, pattern_matcher
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
     class Rewrite(CustomGraphPass):  # type: ignore[misc]
@@ -175,7 +193,7 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
         with dispatch.unhooked():
             return run(inputs)
 
-    sys.modules["torch._inductor.config"].post_grad_custom_pre_pass = Rewrite()
+    config.post_grad_custom_pre_pass = Rewrite()
     around_inductor(without_modes)
 
 

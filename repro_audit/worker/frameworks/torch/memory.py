@@ -82,4 +82,4 @@ def _digest(tensor: Any) -> str:
 
 
 def _sample(storage: Any) -> str:
-    return xxhash.xxh3_64_hexdigest((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()))  # type: ignore[arg-type]
+    return xxhash.xxh3_64_hexdigest((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()))

@@ -4,6 +4,7 @@ import os
 import sys
 import weakref
 from collections import OrderedDict
+from collections.abc import Hashable
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ class Places:
 
     def path(self, root: Any, module: Any) -> str:
         """Its name within the outermost module that is running. That one goes by its class."""
-        names = self._names.get(root) if type(root).__hash__ else {}
+        names = self._names.get(root) if isinstance(root, Hashable) else {}
         if names is None:
             names = self._names[root] = {id(child): name for name, child in root.named_modules()}
         return names.get(id(module)) or type(module).__name__

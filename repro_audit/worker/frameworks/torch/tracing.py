@@ -174,11 +174,7 @@ class _Tracer:
                 step.unwritten = memory.allocation_of(x)
         if save and (folder := recorder.wanted(step, inputs)):
             save(folder)
-        given = (
-            functools.cache(lambda: specials(_values(operands))) if in_place else lambda: specials(_values(operands))
-        )
-        if in_place and recorder.seeks_specials:
-            given()
+        before = specials(_values(operands)) if in_place and recorder.seeks_specials else None
 
         returned = run()
         outputs = [x for x in results_of(returned) if dispatch.is_readable(x)]
@@ -193,7 +189,9 @@ class _Tracer:
                     else:
                         memory.written(x, index, None)
                 return returned
-            replacements = recorder.add(step, inputs, _values(outputs), given, reruns)
+            replacements = recorder.add(
+                step, inputs, _values(outputs), lambda: before or specials(_values(operands)), reruns
+            )
             for x, output in zip(outputs, step.outputs, strict=False):
                 memory.written(x, index, output.digest if x.is_contiguous() and not step.reset else "")
         for x, values in zip(outputs, replacements, strict=False):
