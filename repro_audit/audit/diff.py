@@ -15,6 +15,7 @@ from repro_audit.storage.readers import ReadOptions, open_all
 from repro_audit.storage.tensor import Bundle
 
 if TYPE_CHECKING:
+    from repro_audit.audit.accuracy.results import Closer
     from repro_audit.compare.origins import Origins
 
 # With --all, the most differing elements that one comparison lists.
@@ -32,6 +33,8 @@ class DiffResult(Struct, kw_only=True):
     groups: list[list[str]] = []
     # Set for two captures that both have traces.
     origins: "Origins | None" = None
+    # For two captures of the op suite: each differing op that has a reference.
+    closer: "list[Closer]" = []
 
     @property
     def passed(self) -> bool:
@@ -58,7 +61,12 @@ def diff_bundles(bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Det
     """The first is the reference."""
     if len(bundles) == 2:
         comparison = compare_bundles(bundles[0], bundles[1], rules, detail)
-        return DiffResult(verdict=comparison.verdict, comparisons=[comparison], origins=_origins(bundles, comparison))
+        return DiffResult(
+            verdict=comparison.verdict,
+            comparisons=[comparison],
+            origins=_origins(bundles, comparison),
+            closer=_closer(bundles, comparison),
+        )
 
     groups = [[bundles[position] for position in group] for group in group_bundles(bundles, rules)]
     reference, *members = groups[0]
@@ -91,3 +99,12 @@ def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> "Origins | No
         if "trace" in note
     )
     return origins_between(bundles[0], bundles[1], outputs_differ=comparison.verdict != "identical")
+
+
+def _closer(bundles: Sequence[Bundle], comparison: Comparison) -> "list[Closer]":
+    # Under --rename, a name no longer says which op a tensor came from.
+    if not (comparison.context and comparison.context.suite and comparison.moved) or comparison.rules.rename:
+        return []
+    from repro_audit.audit.accuracy.closer import closer_sides
+
+    return closer_sides(bundles[0], bundles[1], [tensor.name for tensor in comparison.moved])

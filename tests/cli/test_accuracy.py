@@ -186,3 +186,13 @@ def test_the_default_table_has_every_elementwise_op_in_every_framework(accuracy)
 )
 def test_trouble_is_exit_2_with_the_reason(accuracy, line, phrase):
     accuracy(line).refused(phrase)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs RSQRTPS")
+def test_diff_of_two_suite_captures_says_which_side_is_closer(cli):
+    for folder, approximate in (("rough", "true"), ("exact", "false")):
+        line = f"run --framework numpy --ops sqrt_table.float32 --repeat 1 --set approx_sqrt={approximate} -o {folder}"
+        assert cli(*line.split()).code == 0
+    (closer,) = cli("diff", "rough", "exact", "--json", "-").json["closer"]
+    assert (closer["name"], closer["side"], closer["b"]["misrounded"]) == ("numpy.sqrt_table.float32", "b", 0)
+    assert "A in 1, B in 0" in cli("diff", "exact", "rough").out

@@ -26,6 +26,10 @@ def document(result: DiffResult, everything: bool) -> Document:
         blocks, cases = _group_blocks(result, everything), _group_cases(result)
     else:
         blocks, cases = comparison_blocks(result.comparisons[0], everything), cases_of(result.comparisons[0])
+    if result.closer:
+        from repro_audit.report.views.diff_closer import closer_blocks
+
+        blocks += closer_blocks(result.closer, everything)
     if result.origins:
         from repro_audit.report.views.origins import origin_blocks
 
@@ -37,6 +41,8 @@ def document(result: DiffResult, everything: bool) -> Document:
 
 def data(result: DiffResult) -> dict[str, Any]:
     each = [comparison_data(comparison) for comparison in result.comparisons]
+    if result.closer:
+        each[0]["closer"] = result.closer
     if result.origins:
         from repro_audit.report.views.origins import origins_data
 

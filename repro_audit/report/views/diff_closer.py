@@ -11,8 +11,6 @@ ROWS = 10
 
 
 def closer_blocks(verdicts: Sequence[Closer], everything: bool) -> list[Block]:
-    if not verdicts:
-        return []
     sides = Counter(verdict.side for verdict in verdicts)
     summary = (
         f"Of {count(len(verdicts), 'differing tensor')} with a reference: A in {sides['a']:,}, B in {sides['b']:,}"
