@@ -40,10 +40,11 @@ class Captured(dict):
 
 
 def capture(folder, *args, env=None):
-    """One run. A KEY=VALUE that follows no flag is a setting."""
+    """One run. A KEY=VALUE that is no flag's value is a setting."""
     words = []
     for word in map(str, args):
-        words += ["--set", word] if "=" in word and not (words and words[-1].startswith("-")) else [word]
+        is_value = words and words[-1].startswith("-") and words[-1] != "--trace"
+        words += ["--set", word] if "=" in word and not is_value else [word]
     done = run_cli("run", "--repeat", "1", "--json", "-", *words, cwd=folder, env=env)
     assert done.code == 0, done
     return Captured(folder / done.json["capture"])

@@ -80,7 +80,14 @@ def minimal(items: Sequence[Item], suffice: Callable[[list[Item]], bool]) -> lis
         of_second = search(kept + first, True, second)
         return search(kept + of_second, bool(of_second), first) + of_second
 
-    return search([], False, list(items))
+    def without(member: Item) -> list[Item]:
+        return [other for other in found if other != member]
+
+    # The search assumes that more never hurts. Where one item crashes or masks another, it keeps some that it need not.
+    found = search([], False, list(items))
+    while len(found) > 1 and (fewer := next(filter(suffice, map(without, found)), None)):
+        found = fewer
+    return found
 
 
 def _key(choices: Settings) -> frozenset[object]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from repro_audit.audit.runs import Runs, bits_of
+from repro_audit.audit.runs import POISONS, Runs, bits_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.storage.tensor import Bundle
 from repro_audit.worker.job import Tracing
@@ -26,7 +26,7 @@ def checked_trace(runs: Runs, spec: RunSpec, tracing: Tracing, traced: Bundle, p
     if bits_of(traced) == bits_of(plain):
         return Traced(traced, tracing)
     for first, how in ((plain, None), (traced, tracing)):
-        again = runs.run(replace(spec, tracing=how), "checking the trace")
+        again = runs.run(replace(spec, tracing=how, poison=POISONS[1]), "checking the trace")
         if bits_of(again) != bits_of(first):
             return Traced(traced, tracing, (first, again))
     coarse = replace(tracing, coarse=True)

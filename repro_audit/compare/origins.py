@@ -62,7 +62,8 @@ def origins_between(a: Bundle | None, b: Bundle | None, outputs_differ: bool = T
 
     def measure(side: Side, step: Step, partner: Step) -> Gap | None:
         steps = {"a": partner, "b": partner, side: step}
-        return worst_gap(*([stored_values(folders[name], out) for out in steps[name].outputs] for name in "ab"))
+        in_a, in_b = ([stored_values(folders[name], out) for out in steps[name].outputs] for name in "ab")
+        return worst_gap(in_a, in_b)
 
     return find_origins(read_trace(a), read_trace(b), outputs_differ, measure=measure)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from repro_audit.errors import AuditError
+from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 
@@ -76,8 +76,7 @@ def as_array(tensor: Tensor) -> Array:
     values = tensor.load().copy()
     if tensor.dtype.native:
         return values
-    import ml_dtypes
-
+    ml_dtypes = require("ml_dtypes", f"a NumPy array of {tensor.dtype.name} values")
     if not hasattr(ml_dtypes, tensor.dtype.name):
         raise AuditError(f"NumPy cannot hold {tensor.dtype.name} values. Convert the input to another dtype.")
     typed: Array = values.view(getattr(ml_dtypes, tensor.dtype.name))

@@ -24,7 +24,7 @@ from repro_audit.worker.session import current
 from repro_audit.worker.suite.backends import Backend, Function, backend_for
 from repro_audit.worker.suite.catalog import OPS
 from repro_audit.worker.suite.runner import reason_for
-from repro_audit.worker.targets import function as function_target
+from repro_audit.worker.targets.function import load_function
 from repro_audit.worker.targets.suite import is_installed
 
 SOCKET, TENSORS = "socket", "tensors"
@@ -78,12 +78,6 @@ def _is_usable(framework: str, device: str) -> bool:
     return current().frameworks[framework].sees_gpu()
 
 
-class _Loader(function_target.Target):
-    def function(self, target: Target) -> Function:
-        self.target = target
-        return self._find(self._load())
-
-
 class _Server:
     def __init__(self, file: Path, device: str) -> None:
         self.answered = 0
@@ -115,7 +109,7 @@ class _Server:
             if isinstance(op, str):
                 function = self._session.wrap(framework, OPS[op], backend.function(OPS[op]))
             else:
-                function = _Loader(self._session).function(op)
+                function = load_function(op)
                 if self._session.settings.get("compile"):
                     function = self._session.frameworks[framework].compiled(function)
             self._functions[key] = function

@@ -136,7 +136,7 @@ class _Inquiry:
         if self._lab.base.target.kind == "suite":
             self.result.origins = locate.of_suite(self.result.comparison)
         elif all(has_trace(side.capture) for side in self._sides.values() if side.capture):
-            self.result.origins = origins_between(*traced.values())
+            self.result.origins = origins_between(traced["A"], traced["B"])
         elif self._lab.base.target.kind != "exec":
             self.result.notes.append("To see the op where it starts, capture again on that machine with --trace.")
 

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from repro_audit.errors import AuditError, suggest
+from repro_audit.storage import manifest
 from repro_audit.worker import sources
 from repro_audit.worker.targets.base import Workload
 from repro_audit.worker.targets.feed import feed, read_inputs
@@ -22,37 +23,12 @@ class Target(Workload):
         inputs = read_inputs(self, {})
         sys.argv = [target.path, *target.args]
         session.start_tracing()
-        function = self._find(self._load())
+        function = load_function(target)
         extra = self._check_arguments(function, list(inputs))
         if session.job.compile_target:
             for framework in list(session.frameworks.values()):
                 function = framework.compiled(function)
         feed(self, inputs, lambda arrays: function(**arrays, **extra))
-
-    def _load(self) -> ModuleType:
-        path = self.target.path
-        sys.path.insert(0, os.getcwd())
-        if path.endswith(".py"):
-            return _load_file(Path(path).absolute())
-        top = importlib.util.find_spec(path.partition(".")[0])
-        for location in (top.submodule_search_locations or [top.origin or path]) if top else ():
-            sources.adopt(location)
-        try:
-            return importlib.import_module(path)
-        except ModuleNotFoundError as error:
-            if f"{path}.".startswith(f"{error.name}."):
-                raise AuditError(f"there is no module {path!r}. For a file, write FILE.py:FUNCTION.") from None
-            raise
-
-    def _find(self, module: ModuleType) -> Callable[..., Any]:
-        name = self.target.function
-        function: Any = module
-        for part in name.split("."):
-            function = getattr(function, part, None)
-        if not callable(function):
-            own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
-            raise AuditError(f"{self.target.path} has no function {name!r}. {suggest(name, own) if own else ''}")
-        return function  # type: ignore[no-any-return]
 
     def _check_arguments(self, function: Callable[..., Any], inputs: list[str]) -> dict[str, Any]:
         """The arguments other than the inputs. A function with a `device` parameter gets `--device`."""
@@ -70,6 +46,32 @@ class Target(Workload):
                 f"cannot call {self.target.function}{signature}: {error}.\nEach --input NAME=FILE is one argument."
             ) from None
         return extra
+
+
+def load_function(target: manifest.Target) -> Callable[..., Any]:
+    module, name = _load_module(target.path), target.function
+    function: Any = module
+    for part in name.split("."):
+        function = getattr(function, part, None)
+    if not callable(function):
+        own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        raise AuditError(f"{target.path} has no function {name!r}. {suggest(name, own) if own else ''}")
+    return function  # type: ignore[no-any-return]
+
+
+def _load_module(path: str) -> ModuleType:
+    sys.path.insert(0, os.getcwd())
+    if path.endswith(".py"):
+        return _load_file(Path(path).absolute())
+    top = importlib.util.find_spec(path.partition(".")[0])
+    for location in (top.submodule_search_locations or [top.origin or path]) if top else ():
+        sources.adopt(location)
+    try:
+        return importlib.import_module(path)
+    except ModuleNotFoundError as error:
+        if f"{path}.".startswith(f"{error.name}."):
+            raise AuditError(f"there is no module {path!r}. For a file, write FILE.py:FUNCTION.") from None
+        raise
 
 
 def _load_file(path: Path) -> ModuleType:

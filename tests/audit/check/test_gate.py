@@ -50,6 +50,7 @@ def test_the_starter_file_works_as_it_is(project):
     assert len(project.audit(code=0)["tensors"]) > 20
 
 
+@pytest.mark.slow
 def test_a_baseline_is_the_same_bytes_wherever_and_whenever_it_is_written(project, tmp_path):
     np.save(project.root / "x.npy", np.ones(3))
     project.write("model.py", "def predict(x):\n    return x / 3\n")
@@ -95,6 +96,7 @@ def test_an_upgrade_is_never_a_new_machine(project, other_isa):
     assert "libraries-changed" in other_class.out
 
 
+@pytest.mark.slow
 def test_any_class_shares_one_baseline_and_still_sees_a_change(project, other_isa):
     project.configure("any_class = true")
     project.accept()
@@ -117,6 +119,7 @@ def test_values_are_kept_only_where_a_tolerance_needs_them(project):
     assert done.code == 1 and "by up to 3 ULP" in done.out and "max_ulp = 3" in done.out
 
 
+@pytest.mark.slow
 def test_a_tolerance_added_later_needs_an_update(project):
     project.configure()
     project.accept()
@@ -139,6 +142,7 @@ def test_a_changed_definition_is_stale_even_with_the_same_outputs(project, line,
     assert project.audit("--update", code=0)["verdict"] == "updated"
 
 
+@pytest.mark.slow
 def test_other_input_data_is_stale(project):
     project.write("model.py", "def predict(x):\n    return x > 0\n")
     project.configure('inputs = { x = "x.npy" }')
@@ -212,6 +216,7 @@ def test_a_capture_from_another_machine_is_accepted_without_running(project, oth
     assert project.audit("--update", code=0, env=other_isa)["verdict"] == "unchanged"
 
 
+@pytest.mark.slow
 def test_from_refuses_what_it_cannot_vouch_for(project):
     project.configure()
     project.check("--from", ".").refused("--update")
@@ -230,6 +235,7 @@ def test_from_refuses_what_it_cannot_vouch_for(project):
     assert not (project.root / "repro-baselines").exists()
 
 
+@pytest.mark.slow
 def test_a_passing_run_removes_its_earlier_failure(project):
     project.configure()
     kept = project.root / project.audit(code=1)["capture"]
@@ -246,6 +252,7 @@ def test_a_passing_run_removes_its_earlier_failure(project):
         'exec = ["sh", "-c", "cat numbers.txt > out.txt"]\ncollect = "out.txt"',
     ],
 )
+@pytest.mark.slow
 def test_scripts_and_programs(project, table):
     project.write("script.py", "import numpy as np\ny = np.loadtxt('numbers.txt') / 3\nnp.save('out.npy', y)\n")
     project.write("numbers.txt", "1.5 2.5\n")

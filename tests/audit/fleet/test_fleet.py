@@ -124,6 +124,7 @@ def test_a_worker_that_disagrees_with_itself_is_its_own_finding(fleet, tmp_path)
     assert statuses(done.json) == {"a": ("answered", 1), "b": ("not-repeatable", None), "c": ("answered", 1)}
 
 
+@pytest.mark.slow
 def test_a_file_that_was_not_shipped_is_named(fleet, tmp_path):
     write(tmp_path, "def f():\n    return float(open('data/n.txt').read())\n")
     (tmp_path / "data").mkdir()
@@ -185,6 +186,7 @@ def test_the_local_cluster_is_on_loopback_and_ctrl_c_ends_its_workloads(tmp_path
     wait_for(lambda: not any(psutil.pid_exists(int(file.stem)) for file in tmp_path.glob("*.pid")))
 
 
+@pytest.mark.slow
 def test_a_program_runs_in_a_folder_of_its_own_on_each_local_worker(cli, tmp_path):
     write(tmp_path, "#!/bin/sh\necho 1.5 >> out.txt\n", "program")
     (tmp_path / "program").chmod(0o755)

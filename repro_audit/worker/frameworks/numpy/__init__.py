@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # These need every op intercepted, and NumPy's operators cannot be.
 _SUITE_ONLY = ("matmul_precision", "conv_precision", "autocast", "overflow")
+_ELEMENTWISE = ("elementwise", "arithmetic", "activation", "cast", "range")
 _OPENBLAS_CORES = {"avx2": "Haswell", "baseline": "Nehalem"}
 
 
@@ -51,7 +52,9 @@ class Support(Framework):
 
     def wrap(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         self._in_suite = True
-        return self._emulated(op.role, function) if self.emulation.touches(op.role) else function
+        if not self.emulation.touches(op.role):
+            return function
+        return self._emulated(op.role, function, range(len(op.operands) if op.family in _ELEMENTWISE else 0))
 
     def environment(self) -> dict[str, str]:
         facts = {"version.numpy": np.__version__, "numpy.kernels": " ".join(_dispatched()) or "baseline"}
@@ -61,9 +64,9 @@ class Support(Framework):
             facts["numpy.threads"] = str(blas[0]["num_threads"])
         return facts
 
-    def _emulated(self, role: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _emulated(self, role: str, function: Callable[..., Any], elementwise: range) -> Callable[..., Any]:
         def run(*operands: Any) -> Any:
-            call = Call(role, operands, lambda given: [np.asarray(function(*given))])
+            call = Call(role, operands, lambda given: [np.asarray(function(*given))], elementwise=elementwise)
             with np.errstate(all="ignore"):
                 return self.emulation.run(NumpyOps(), call)[0]
 
@@ -89,7 +92,7 @@ class Support(Framework):
         def approximate(x: Any, out: Any = None, **options: Any) -> Any:
             if options or not isinstance(x, np.ndarray | np.generic) or x.dtype.kind != "f":
                 return sqrt(x, out, **options)
-            result = self._emulated("sqrt", sqrt)(np.asarray(x))
+            result = self._emulated("sqrt", sqrt, range(1))(np.asarray(x))
             if out is None:
                 return result[()]
             out[...] = result
