@@ -1,5 +1,6 @@
 """Experiments on one target: run it with other choices, and remember what came out."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +17,10 @@ from repro_audit.storage.tensor import Bundle
 # Choices are settings, and these, which say where the worker runs.
 PLACES = ("python", "launcher", "cpu", "device")
 
+# A run has to be this much faster than another, and that other this long, before their timings say anything.
+CLEARLY_FASTER = 0.85
+MEASURABLE_SECONDS = 0.05
+
 Item = TypeVar("Item")
 
 
@@ -24,6 +29,7 @@ class Lab:
         self.runs = runs
         self.base = base
         self._bits: dict[frozenset[object], Bits | None] = {}
+        self._seconds: defaultdict[frozenset[object], list[float]] = defaultdict(list)
 
     def spec(self, choices: Settings, **changes: Any) -> RunSpec:
         places = {key: str(choices[key]) for key in PLACES if key in choices}
@@ -34,7 +40,16 @@ class Lab:
         """Always a fresh run, made alone."""
         capture = self.runs.run(self.spec(choices, poison=poison), purpose)
         self._bits.setdefault(_key(choices), bits_of(capture))
+        self._seconds[_key(choices)].append(manifest_of(capture).seconds)
         return capture
+
+    def seconds(self, before: Settings, after: Settings) -> tuple[float, float]:
+        """The best times of two choices that have been `run`."""
+        earlier, later = self._seconds[_key(before)], min(self._seconds[_key(after)])
+        # A first run may have had to fill caches or download a model, which would flatter whatever came after it.
+        if len(earlier) == 1 and earlier[0] >= MEASURABLE_SECONDS and later < earlier[0] * CLEARLY_FASTER:
+            discard(self.run(before, "timing"))
+        return min(earlier), later
 
     def bits(self, choices: Settings) -> Bits | None:
         """None if the target does not run with these choices."""

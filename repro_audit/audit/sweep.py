@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from repro_audit.audit.explain.control import control
 from repro_audit.audit.explain.unrest import diagnose
-from repro_audit.audit.lab import Lab, describe, idle_keys
+from repro_audit.audit.lab import CLEARLY_FASTER, MEASURABLE_SECONDS, Lab, describe, idle_keys
 from repro_audit.audit.runs import Progress, bits_of, discard, manifest_of, runs_in
 from repro_audit.audit.variations import Variation, effective, variations
 from repro_audit.compare.bundles import compare_bundles
@@ -20,10 +20,6 @@ from repro_audit.execute.verdicts import UnsupportedError
 from repro_audit.profiles.settings import ISA_KEYS, Settings
 from repro_audit.storage.manifest import Manifest, Value
 from repro_audit.storage.tensor import Bundle
-
-# One value has to be this much faster than another before timing decides between them.
-CLEARLY_FASTER = 0.85
-MEASURABLE_SECONDS = 0.05
 
 
 class Row(Struct):

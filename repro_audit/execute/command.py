@@ -58,14 +58,12 @@ def emulator(cpu: str) -> tuple[str, ...]:
     return QEMU, "-cpu", f"{cpu},check=off"
 
 
-def emulator_defects() -> list[str]:
+def emulator_defects(with_tensorflow: bool) -> list[str]:
     """Differences that come from the emulator would otherwise be put down to the CPU."""
-    if "version 7.2" not in subprocess.run([QEMU, "--version"], capture_output=True, text=True).stdout:
-        return []
-    return [
-        "Unlike a real CPU, QEMU 7.2 flushes float16 subnormals in TensorFlow, "
-        "and gets some AVX2 gathers wrong, which reorders the ties in NumPy's argsort."
-    ]
+    defects = ["Unlike a real CPU, QEMU flushes float16 subnormals in TensorFlow."] * with_tensorflow
+    if "version 7.2" in subprocess.run([QEMU, "--version"], capture_output=True, text=True).stdout:
+        defects.append("QEMU 7.2 gets some AVX2 gathers wrong, which reorders the ties in NumPy's argsort.")
+    return defects
 
 
 def install_hint(python: str) -> str:

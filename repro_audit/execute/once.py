@@ -88,7 +88,7 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
         environment |= {"cpu.model": f"{spec.cpu} (emulated)", "cpu.emulated": "true"}
         environment.pop("cpu.vendor", None)
         notes.append(f"QEMU emulated {spec.cpu}: the code paths are that CPU's, but its estimate instructions are not.")
-        notes += emulator_defects()
+        notes += emulator_defects("version.tensorflow" in environment)
     if spec.target.kind == "script" and manifest.tensors[0].file is None:
         notes.append("The script records nothing, so its op trace is compared. repro_audit.record() would give ULPs.")
     arguments = tuple(scrubbed(os.fsencode(word).decode(errors="replace"), spec.settings) for word in spec.target.args)

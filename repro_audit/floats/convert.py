@@ -90,7 +90,8 @@ def _encode(values: Array, dtype: DType, saturate: bool) -> Array:
         return _to_integer(values, dtype)
     if dtype.itemsize == 1:
         bits = _odd_float32(values).view(np.uint32)
-        return rounding_table(dtype, saturate).take((bits >> 16) | ((bits & 0xFFFF) != 0))
+        rounded: Array = rounding_table(dtype, saturate).take((bits >> 16) | ((bits & 0xFFFF) != 0))
+        return rounded
     result = values.astype(dtype.storage) if dtype.native else _to_bfloat16(_odd_float32(values))
     if saturate:
         # The pattern before that of Inf is the largest value of the same sign.

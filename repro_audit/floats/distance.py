@@ -35,7 +35,7 @@ def _span(a: Array, b: Array) -> Array:
 
 def _sign_magnitude(a: Array, b: Array) -> Array:
     sign_bit = 8 * a.itemsize - 1
-    crossing = a ^ b
+    crossing: Array = a ^ b
     if crossing.min(initial=0) >= 0:
         steps: Array = np.abs(np.subtract(a, b, out=crossing), out=crossing)
         return steps.view(f"u{a.itemsize}")
@@ -48,4 +48,4 @@ def _sign_magnitude(a: Array, b: Array) -> Array:
     smaller ^= crossing
     steps -= smaller
     steps += crossing
-    return steps.view(f"u{a.itemsize}")
+    return np.asarray(steps).view(f"u{a.itemsize}")

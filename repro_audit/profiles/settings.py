@@ -159,6 +159,14 @@ _ROWS = (
         True,
     ),
     Setting(
+        "fixed_blocking",
+        bool,
+        "Cut long sums for the same cache sizes on every CPU",
+        {"tensorflow": "Eigen's cache sizes, which float64 matmuls, convolutions and solvers follow"},
+        False,
+        True,
+    ),
+    Setting(
         "fast_math",
         bool,
         "Let compilers reorder, contract and approximate",
@@ -241,7 +249,7 @@ _EVERYWHERE = ("matmul_precision", "conv_precision", "overflow", "approx_sqrt")
 EMULATED = {
     "numpy": (*_EVERYWHERE, "autocast"),
     "torch": (*_EVERYWHERE, "exact_sqrt", "avoid_estimates"),
-    "tensorflow": (*_EVERYWHERE, "autocast", "exact_sqrt", "avoid_estimates"),
+    "tensorflow": (*_EVERYWHERE, "autocast", "exact_sqrt", "avoid_estimates", "fixed_blocking"),
     "onnx": (),
 }
 

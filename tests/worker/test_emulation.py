@@ -1,5 +1,6 @@
 """Each emulation on the real frameworks, against a calculation that shares no code with it."""
 
+import math
 import shutil
 import subprocess
 
@@ -194,6 +195,23 @@ def test_exact_sqrt(tmp_path, inputs, framework):
     assert same(got["rsqrt"], 1 / np.sqrt(POSITIVE))
     # TensorFlow flushes the subnormal ones.
     assert same(got["reciprocal"][POSITIVE < 1e37], 1 / POSITIVE[POSITIVE < 1e37])
+
+
+@pytest.mark.parametrize(
+    ("framework", "source"),
+    [
+        ("torch", "import torch\ndef main(positive, **rest): return torch.tensor(positive).log2().atan()"),
+        (
+            "tensorflow",
+            "import tensorflow as tf, numpy as np\ndef main(positive, **rest): return tf.atan(np.log2(positive.astype('f8')).astype('f4'))",
+        ),
+    ],
+)
+def test_avoid_estimates_rounds_the_float64_result(tmp_path, inputs, framework, source):
+    got = capture(tmp_path, write(tmp_path, source) + ":main", *inputs, "avoid_estimates=true")
+    logarithms = np.array([math.log2(x) for x in POSITIVE.tolist()], "f4")
+    assert same(got["output"], np.array([math.atan(x) for x in logarithms.tolist()], "f4"))
+    assert got.status("avoid_estimates", framework) == "emulated"
 
 
 OVERFLOWS = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from repro_audit.audit.explain.result import Fix
 from repro_audit.audit.lab import PLACES, Lab, describe, minimal
-from repro_audit.audit.runs import bits_of, manifest_of
+from repro_audit.audit.runs import bits_of
 from repro_audit.errors import AuditError
 from repro_audit.profiles.layers import load_profile
 from repro_audit.profiles.settings import ISA_KEYS, ISA_LEVELS, Settings, setting_for
@@ -58,12 +58,11 @@ def _safest(key: str, a: Value | None, b: Value | None) -> Value:
 
 def _verified(lab: Lab, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings) -> Fix | None:
     """Fresh runs, one at a time, so that their timings count too."""
-    fixed, seconds = dict(captures), {}
-    for name, choices in sides.items():
-        if choices | fix != choices:
-            try:
-                fixed[name] = lab.run(choices | fix, f"verifying {describe(fix)} on {name}")
-            except AuditError:
-                return None
-            seconds[name] = manifest_of(captures[name]).seconds, manifest_of(fixed[name]).seconds
-    return Fix(fix, seconds, len(seconds)) if len(set(map(bits_of, fixed.values()))) == 1 else None
+    changed = {name: choices for name, choices in sides.items() if choices | fix != choices}
+    try:
+        fixed = {name: lab.run(each | fix, f"verifying {describe(fix)} on {name}") for name, each in changed.items()}
+    except AuditError:
+        return None
+    if len(set(map(bits_of, {**captures, **fixed}.values()))) > 1:
+        return None
+    return Fix(fix, {name: lab.seconds(choices, choices | fix) for name, choices in changed.items()}, len(changed))

@@ -56,7 +56,7 @@ def diagnose(lab: Lab, side: Control) -> Diagnosis:
         hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
         if trials.steady(hashing):
             kinds[kinds.index("unseeded-generator")] = "hash-order"
-    seconds = manifest_of(side.plain).seconds, trials.seconds[frozenset(fix.items())]
+    seconds = lab.seconds(side.choices, side.choices | fix)
     return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, AGREEING_RUNS))
 
 
@@ -106,7 +106,6 @@ class _Trials:
         self._lab = lab
         self._choices = side.choices
         self._steady: dict[frozenset[object], bool] = {}
-        self.seconds: dict[frozenset[object], float] = {}
 
     def steady(self, fix: Settings) -> bool:
         key = frozenset(fix.items())
@@ -130,7 +129,6 @@ class _Trials:
             except AuditError:
                 return None
             seen.add(bits_of(capture))
-            self.seconds.setdefault(frozenset(fix.items()), manifest_of(capture).seconds)
             discard(capture)
             if len(seen) > 1:
                 return None

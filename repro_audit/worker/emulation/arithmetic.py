@@ -25,6 +25,7 @@ _KEYS = {
     "reciprocal": ("exact_sqrt",),
     "estimated": ("avoid_estimates",),
 }
+_ARITHMETIC = {"overflow"}.union(*_KEYS.values())
 _DROPPED_BITS = {"tf32": 13, "bf16": 16}
 _SMALLEST_NORMAL, _INFINITY = 0x00800000, 0x7F800000
 
@@ -62,7 +63,9 @@ class Call(NamedTuple):
 
 class Emulation:
     def __init__(self, settings: Settings) -> None:
-        self.active = {key: value for key, value in settings.items() if value != setting_for(key).neutral}
+        self.active = {
+            key: value for key, value in settings.items() if key in _ARITHMETIC and value != setting_for(key).neutral
+        }
         self._acted: set[str] = set()
         self._native: set[str] = set()
 

@@ -18,7 +18,7 @@ from tensorflow.python.util import _pywrap_util_port
 from repro_audit.profiles.passes import GRAPPLER
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.frameworks.base import Framework, Model
-from repro_audit.worker.frameworks.tensorflow import compiling, intercept
+from repro_audit.worker.frameworks.tensorflow import blocking, compiling, intercept
 from repro_audit.worker.status import APPLIED, Finding, read_as
 
 
@@ -41,6 +41,9 @@ class Support(Framework):
             "flush_denormals": self._read_flushing,
             "compile": self._read_compile,
         }
+        if self.settings.get("fixed_blocking"):
+            self._cache_sizes = blocking.fix_cache_sizes(Path(tf.sysconfig.get_lib()))
+            self.readers["fixed_blocking"] = self._read_blocking
         if "seed" in self.settings:
             stateful_random_ops.non_deterministic_ints = self._seeded_ints
         if self.emulation.active:
@@ -112,6 +115,12 @@ class Support(Framework):
         if flushed == self.settings["flush_denormals"]:
             return APPLIED
         return Finding("unsupported", f"its ops {'always' if flushed else 'never'} flush on this device")
+
+    def _read_blocking(self) -> Finding:
+        if not self._cache_sizes:
+            return Finding("unsupported", "this build does not say where Eigen keeps its cache sizes")
+        seen = [list(sizes) for sizes in self._cache_sizes]
+        return read_as(all(sizes == blocking.SIZES for sizes in seen), seen)
 
     def _read_compile(self) -> Finding | None:
         if self.settings["compile"] and not self.uses("xla"):
