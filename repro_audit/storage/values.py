@@ -67,7 +67,7 @@ def as_tensor(value: Any) -> Tensor | None:
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         return None
     if isinstance(value, bool | int | float | complex) or _is_array(value):
-        return _from_numpy(np.asarray(value))
+        return _from_numpy(_asarray(value))
     return None
 
 
@@ -84,6 +84,8 @@ def as_array(tensor: Tensor) -> Array:
 
 
 def _children(value: Any) -> list[tuple[object, object]] | None:
+    if isinstance(value, Tensor) or (type(value) is np.ndarray and value.dtype.kind in "biufc"):
+        return None
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, tuple) and hasattr(value, "_fields"):
@@ -99,7 +101,9 @@ def _children(value: Any) -> list[tuple[object, object]] | None:
         return [(name, value[name]) for name in value.dtype.names]
     if isinstance(value, np.ndarray) and value.dtype == object:
         return [(".".join(map(str, index)) or 0, member) for index, member in np.ndenumerate(value)]
-    if _is_array(value) or _is_plain(value) or isinstance(value, Tensor | type):
+    if _is_array(value) and hasattr(value, "columns") and hasattr(value, "items"):
+        return list(value.items())  # as one array, a data frame loses its titles and rounds its integers
+    if _is_array(value) or _is_plain(value) or isinstance(value, type):
         return None
     if isinstance(value, Sequence | ValuesView):
         return list(enumerate(value))
@@ -117,11 +121,23 @@ def _attributes(value: object) -> list[tuple[object, object]]:
         for name, member in vars(base).items()
         if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base) and hasattr(value, name)
     )
-    return [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name)) for name in slots)]
+    attributes = [*getattr(value, "__dict__", {}).items(), *((name, getattr(value, name)) for name in slots)]
+    # A base class written in C, such as set or Exception, has contents that are not attributes.
+    bases = set(type(value).__mro__) - {object, types.SimpleNamespace}
+    if attributes and any(isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) for base in bases):
+        attributes.append(("(itself)", _spelt(value, "an entry")))
+    return attributes
 
 
 def _is_array(value: object) -> bool:
     return isinstance(value, array.array | memoryview) or (hasattr(value, "__array__") and not isinstance(value, type))
+
+
+def _asarray(value: Any) -> Array:
+    # TensorFlow's `__array__` returns a scalar, which NumPy refuses, for a 0-d tensor of bfloat16 or FP8.
+    tensorflow = sys.modules.get("tensorflow")
+    eager = isinstance(value, getattr(tensorflow, "Tensor", ())) and hasattr(value, "numpy") and value.shape.rank == 0
+    return np.asarray(value.numpy() if eager else value)
 
 
 def _from_numpy(values: Array) -> Tensor | None:
@@ -153,12 +169,16 @@ def _is_plain(value: object) -> bool:
 
 
 def _as_text(value: Any, where: str) -> str:
+    return "empty" if _children(value) == [] else _spelt(value, where)
+
+
+def _spelt(value: Any, where: str) -> str:
     """Text that changes whenever the value does. A value with no such text is refused, not passed unseen."""
     if isinstance(value, int) and value.bit_length() > 10_000:
         return hex(value)  # Python refuses to write it in decimal
-    if _children(value) == []:
-        return "empty"
     if _is_array(value):
+        if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "Mm":
+            return f"{value.dtype.name} {value.tolist()!r}"
         if isinstance(value, np.generic) and value.dtype.kind != "V":
             return repr(value.item())
         if as_tensor(value) is not None:

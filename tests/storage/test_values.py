@@ -3,6 +3,8 @@ import collections
 import dataclasses
 import enum
 import io
+import random
+import types
 
 import ml_dtypes
 import numpy as np
@@ -118,6 +120,34 @@ def test_a_nest_that_multiplies_is_refused(monkeypatch):
 
 def test_an_object_whose_text_hides_its_value_is_refused():
     refused({"x": io.BytesIO(b"1")}, "'x' in it is a BytesIO, which cannot be compared")
+
+
+def test_attributes_do_not_hide_what_a_built_in_base_holds():
+    def tagged(base, content):
+        value = type("Tagged", (base,), {})(content)
+        value.tag = 1
+        return bundle_of(value, "it").others
+
+    assert tagged(set, [1]) != tagged(set, [2]) and tagged(Exception, "a") != tagged(Exception, "b")
+    refused({"x": random.Random(1)}, "is a Random, which cannot be compared")
+    assert named(types.SimpleNamespace(x=X)) == {"x": [1, 2]}
+
+
+def test_durations_keep_their_unit():
+    assert bundle_of(np.array([1], "m8[ns]"), "it").others != bundle_of(np.array([1], "m8[ps]"), "it").others
+
+
+def test_a_data_frame_is_read_by_column():
+    class Frame:
+        columns = ("loss", "id")
+
+        def items(self):
+            return zip(self.columns, (X[:1], np.array([2**60 + 1])), strict=True)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.column_stack([column for _, column in self.items()])
+
+    assert named(Frame()) == {"loss": [1], "id": [2**60 + 1]}
 
 
 def test_a_set_of_tensors_is_refused():
