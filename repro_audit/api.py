@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NoReturn, TypedDict, Unpack
 
 import msgspec
+import numpy as np
 
 from repro_audit.audit.diff import DiffResult, detail_for, diff_bundles, open_sides
 from repro_audit.compare.tolerance import EXACT, Rules, Tolerance
@@ -15,6 +16,7 @@ from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.report import json, terminal
 from repro_audit.report.views import diff as view
 from repro_audit.storage.readers import ReadOptions, open_bundle
+from repro_audit.storage.readers.base import flatten
 from repro_audit.storage.readers.options import parse_shape
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import BARE_NAME, bundle_of
@@ -36,8 +38,9 @@ class Options(TypedDict, total=False):
     only: str | Iterable[str]
     ignore: str | Iterable[str]
     rename: Mapping[str, str]
-    dtype: str | None
-    shape: Sequence[int] | None
+    # A name, or a NumPy, torch or TensorFlow dtype.
+    dtype: object
+    shape: int | Sequence[int] | None
     byte_order: Literal["little", "big"]
     all_rows: bool
 
@@ -102,9 +105,9 @@ def _rules(options: Options) -> Rules:
         rules = Rules.from_dict(source, "tolerances", flags)
     else:
         rules = Rules.from_file(Path(source), flags)
-    globs = options.get("only", ()), options.get("ignore", ())
+    globs = options.get("only") or (), options.get("ignore") or ()
     only, ignore = ([glob] if isinstance(glob, str) else glob for glob in globs)
-    return rules.naming(only, ignore, options.get("rename", {}).items())
+    return rules.naming(only, ignore, (options.get("rename") or {}).items())
 
 
 def _read_options(options: Options) -> ReadOptions:
@@ -112,13 +115,40 @@ def _read_options(options: Options) -> ReadOptions:
     if byte_order not in ("little", "big"):
         raise AuditError(f"byte_order must be 'little' or 'big', not {byte_order!r}.")
     return ReadOptions(
-        None if dtype is None else dtype_named(str(dtype)),
-        None if shape is None else parse_shape(str([int(length) for length in shape])),
+        None if dtype is None else dtype_named(_dtype_name(dtype)),
+        None if shape is None else parse_shape(str(np.ravel(shape).tolist())),
         byte_order,
     )
 
 
+def _dtype_name(dtype: object) -> str:
+    return str(getattr(dtype, "name", getattr(dtype, "__name__", dtype))).removeprefix("torch.")
+
+
 def _bundles(sides: Sequence[object], read: ReadOptions, rules: Rules) -> list[Bundle]:
+    """A list of numbers is one tensor if every other side is one too. Else it is a nest, as it is in a capture."""
+    arrays = [_array_of(side) if isinstance(side, list) else side for side in sides]
+    if any(array is not side for array, side in zip(arrays, sides, strict=True)):
+        bundles = _opened(arrays, read, rules)
+        if all(bundle.bare for bundle in bundles):
+            return bundles
+    return _opened(sides, read, rules)
+
+
+def _array_of(members: list[object]) -> object:
+    """The array that holds exactly these Python numbers, or else the list."""
+    shape, numbers = flatten(members)
+    kinds = set(map(type, numbers))
+    if not kinds or not kinds <= {bool, int, float}:
+        return members
+    array = np.array(numbers)
+    exact = kinds == {float} or all(
+        kept == number or number != number for kept, number in zip(array.tolist(), numbers, strict=True)
+    )
+    return array.reshape(shape) if exact and array.dtype != object else members
+
+
+def _opened(sides: Sequence[object], read: ReadOptions, rules: Rules) -> list[Bundle]:
     paths = {place: os.fspath(side) for place, side in enumerate(sides) if isinstance(side, str | os.PathLike)}
     values = {place: _bundle(side, place) for place, side in enumerate(sides) if place not in paths}
     if not values:

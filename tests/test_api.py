@@ -37,6 +37,7 @@ def test_tensorflow_tensors():
     tf = pytest.importorskip("tensorflow")
     assert_close([tf.constant(X), tf.Variable(X)], [X, X])
     assert diff(tf.cast(X, tf.bfloat16), tf.cast(X * 2, tf.bfloat16)).tensors[0].max_ulp == 128
+    assert diff(tf.constant(1, tf.bfloat16), tf.constant(2, tf.bfloat16)).tensors[0].max_ulp == 128
 
 
 def test_mistakes_cannot_pass_unseen(tmp_path):
@@ -48,3 +49,19 @@ def test_mistakes_cannot_pass_unseen(tmp_path):
         assert_close(X, X, atol=float("nan"))
     with pytest.raises(AuditError, match=r"none\.toml"):
         assert_close(X, X, tolerances=tmp_path / "none.toml")
+
+
+def test_a_list_of_numbers_is_one_tensor_where_the_other_side_is():
+    assert diff([[1, 2.5]], np.array([[1, 2.5]])).verdict == "identical"
+    assert diff([1.0, 2.0], [1.0, 3.0]).tensors[0].rows[0].index == 1
+    assert diff([1.0, 2.0], (1.0, np.float64(2))).verdict == "identical"
+    assert not diff([2**60, 0.5], [2**60 + 1, 0.5]).passed
+
+
+def test_a_dtype_may_be_a_frameworks_own(tmp_path):
+    torch = pytest.importorskip("torch")
+    X.tofile(path := tmp_path / "x.raw")
+    for dtype in (np.float16, np.dtype("f2"), torch.float16):
+        assert [(each.dtype, each.shape) for each in diff(path, path, dtype=dtype, shape=24).tensors] == [
+            ("float16", (24,))
+        ]

@@ -4,7 +4,9 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from repro_audit.errors import AuditError
 from repro_audit.storage.readers.options import MAX_DIMENSIONS, ReadOptions
@@ -96,6 +98,18 @@ def checked_shape(lengths: Iterable[object]) -> tuple[int, ...]:
     if valid != shape or len(shape) > MAX_DIMENSIONS or math.prod(filter(None, valid)) >= 1 << 58:
         raise ValueError(f"{str(shape)[:80]} is not a possible shape")
     return valid
+
+
+def flatten(value: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The lengths of the levels down to which `value` is rectangular, and what lies below them."""
+    shape: tuple[int, ...] = ()
+    level = [value]
+    while level and len(shape) < MAX_DIMENSIONS:
+        if not all(isinstance(row, list) and len(row) == len(level[0]) for row in level):
+            break
+        shape += (len(level[0]),)
+        level = list(chain.from_iterable(level))
+    return shape, level
 
 
 def check_expansion(path: Path, name: str, nbytes: int) -> None:

@@ -7,9 +7,8 @@ from typing import Any
 
 from repro_audit.errors import AuditError
 from repro_audit.storage.readers import polygraphy
-from repro_audit.storage.readers.base import NotTensors
+from repro_audit.storage.readers.base import NotTensors, flatten
 from repro_audit.storage.readers.numbers import Numbers
-from repro_audit.storage.readers.options import MAX_DIMENSIONS
 from repro_audit.storage.readers.table import head_of
 from repro_audit.storage.readers.written import Written, open_text
 from repro_audit.storage.tensor import Bundle
@@ -59,7 +58,7 @@ def _with_tensors(value: Any, path: Path, name: str, depth: int) -> Any:
     """`value` with each number, and each rectangular list of numbers, made a tensor."""
     if depth > MAX_DEPTH:
         raise _too_deep(path)
-    shape, words = _flatten(value)
+    shape, words = flatten(value)
     if words and all(isinstance(word, _Word | bool) for word in words):
         numbers = Numbers()
         for index, word in enumerate(words):
@@ -73,18 +72,6 @@ def _with_tensors(value: Any, path: Path, name: str, depth: int) -> Any:
         key: _with_tensors(child, path, f"{name}.{key}" if name else str(key), depth + 1) for key, child in members
     }
     return children if isinstance(value, dict) else list(children.values())
-
-
-def _flatten(value: Any) -> tuple[tuple[int, ...], list[Any]]:
-    """The lengths of the levels down to which `value` is rectangular, and what lies below them."""
-    shape: tuple[int, ...] = ()
-    level = [value]
-    while level and len(shape) < MAX_DIMENSIONS:
-        if not all(isinstance(row, list) and len(row) == len(level[0]) for row in level):
-            break
-        shape += (len(level[0]),)
-        level = [member for row in level for member in row]
-    return shape, level
 
 
 def _too_deep(path: Path) -> AuditError:
