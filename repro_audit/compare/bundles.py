@@ -1,10 +1,11 @@
 """Compares two named sets of tensors."""
 
+import shlex
 from typing import NamedTuple
 
 from repro_audit.compare import pair
 from repro_audit.compare.context import compare_manifests
-from repro_audit.compare.naming import Match, idle_renames, match_names
+from repro_audit.compare.naming import Match, idle_renames, likely_rename, match_names
 from repro_audit.compare.results import FIGURES_ONLY, USUAL, Comparison, Detail, OtherDiff, TensorDiff, worst_of
 from repro_audit.compare.tensors import compare_tensors, examine, same_bits
 from repro_audit.compare.tolerance import NO_RULES, Rules, Tolerance, matches
@@ -116,7 +117,7 @@ def _examine_worst(comparison: Comparison, jobs: list[_Job], detail: Detail) -> 
     for place, (result, job) in enumerate(paired[: max(detail.hints, detail.heat_maps)]):
         assert job.a and job.b
         examine(result, job.a, job.b, hints=place < detail.hints, heat_map=place < detail.heat_maps)
-    if 0 < detail.hints < len(paired):
+    if 0 < detail.hints < len(paired) and any(result.hints for result, _ in paired):
         comparison.notes.append(f"Hints cover the worst {detail.hints:,} tensors. Use --only to examine others.")
 
 
@@ -147,6 +148,9 @@ def _idle_options(a: Bundle, b: Bundle, tensors: list[Match], others: list[Match
         notes.append(f'The tolerance for "{glob}" {reason}.')
     idle = idle_renames({**a.tensors, **a.others}, {**b.tensors, **b.others}, rules.rename)
     notes += [f"--rename {old}={new} pairs no names." for old, new in idle]
-    if not any(match.a is not None and match.b is not None for match in tensors):
+    if not rules.rename and (guess := likely_rename(tensors)):
+        old, new, gained = guess
+        notes.append(f"--rename {shlex.quote(f'{old}={new}')} would pair {gained:,} more tensors.")
+    elif not any(match.a is not None and match.b is not None for match in tensors):
         notes.append("The two sides have no name in common. Pair names with --rename, or pick one with FILE:NAME.")
     return notes

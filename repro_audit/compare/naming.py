@@ -1,6 +1,7 @@
 """Decides which entry of A is compared with which entry of B."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ class Match(NamedTuple):
 
 def match_names(a: Collection[str], b: Collection[str], renames: Renames = ()) -> list[Match]:
     """Every name appears once: in A's order, then B's. A rename counts only where it finds a partner."""
+    if not renames:
+        in_a, in_b = set(a), set(b)
+        return [Match(name, name if name in in_b else None) for name in a] + [
+            Match(None, name) for name in b if name not in in_a
+        ]
     new_a, new_b = ({name: renamed(name, renames, side) for name in side} for side in (a, b))
     changed_a, changed_b = ({old: new for old, new in names.items() if old != new} for names in (new_a, new_b))
     by_new_name = {new: old for old, new in changed_b.items()}
@@ -42,6 +48,25 @@ def idle_renames(a: Collection[str], b: Collection[str], renames: Renames) -> Re
     """The renames without which the names would pair just as they do."""
     used = match_names(a, b, renames) if renames else []
     return [rename for rename in renames if match_names(a, b, [rest for rest in renames if rest != rename]) == used]
+
+
+def likely_rename(matches: Sequence[Match]) -> tuple[str, str, int] | None:
+    """A prefix whose removal pairs most of one side's unpaired names, as `module.` does: OLD, NEW and how many."""
+    lone_a = [match.a for match in matches if match.a is not None and match.b is None]
+    lone_b = [match.b for match in matches if match.b is not None and match.a is None]
+    prefixes = Counter(
+        name[: cut.end()]
+        for own, other in ((lone_a, set(lone_b)), (lone_b, set(lone_a)))
+        for name in own
+        for cut in re.finditer("[./:]", name)
+        if name[cut.end() :] in other
+    )
+    for prefix, _ in prefixes.most_common(1):
+        a, b = ([name for name in side if name is not None] for side in zip(*matches, strict=True))
+        gained = len(matches) - len(match_names(a, b, [(f"{prefix}*", "*")]))
+        if gained > max(1, min(len(lone_a), len(lone_b)) / 2):
+            return f"{prefix}*", "*", gained
+    return None
 
 
 def renamed(name: str, renames: Renames, side: Collection[str] = ()) -> str:

@@ -86,3 +86,25 @@ def test_tensors_compared_side_by_side_keep_their_names():
 
 def test_agreement_does_not_chain():
     assert diff(1, 2, 3, int_tol=1).groups == [["A", "B"], ["argument 3"]]
+
+
+def test_a_prefix_on_one_side_gets_a_rename_that_works():
+    plain = {f"model.{name}": X for name in "abc"}
+    wrapped = {"model": plain, "step": 1}
+    for sides in ((plain, wrapped), (wrapped, plain)):
+        assert "--rename 'model.*=*' would pair 3 more tensors." in str(diff(*sides))
+        assert diff(*sides, rename={"model.*": "*"}, ignore="step").verdict == "identical"
+    assert "would pair" not in str(diff({"a.w": X, "b": X}, {"w": X, "c": X}))
+
+
+def test_a_trained_checkpoint_is_reported_in_differences_and_lists_of_names():
+    before = {"frozen": X, "w": X, "v": X, "old": X}
+    lines = [
+        line.split() for line in str(diff(before, {"frozen": X, "w": X * 1.5, "v": X * 1.25, "new": X})).split("\n")
+    ]
+    assert [line[:4] for line in lines if line[:1] in (["w"], ["v"])] == [
+        ["w", "83.3%", "2.5", "0.5"],
+        ["v", "83.3%", "1.25", "0.25"],
+    ]
+    assert all(text.split() in lines for text in ("Only in A: old", "Only in B: new", "Identical: frozen"))
+    assert "max ULP" in str(diff(before, {name: np.nextafter(X, X + 1) for name in before}))

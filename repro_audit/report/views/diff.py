@@ -12,7 +12,15 @@ from repro_audit.report.text import count, left_out, some
 from repro_audit.report.views.diff_advice import hint_blocks, tolerance_blocks
 from repro_audit.report.views.diff_context import context_blocks, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
-from repro_audit.report.views.diff_table import TABLE_ROWS, cases_of, moved_ops, other_entries, tensor_table
+from repro_audit.report.views.diff_table import (
+    TABLE_ROWS,
+    cases_of,
+    moved_ops,
+    name_lists,
+    other_entries,
+    table_of,
+    tensor_table,
+)
 from repro_audit.report.views.diff_tensor import tensor_blocks
 from repro_audit.report.views.diff_words import TITLES, TONES, name_text, summary
 
@@ -83,6 +91,8 @@ def outcome_of(comparison: Comparison) -> str:
         for side, number in (("A", problems["only-in-a"]), ("B", problems["only-in-b"]))
         if number
     ]
+    if others and not moved:
+        return f"the tensors are identical, but not {count(len(others), 'other entry', 'other entries')}"
     if others:
         parts.append(f"and {count(len(others), 'other entry', 'other entries')}")
     return ", ".join(parts)
@@ -129,11 +139,13 @@ def _tensors(comparison: Comparison, everything: bool) -> list[Block]:
     if len(moved) == 1:
         title = Heading(f"{name_text(moved[0])}: {summary(moved[0])}")
         return [title, *tensor_blocks(moved[0], None if everything else TABLE_ROWS)]
+    paired = [tensor for tensor in moved if tensor.dtype_a and tensor.dtype_b]
     return [
         *_ops(comparison),
-        Heading("Tensors, worst first"),
-        tensor_table(comparison, None if everything else TABLE_ROWS),
-        Text("--only NAME shows one tensor's histogram and elements.", "dim"),
+        Heading("Tensors, worst first" if paired else "Tensors"),
+        table_of(paired, None if everything else TABLE_ROWS),
+        *name_lists(comparison, everything),
+        *[Text("--only NAME shows one tensor's histogram and elements.", "dim")] * bool(paired),
         *_folded(comparison),
     ]
 

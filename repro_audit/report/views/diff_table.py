@@ -4,24 +4,40 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from repro_audit.compare.results import Comparison, TensorDiff
-from repro_audit.report.document import Block, Case, Cell, Heading, Table, Text
-from repro_audit.report.text import count
+from repro_audit.report.document import Block, Case, Cell, Heading, Table, Text, Tone
+from repro_audit.report.text import count, some
 from repro_audit.report.views.diff_words import name_text, problem_text, rank_text, share_text, short_figure, summary
 
 TABLE_ROWS = 15
 ENTRY_ROWS = 10
+_LISTS: tuple[tuple[str, Tone, int], ...] = ("Only in A", "bad", 8), ("Only in B", "bad", 8), ("Identical", "dim", 3)
 _ENTRY_WIDTH = 200
+_FAR_SCALE_ULP = 1024
 
 
 def tensor_table(comparison: Comparison, limit: int | None = TABLE_ROWS) -> Table:
     """The tensors that are not identical, worst first."""
-    moved = comparison.moved
-    notes = [_note(tensor) for tensor in moved]
-    noted = any(notes)
-    columns = ["tensor", ">differ", ">median", ">p99", ">max ULP", ">scale ULP", *[""] * noted]
-    return Table(
-        columns, [[*_cells(tensor), *[note] * noted] for tensor, note in zip(moved, notes, strict=True)], limit
-    )
+    return table_of(comparison.moved, limit)
+
+
+def table_of(tensors: Sequence[TensorDiff], limit: int | None) -> Table:
+    notes = [_note(tensor) for tensor in tensors]
+    noted, far = any(notes), _far_apart(tensors)
+    figures = [">max diff", ">RMS/A"] if far else [">median", ">p99", ">max ULP"]
+    rows = [[*_cells(tensor, far), *[note] * noted] for tensor, note in zip(tensors, notes, strict=True)]
+    return Table(["tensor", ">differ", *figures, ">scale ULP", *[""] * noted], rows, limit)
+
+
+def name_lists(comparison: Comparison, everything: bool) -> list[Block]:
+    """The tensors that have no figures to put in a table."""
+    lists: dict[str | None, list[str]] = {"only-in-a": [], "only-in-b": [], "identical": []}
+    for tensor in comparison.tensors:
+        lists.get(tensor.problem or tensor.verdict, []).append(tensor.name)
+    return [
+        Text(f"{title}: {some(names, len(names) if everything else limit)}", tone)
+        for (title, tone, limit), names in zip(_LISTS, lists.values(), strict=True)
+        if names
+    ]
 
 
 def moved_ops(tensors: Iterable[TensorDiff]) -> list[Block]:
@@ -66,17 +82,27 @@ def cases_of(comparison: Comparison, prefix: str = "") -> list[Case]:
     ]
 
 
-def _cells(tensor: TensorDiff) -> Sequence[Cell]:
+def _far_apart(tensors: Sequence[TensorDiff]) -> bool:
+    """Whether most moved by far more than rounding, as in training. ULPs of single elements then say little."""
+    measured = [tensor for tensor in tensors if tensor.mismatches]
+    return 2 * sum((tensor.max_scale_ulp or 0) > _FAR_SCALE_ULP for tensor in measured) > len(measured)
+
+
+def _cells(tensor: TensorDiff, far: bool) -> Sequence[Cell]:
     name = Cell(name_text(tensor), "plain" if tensor.verdict == "different" else "dim")
     if tensor.mismatches is None or not tensor.elements:
-        return [name, *[Cell("-")] * 5]
+        return [name, *[Cell("-")] * (4 if far else 5)]
+    share = Cell(share_text(tensor.mismatches, tensor.elements), order=tensor.mismatches / tensor.elements)
+    if far:
+        relative = tensor.rms_error / tensor.rms_a if tensor.rms_a and tensor.rms_error is not None else None
+        ranks, figures = [], [tensor.max_abs, relative, tensor.max_scale_ulp]
+    else:
+        ranks, figures = [tensor.median_ulp, tensor.p99_ulp], [tensor.max_ulp, tensor.max_scale_ulp]
     return [
         name,
-        Cell(share_text(tensor.mismatches, tensor.elements), order=tensor.mismatches / tensor.elements),
-        Cell(rank_text(tensor.median_ulp), order=tensor.median_ulp),
-        Cell(rank_text(tensor.p99_ulp), order=tensor.p99_ulp),
-        Cell(short_figure(tensor.max_ulp), order=tensor.max_ulp),
-        Cell(short_figure(tensor.max_scale_ulp), order=tensor.max_scale_ulp),
+        share,
+        *[Cell(rank_text(rank), order=rank) for rank in ranks],
+        *[Cell(short_figure(value), order=value) for value in figures],
     ]
 
 

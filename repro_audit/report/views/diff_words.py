@@ -50,7 +50,9 @@ def share_text(part: int, whole: int) -> str:
 
 
 def name_text(tensor: TensorDiff) -> str:
-    return tensor.name if tensor.name_b is None else f"{tensor.name} = {tensor.name_b}"
+    """Both names, unless one is only the other with a prefix."""
+    name, other = tensor.name, tensor.name_b
+    return name if other is None or name.endswith(f".{other}") or other.endswith(f".{name}") else f"{name} = {other}"
 
 
 def problem_text(tensor: TensorDiff) -> str:

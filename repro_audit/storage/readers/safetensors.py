@@ -1,6 +1,7 @@
 """safetensors. The library validates the file, and the tensors are then read in place."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ def read(path: Path) -> Bundle:
         # "format" only names the framework that wrote the file.
         if not (key == "format" and text in ("pt", "np", "tf", "flax", "mlx")):
             put(bundle, f"{METADATA}.{key}", brief(repr(text)))
-    for name, entry in sorted(header.items()):
+    for name, entry in sorted(header.items(), key=lambda item: _numbers_in_order(item[0])):
         start, stop = (8 + length + offset for offset in entry["data_offsets"])
         if dtype := _DTYPES.get(entry["dtype"]):
             put(bundle, name, FileTensor(path, DTYPES[dtype], checked_shape(entry["shape"]), offset=start))
@@ -47,3 +48,8 @@ def read(path: Path) -> Bundle:
                 f"{entry['dtype']} {entry['shape']}, {fingerprint(map(np.ndarray.tobytes, packed.chunks()))}",
             )
     return bundle
+
+
+def _numbers_in_order(name: str) -> str:
+    """Layer 2 comes before layer 10."""
+    return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
