@@ -8,7 +8,7 @@ from typing import Any
 from repro_audit.errors import AuditError
 from repro_audit.storage.readers import polygraphy
 from repro_audit.storage.readers.base import NotTensors, flatten
-from repro_audit.storage.readers.numbers import Numbers
+from repro_audit.storage.readers.numbers import BATCH, Numbers
 from repro_audit.storage.readers.table import head_of
 from repro_audit.storage.readers.written import Written, open_text
 from repro_audit.storage.tensor import Bundle
@@ -59,11 +59,14 @@ def _with_tensors(value: Any, path: Path, name: str, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise _too_deep(path)
     shape, words = flatten(value)
-    if words and all(isinstance(word, _Word | bool) for word in words):
+    if words and (kinds := set(map(type, words))) <= {_Word, bool}:
         numbers = Numbers()
-        for index, word in enumerate(words):
-            if not numbers.add(str(word), f"element {index:,}"):
-                raise NotTensors(f"{path}: the number {word[:40]}... is too long.")
+        for start in range(0, len(words), BATCH):
+            batch = words[start : start + BATCH]
+            if bool in kinds or not numbers.add_ordinary(batch):
+                for index, word in enumerate(batch, start):
+                    if not numbers.add(str(word), f"element {index:,}"):
+                        raise NotTensors(f"{path}: the number {word[:40]}... is too long.")
         return Written(numbers, shape, f"{path}:{name}" if name else str(path), fixed_shape=len(shape) > 1)
     if not isinstance(value, dict | list):
         return value

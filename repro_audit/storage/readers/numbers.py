@@ -7,16 +7,21 @@ import math
 import re
 import sys
 from array import array
+from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
 
+from repro_audit.storage.readers.decimals import read_decimals
 from repro_audit.storage.tensor import Array
 
 # In units of the last digit. Rounding gives 1/2; the shortest spelling of a power of two can be 2/3 away.
 SLACK = 0.7
 # The exact expansion of a float64 is shorter than this.
 MAX_LENGTH = 1100
+# How many words to give `add_ordinary` at a time.
+BATCH = 1 << 14
+_WORTH_A_BATCH = 100
 
 _DECIMAL = re.compile(r"[+-]?(?=\.?[0-9])([0-9]*)(\.[0-9]*)?(?:[eEdD]([+-]?[0-9]{1,6}))?")
 _HEX = re.compile(r"[+-]?0x(?=\.?[0-9a-f])([0-9a-f]*)(\.[0-9a-f]*)?(?:p([+-]?[0-9]{1,6}))?")
@@ -71,10 +76,24 @@ class Numbers:
             self.too_precise = word, position
         return True
 
+    def add_ordinary(self, words: Sequence[str]) -> bool:
+        """Add all of these at once, or none if one needs `add`: it is unusual, or has something to be reported."""
+        read = read_decimals(words) if len(words) >= _WORTH_A_BATCH else None
+        if read is None or read.errors.max() > SLACK or (np.abs(read.values[read.whole]) >= 2**53).any():
+            return False
+        self.values.frombytes(read.values.tobytes())
+        self.places.frombytes(read.places.tobytes())
+        self.digits.frombytes(read.digits.tobytes())
+        if not read.whole.all() or np.signbit(read.values[read.values == 0]).any():
+            self.integers = None
+        elif self.integers is not None:
+            self.integers.frombytes(read.values.astype(np.int64).tobytes())
+        return True
+
     def _add_decimal(self, word: str, whole: str, fraction: str | None, exponent: str | None) -> bool:
         if fraction is None and exponent is None:
             integer, value = int(word), float(word)
-            self._append(value, None if not integer and word[0] == "-" else integer, 0, len(whole))
+            self._append(value, None if not integer and word[0] == "-" else integer, 0, len(whole.lstrip("0")))
             return value == integer
         if exponent:
             word = word.replace("d", "e").replace("D", "e")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repro_audit.storage.readers.base import NotTensors, Settled, put
-from repro_audit.storage.readers.numbers import Numbers, is_number
+from repro_audit.storage.readers.numbers import BATCH, Numbers, is_number
 from repro_audit.storage.readers.options import ReadOptions
 from repro_audit.storage.readers.written import Written, open_text
 from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
@@ -39,11 +39,16 @@ def read(path: Path) -> Bundle:
     bundle = Bundle(str(path), {})
     skipped: list[_Line] = []
     with open_text(path, MAX_BYTES) as file:
-        lines = _lines(file, skipped, path)
-        first, titles = _skip_titles(lines, skipped, path)
+        first, titles = _skip_titles(_lines(file, 1, skipped, path), skipped, path)
         table = _Table(path, first, titles)
-        for line in itertools.chain([first], lines):
-            table.add(line)
+        if not table.add_ordinary([first.text]):
+            table.add(first)
+        number = first.number + 1
+        while batch := list(itertools.islice(file, 1 + BATCH // table.width)):
+            if not table.add_ordinary(batch):
+                for line in _lines(batch, number, skipped, path):
+                    table.add(line)
+            number += len(batch)
     table.finish(bundle)
     if skipped:
         more = f", and {len(skipped) - 1:,} more" * (len(skipped) > 1)
@@ -51,9 +56,9 @@ def read(path: Path) -> Bundle:
     return bundle
 
 
-def _lines(file: Iterable[str], skipped: list[_Line], path: Path) -> Iterator[_Line]:
+def _lines(file: Iterable[str], start: int, skipped: list[_Line], path: Path) -> Iterator[_Line]:
     """The lines that are not blank, empty cells alone, or comments."""
-    for number, line in enumerate(file, 1):
+    for number, line in enumerate(file, start):
         text = line.strip()
         if len(skipped) > MAX_SKIPPED:
             raise NotTensors(f"{path} has more than {MAX_SKIPPED:,} header and comment lines, which is the limit.")
@@ -124,7 +129,7 @@ class _Table:
         self._first = first
         self._delimiter = _delimiter(first)
         cells = _cells(first, self._delimiter, path)
-        self._width = len(cells)
+        self.width = len(cells)
         self._titles = titles if len(titles) == len(cells) else []
         labels = [column for column, cell in enumerate(cells) if not (is_number(cell) or _NUMBER_LIKE.match(cell))]
         self._labels = {column: new_hasher() for column in labels if len(labels) < len(cells)}
@@ -134,9 +139,21 @@ class _Table:
         # Whether every line so far is two integers round a comma, which may as well be one number.
         self._pairs = self._delimiter == "," and not self._titles
 
+    def add_ordinary(self, lines: list[str]) -> bool:
+        """Add all of these lines at once, or none if they are not all rows of ordinary numbers."""
+        words = lines
+        if self.width > 1:
+            rows = [line.split(self._delimiter) for line in lines]
+            words = list(itertools.chain.from_iterable(rows)) if set(map(len, rows)) == {self.width} else []
+        if self._labels or not self._numbers.add_ordinary(words):
+            return False
+        self._pairs = self._pairs and all(_PAIR.fullmatch(line.strip(" \n")) for line in lines)
+        self._rows += len(lines)
+        return True
+
     def add(self, line: _Line) -> None:
         cells = _cells(line, self._delimiter, self._path)
-        if len(cells) != self._width:
+        if len(cells) != self.width:
             raise self._ragged(line, len(cells))
         self._pairs = self._pairs and bool(_PAIR.fullmatch(line.text))
         for column, cell in enumerate(cells):
@@ -151,7 +168,7 @@ class _Table:
         self._rows += 1
 
     def finish(self, bundle: Bundle) -> None:
-        columns = self._width - len(self._labels)
+        columns = self.width - len(self._labels)
         shape = (self._rows, columns) if min(self._rows, columns) > 1 else (self._rows * columns,)
         tensor = _Columns(self._numbers, shape, str(self._path))
         tensor.titles, tensor.doubtful = self._titles, self._first if self._pairs else None
@@ -163,12 +180,12 @@ class _Table:
     def _ragged(self, line: _Line, width: int) -> NotTensors:
         return NotTensors(
             f"{self._path}, {line}: {line.text[:40]!r} has {width} {'column' if width == 1 else 'columns'}, "
-            f"but {self._first} has {self._width}.\n"
+            f"but {self._first} has {self.width}.\n"
             "Make the rows equally long, write decimals with points, and start other lines with #."
         )
 
     def _not_a_number(self, line: _Line, column: int, cell: str) -> NotTensors:
-        where = f"{self._path}, {line}" + (f", column {column + 1}" if self._width > 1 else "")
+        where = f"{self._path}, {line}" + (f", column {column + 1}" if self.width > 1 else "")
         if not cell:
             return NotTensors(f"{where}: the cell is empty.\nWrite nan for a missing value.")
         if _DECIMAL_COMMA.fullmatch(cell) or re.fullmatch(r"[+-]?\d+(,\d{3})+\.\d*", cell):

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 from repro_audit.errors import AuditError
 from repro_audit.floats import fpu
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.readers import ReadOptions, open_all, text
+from repro_audit.storage.readers import ReadOptions, numbers, open_all, text
 from tests.storage.readers import savers
 from tests.storage.readers.savers import only
 
@@ -226,3 +228,47 @@ def test_any_text_is_read_or_refused_for_a_reason_of_ours(read, content, dtype, 
         read(content, dtype=dtype, suffix=suffix)
     except AuditError as error:
         assert "may be truncated or damaged" not in str(error)
+
+
+def spellings():
+    rng = np.random.default_rng(0)
+    values = [*(rng.standard_normal(150) * 10.0 ** rng.integers(-200, 200, 150)), *rng.standard_normal(150)]
+    values += [2.0**power for power in range(-60, 60)] + [0.0, -0.0, 1.5, 1e3, 5e-324, np.inf, -np.nan]
+    for style in ("%r", "%g", "%.9g", "%.15e", "%.16E", "%.17g", "%+.18e", "%.20e", "%.6f", "%.0f", "%08.2f"):
+        for word in (style % float(value) for value in values):
+            yield word
+            # The last digit, changed, makes most long numbers ones that float64 does not hold.
+            yield re.sub(r"\d(?=[eE]|$)", str(rng.integers(10)), word, count=1)
+    yield from (".5", "5.", "-0", "007", "1e5", "1e0005", "1_0", "1e999", "-infinity", "9007199254740993", "1.5\0")
+
+
+def test_a_batch_of_numbers_reads_as_each_does_alone():
+    taken = 0
+    for word in spellings():
+        alone, batch = numbers.Numbers(), numbers.Numbers()
+        valid = alone.add(word, 0)
+        if batch.add_ordinary([f" {word}\n"] + ["1"] * 99):
+            taken += 1
+            assert valid and not alone.too_precise, word
+            assert batch.widest()[:1].tobytes() == alone.widest().tobytes(), word
+            if np.isfinite(alone.values[0]):
+                assert (batch.places[0], batch.digits[0]) == (alone.places[0], alone.digits[0]), word
+    assert taken > 5000
+
+
+@pytest.mark.parametrize("separator", [",", " ", "\t", "; "])
+def test_a_long_table_keeps_its_values_and_its_line_numbers(read, separator):
+    array = np.random.default_rng(0).standard_normal((20_000, 2)).astype("f4")
+    lines = ["x y", *(separator.join(f"{value:.18e}" for value in row) for row in array)]
+    lines.insert(9_000, "# a comment")
+    assert only(read("\n".join(lines), array)[0]).load().tobytes() == array.tobytes()
+    # Together, the two rows have the right number of cells.
+    lines[19_000:19_002] = "1", separator.join("123")
+    with pytest.raises(AuditError, match="line 19,001: '1' has 1 column"):
+        read("\n".join(lines))
+
+
+def test_many_lines_with_decimal_commas_are_still_doubted(read):
+    with pytest.raises(AuditError, match="either two columns or one number"):
+        read("1,5\n" * 500)
+    assert only(read("1,5\n" * 500 + "1,-5\n")[0]).shape == (501, 2)
