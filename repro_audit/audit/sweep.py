@@ -60,11 +60,15 @@ def sweep(spec: RunSpec, only: Sequence[str], progress: Progress) -> Sweep:
         result = Sweep(base=manifest_of(base))
         chosen = _chosen(variations(result.base), only)
         checked = control(lab, "the base", choices, base, 3, None)
+        settled = False
         if checked.disagreement:
             result.repeatable = False
-            if fix := diagnose(lab, checked).fix:
-                result.steadied, choices = fix.settings, choices | fix.settings
-        if result.repeatable or result.steadied:
+            diagnosis = diagnose(lab, checked)
+            if diagnosis.fix:
+                result.steadied, choices = diagnosis.fix.settings, choices | diagnosis.fix.settings
+            elif settled := diagnosis.kinds == ["passing"]:
+                result.notes.append("The base's first runs disagreed, and later ones did not. Those are the base here.")
+        if result.repeatable or result.steadied or settled:
             # The first run may have had to fill caches, so this is the one to time against.
             base = lab.run(choices, "timing the base")
             result.base = manifest_of(base)

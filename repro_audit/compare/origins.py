@@ -4,7 +4,8 @@ Steps are paired by what they were asked to compute, not by their position, so t
 order, and the time taken is linear.
 """
 
-from collections import Counter, defaultdict, deque
+import functools
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal
 
@@ -12,14 +13,18 @@ from msgspec import Struct
 
 from repro_audit.compare.gaps import worst_gap
 from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.trace import Gap, Step, has_trace, read_trace, stored_values
+from repro_audit.storage.trace import Gap, Step, gc_paused, has_trace, read_trace, stored_values
 
 # same-inputs: the same op, given the same bits, gave other bits. random: it is a random number generator.
 # other-ops: from the same values, one side runs ops that the other does not. unwritten: it allocated memory that was
 # read before it was written. arguments, inputs: it was given other plain arguments, or tensors that no step made.
-Reason = Literal["same-inputs", "random", "other-ops", "unwritten", "arguments", "inputs"]
+# unseen: as same-inputs, but it has more inputs than the trace can see.
+Reason = Literal["same-inputs", "random", "other-ops", "unwritten", "arguments", "inputs", "unseen"]
 Side = Literal["a", "b"]
 Measure = Callable[[Side, Step, Step], Gap | None]
+
+# Random floats that are all this close are the same draws, rounded in another way.
+SAME_DRAWS_SCALE_ULP = 16
 
 
 class Origin(Struct):
@@ -52,8 +57,11 @@ class Origins(Struct):
     inherited: int
     steps: tuple[int, int]
     specials: list[FirstSpecial]
+    # In a replay: steps that were put right though their inputs differed, and so may be origins too.
+    unmeasured: int = 0
 
 
+@gc_paused()
 def origins_between(a: Bundle | None, b: Bundle | None, outputs_differ: bool = True) -> Origins | None:
     """None unless both have traces. Origins get their figures where both traces stored values."""
     if not (a and b and a.folder and b.folder and has_trace(a) and has_trace(b)):
@@ -68,6 +76,7 @@ def origins_between(a: Bundle | None, b: Bundle | None, outputs_differ: bool = T
     return find_origins(read_trace(a), read_trace(b), outputs_differ, measure=measure)
 
 
+@gc_paused()
 def find_origins(
     a: Sequence[Step],
     b: Sequence[Step],
@@ -83,9 +92,8 @@ def find_origins(
         if not reading.found or any(origin.reason == "other-ops" for origin in other.found.values()):
             reading = other
     found = [origin for origin in reading.found.values() if outputs_differ or origin.reason != "other-ops"]
-    return Origins(
-        _grouped(found), reading.inherited, (len(a), len(b)), [*first_specials(a, "a"), *first_specials(b, "b")]
-    )
+    specials = [*first_specials(a, "a"), *first_specials(b, "b")]
+    return Origins(_grouped(found), reading.inherited, (len(a), len(b)), specials, reading.unmeasured)
 
 
 def first_specials(steps: Sequence[Step], side: Side) -> list[FirstSpecial]:
@@ -98,19 +106,19 @@ class _Reading:
 
     def __init__(self, own: Sequence[Step], other: Sequence[Step], side: Side, measure: Measure) -> None:
         self.found: dict[int, Origin] = {}
-        self.inherited = 0
+        self.inherited = self.unmeasured = 0
         self._steps = own
         self._side = side
         self._measure = measure
         self._known = {digest for step in other for digest in step.inputs}
         self._known.update(digest for step in other for out in step.outputs for digest in (out.digest, out.unordered))
         self._known.discard("")
-        waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
-        for step in other:
+        waiting: dict[Hashable, list[Step]] = defaultdict(list)
+        for step in reversed(other):
             if step.outputs:
                 waiting[step.content].append(step)
-        partners = [queue.popleft() if step.outputs and (queue := waiting.get(step.content)) else None for step in own]
-        self._unpaired = Counter(_form(step) for queue in waiting.values() for step in queue)
+        partners = [queue.pop() if step.outputs and (queue := waiting.get(step.content)) else None for step in own]
+        self._waiting = waiting
 
         # For each step whose outputs differ, the origin that it has them from, if that is known.
         self._differing: dict[int, int | None] = {}
@@ -119,6 +127,11 @@ class _Reading:
             if own[index].outputs:
                 self._read(index, partner)
         self._drop_those_that_heal()
+
+    @functools.cached_property
+    def _unpaired(self) -> set[Hashable]:
+        """The forms of the other side's steps that have no partner."""
+        return {_form(step) for queue in self._waiting.values() for step in queue}
 
     def _read(self, index: int, partner: Step | None) -> None:
         step = self._steps[index]
@@ -130,13 +143,15 @@ class _Reading:
             index - back for digest, back in zip(step.inputs, step.parents, strict=True) if digest not in self._known
         ]
         carriers = [parent for parent in unknown if parent in self._differing and not self._steps[parent].reset]
-        strangers = any(parent == index or not self._steps[parent].outputs for parent in unknown)
+        strangers = not carriers and any(parent == index or not self._steps[parent].outputs for parent in unknown)
         reason = None if carriers else self._reason(step, partner is not None, strangers, bool(unknown))
         if step.kind == "move" and not (carriers or reason or strangers or step.gap):
             return
         if reason:
             op, source = step.unwritten if step.unwritten and reason == "unwritten" else (step.op, step.source)
             gap = step.gap or (self._measure(self._side, step, partner) if partner else None)
+            if reason == "random" and gap and _same_draws(step, gap):
+                reason = "same-inputs"
             self.found[index] = Origin(op, source, reason, self._side, step, gap=gap)
         else:
             self.inherited += 1
@@ -145,6 +160,8 @@ class _Reading:
         if root is not None and self.found[root].gap is None:
             self.found[root].gap = step.gap
         if step.reset:
+            if not reason and step.kind != "move" and any(out.digest not in step.inputs for out in step.outputs):
+                self.unmeasured += root is None or self.found[root].reason == "same-inputs"
             self._ranks_differing.discard(step.rank)
         else:
             self._ranks_differing.add(step.rank)
@@ -157,14 +174,16 @@ class _Reading:
         visible = not strangers and step.kind != "opaque"
         if visible and step.kind == "move":
             return None
-        if visible and not self._unpaired[_form(step)]:
+        if visible and _form(step) not in self._unpaired:
             return "other-ops"
         # A difference can get here by a way that the trace does not see, such as a Python float.
         if step.rank in self._ranks_differing or (step.kind == "opaque" and self._ranks_differing):
             return None
         if visible and unknown and self.found:
             return None
-        return "random" if step.random else "arguments" if visible and not unknown else "inputs"
+        if step.random or paired:
+            return "random" if step.random else "unseen"
+        return "arguments" if visible and not unknown else "inputs"
 
     def _drop_those_that_heal(self) -> None:
         """Values that the other side lacks are no difference if all that is made from them is the same again."""
@@ -175,10 +194,15 @@ class _Reading:
             parents = [index - back for back in step.parents if back]
             if index in self._differing and (step.reset or index in lasting or index not in consumed):
                 lasting.update(parents)
-            elif index in self.found and self.found[index].reason in ("other-ops", "arguments", "inputs"):
+            elif index in self.found and self.found[index].reason in ("other-ops", "arguments", "inputs", "unseen"):
                 del self.found[index]
             if step.outputs:
                 consumed.update(parents)
+
+
+def _same_draws(step: Step, gap: Gap) -> bool:
+    wide = all(out.dtype in ("float32", "float64") for out in step.outputs)
+    return wide and gap.scale_ulp is not None and gap.scale_ulp <= SAME_DRAWS_SCALE_ULP
 
 
 def _fusedness(steps: Sequence[Step]) -> tuple[int, int]:

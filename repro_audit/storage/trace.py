@@ -1,8 +1,10 @@
 """The op trace in a capture: one JSON line per step, gzipped, and on request a file of the outputs' values."""
 
+import gc
 import gzip
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -91,9 +93,22 @@ def read_trace(capture: Bundle) -> list[Step]:
         raise AuditError(f"the manifest of {capture.folder} names no file for its trace.")
     file.digest()
     try:
-        return list(_steps(file.path))
+        with gc_paused():
+            return _steps(file.path)
     except (OSError, EOFError, ValueError, RecursionError, zlib.error, msgspec.DecodeError) as error:
         raise AuditError(f"{file.path} is not a valid trace: {error}") from None
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    """Steps make no cycles, and the collector would walk millions of their lists again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def stored_values(folder: Path, output: Output) -> Tensor | None:
@@ -102,13 +117,15 @@ def stored_values(folder: Path, output: Output) -> Tensor | None:
     return FileTensor(folder / VALUES, DTYPES[output.dtype], output.shape, offset=output.offset)
 
 
-def _steps(path: Path) -> Iterator[Step]:
-    decode = msgspec.json.Decoder(Step).decode
+def _steps(path: Path) -> list[Step]:
+    decode = msgspec.json.Decoder(Step).decode_lines
+    steps: list[Step] = []
     with gzip.open(path) as file:
-        for index, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b"")):
-            if index == MAX_STEPS:
+        while lines := file.read(1 << 16) + file.readline(MAX_LINE_BYTES):
+            steps += decode(lines)
+            if len(steps) > MAX_STEPS:
                 raise ValueError(f"it has more than {MAX_STEPS:,} steps")
-            step = decode(line)
-            if len(step.parents) != len(step.inputs) or max(step.parents, default=0) > index:
-                raise ValueError(f"step {index} does not say where each of its inputs came from")
-            yield step
+    for index, step in enumerate(steps):
+        if len(step.parents) != len(step.inputs) or (step.parents and max(step.parents) > index):
+            raise ValueError(f"step {index} does not say where each of its inputs came from")
+    return steps

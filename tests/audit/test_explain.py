@@ -168,3 +168,61 @@ def test_a_script_that_does_not_reproduce_is_not_kept(tmp_path, cli):
     done = cli("explain", write(tmp_path, source) + ":main", "-b", "approx_sqrt=true", "--emit", "bug")
     assert "None was written" in done.out and not (tmp_path / "bug").exists()
     cli("explain", "work.py:main", "--emit", ".").refused("not an empty folder")
+
+
+SCALARS = """
+    import os, types, numpy as np
+    def total(x):
+        return float(x.sum(axis=0)[1])
+    def main():
+        x = np.asarray(np.random.default_rng(0).random((5000, 4), "f4"), order=os.environ["ORDER"])
+        box, held = types.SimpleNamespace(), {{}}
+        {name} = {value}
+        return (x / {name}).sum(axis=0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "lines", "complete"),
+    [
+        ("scale", "x.mean(axis=0).max()", [8, 9], True),
+        ("box.scale", "x.mean(axis=0).max()", [8, 9], True),
+        ("scale", "total(x)", [4, 9], True),
+        ("held[0]", "x.mean(axis=0).max()", [8], False),
+    ],
+)
+def test_a_scalar_hides_no_origin_or_the_list_is_not_called_complete(tmp_path, cli, name, value, lines, complete):
+    target = write(tmp_path, SCALARS.format(name=name, value=value)) + ":main"
+    found = explain(cli, target, "-a", "env.ORDER=C", "-b", "env.ORDER=F")
+    assert [origin["source"] for origin in found["origins"]] == [f"work.py:{line}" for line in lines]
+    assert found["origins_complete"] == complete
+
+
+@pytest.mark.parametrize(("odd", "kind"), [("runs == 0", "passing"), ("runs % 5 == 1", "unknown")])
+def test_a_setting_gets_no_credit_for_runs_that_would_have_agreed_anyway(tmp_path, cli, odd, kind):
+    source = f"""
+        import numpy as np
+        def main():
+            with open("runs", "a") as file:
+                runs = file.tell()
+                file.write(".")
+            return np.ones(2) * ({odd})
+    """
+    found = explain(cli, write(tmp_path, source) + ":main")
+    assert (found["verdict"], found["not_repeatable"]["kinds"], found["fix"]) == ("unexplained", [kind], None)
+
+
+def test_a_script_that_records_nothing_mixes_numpy_and_torch(tmp_path, cli):
+    source = """
+        import numpy as np, torch
+        x = torch.arange(4096.0).reshape(64, 64) / 7
+        y = x @ x
+        print(y.sum())
+        z = np.sqrt(y.numpy())
+    """
+    found = explain(cli, write(tmp_path, source), "-b", "matmul_precision=tf32", "-b", "approx_sqrt=true")
+    assert [(origin["op"], origin["reason"]) for origin in found["origins"]] == [
+        ("aten.mm", "same-inputs"),
+        ("np.sqrt", "unseen"),
+    ]
+    assert found["origins_complete"] and len(found["notes"]) == 1

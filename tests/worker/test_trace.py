@@ -4,7 +4,7 @@ import json
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from repro_audit import AuditError, diff
 from tests.support import CASES, capture, same, write
@@ -187,3 +187,59 @@ def test_a_damaged_trace_is_an_error_or_is_read(traced, tmp_path, data):
         assert str(diff(traced.folder, tmp_path)).startswith("IDENTICAL")
     except AuditError as error:
         assert "trace" in str(error)
+
+
+def test_only_fresh_memory_is_filled(tmp_path):
+    source = """
+        import numpy as np
+        class Pool:
+            def empty(self): return np.zeros(2)
+        def main():
+            view = np.ndarray((4,), "f4", buffer=np.memmap("data.bin", "f4", "r+"))
+            cache, pool = {"old": np.ones(3)}, Pool()
+            cache["new"] = np.empty(3)
+            cache["new"][:] = 2
+            zeros = pool.empty()
+            return cache, view * 2, zeros
+    """
+    (tmp_path / "data.bin").write_bytes(data := bytes(range(16)))
+    traced = capture(tmp_path, write(tmp_path, source) + ":main", "--trace")
+    assert not traced.notes and (tmp_path / "data.bin").read_bytes() == data
+    assert [step["source"] for step in steps_of(traced) if step.get("kind") == "empty"] == ["work.py:8"]
+
+
+def test_a_forked_child_leaves_the_trace_alone(tmp_path):
+    source = """
+        import os, sys, numpy as np
+        def main():
+            x = np.ones(2) * 3
+            if not (child := os.fork()):
+                for i in range(9000):
+                    x = x + i
+                sys.stdout.flush(), os._exit(0)
+            os.waitpid(child, 0)
+            return x * 2
+    """
+    traced = capture(tmp_path, write(tmp_path, source) + ":main", "--trace-values")
+    assert [step["source"] for step in steps_of(traced)] == ["work.py:4", "work.py:10"]
+    assert (traced.folder / "trace-values.raw").read_bytes() == (traced["output"] / 2).tobytes() + traced[
+        "output"
+    ].tobytes()
+
+
+def test_running_statistics_and_padded_batches_are_seen(tmp_path):
+    source = """
+        import torch
+        from torch import nn
+        def main():
+            torch.manual_seed(0)
+            norm, x = nn.BatchNorm1d(3), torch.randn(2, 3, 8)
+            encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1).eval()
+            with torch.no_grad():
+                y = encoder(norm(x), src_key_padding_mask=torch.tensor([[0, 0, 0], [0, 0, 1]]).bool())
+            return {"y": y, "mean": norm.running_mean}
+    """
+    traced = capture(tmp_path, write(tmp_path, source) + ":main", "--trace")
+    made = {step["op"]: [out["digest"] for out in step.get("outputs", ())] for step in steps_of(traced)}
+    assert xxh3_64_hexdigest(traced["mean"].tobytes()) in made["aten.native_batch_norm"]
+    assert made["aten._transformer_encoder_layer_fwd"] == [xxh3_64_hexdigest(traced["y"].reshape(6, 8)[:5].tobytes())]

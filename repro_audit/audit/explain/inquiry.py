@@ -60,6 +60,11 @@ class _Inquiry:
 
     def conduct(self) -> None:
         plain = {name: self._first_run(name, side) for name, side in self._sides.items()}
+        notes = {name: manifest_of(capture).notes for name, capture in plain.items()}
+        for name, own in notes.items():
+            self.result.notes += (
+                note if all(note in each for each in notes.values()) else f"{name}: {note}" for note in own
+            )
         if any(side.capture for side in self._sides.values()) and not self._reproduce_captures(plain):
             return
         controls = self._controls(plain)
@@ -73,9 +78,6 @@ class _Inquiry:
             capture = self._lab.run(side.choices, f"side {name}")
         except AuditError as error:
             raise AuditError(f"side {name} ({side.label}): {error}" if len(self._sides) > 1 else str(error)) from None
-        self.result.notes += (
-            note if len(self._sides) == 1 else f"{name}: {note}" for note in manifest_of(capture).notes
-        )
         return capture
 
     def _controls(self, plain: dict[str, Bundle]) -> dict[str, Control]:
@@ -148,7 +150,7 @@ class _Inquiry:
             traced = control(self._lab, name, side.choices, side.plain, 2, Tracing(values=True))
             side = replace(side, traced=traced.traced, tracing=traced.tracing)
         diagnosis = diagnose(self._lab, side)
-        result.verdict = "unexplained" if diagnosis.kinds == ["unknown"] else "explained"
+        result.verdict = "unexplained" if diagnosis.kinds in (["unknown"], ["passing"]) else "explained"
         result.instability = Instability(name if len(self._sides) > 1 else "", diagnosis.kinds)
         suite = self._lab.base.target.kind == "suite"
         result.origins = locate.of_suite(result.comparison) if suite else diagnosis.origins
@@ -168,7 +170,7 @@ class _Inquiry:
                 result.passes = find_passes(lab, a.choices, b.choices, causes, captures)
             result.origins, result.origins_complete = located()
         if lab.base.target.kind == "suite":
-            result.origins = locate.of_suite(result.comparison)
+            result.origins, result.origins_complete = locate.of_suite(result.comparison), True
         shown_a, shown_b = shown_settings(a.choices), shown_settings(b.choices)
         result.causes = [Cause(key, shown_a.get(key), shown_b.get(key)) for key in causes]
         result.innocent = [key for key in differing_keys(a.choices, b.choices) if key not in causes]

@@ -56,6 +56,6 @@ def locating(lab: Lab, a: Control, b: Control) -> Iterator[Callable[[], Located]
                 return plain, False
             # What was inherited, and where Inf and NaN began, are facts about the real runs.
             found = replace(found, inherited=0, specials=plain.specials)
-            return found, bits_of(replay) == bits_of(leader.plain)
+            return found, bits_of(replay) == bits_of(leader.plain) and not found.unmeasured
 
         yield located

@@ -10,7 +10,7 @@ from repro_audit.compare.results import Comparison
 from repro_audit.profiles.settings import Settings
 from repro_audit.storage.manifest import Value
 
-Unrest = Literal["race", "unseeded-generator", "hash-order", "autotuning", "uninitialised-memory", "unknown"]
+Unrest = Literal["race", "unseeded-generator", "hash-order", "autotuning", "uninitialised-memory", "passing", "unknown"]
 
 
 class Cause(Struct):

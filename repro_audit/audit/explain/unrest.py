@@ -1,19 +1,25 @@
 """Why a side disagrees with itself, and the smallest setting that stops it."""
 
+import math
+from collections import Counter
+
 from msgspec import Struct
 
 from repro_audit.audit.explain.control import Control
 from repro_audit.audit.explain.result import Fix, Unrest
 from repro_audit.audit.lab import Lab, describe, frameworks_of, minimal
-from repro_audit.audit.runs import POISONS, bits_of, discard, manifest_of
+from repro_audit.audit.runs import POISONS, Bits, bits_of, discard, manifest_of
 from repro_audit.compare.origins import Origin, Origins, find_origins
 from repro_audit.errors import AuditError
 from repro_audit.profiles.settings import Settings
 from repro_audit.storage.trace import read_trace
 from repro_audit.worker.job import Tracing
 
-# A race can give the same result twice by luck. This many runs have to agree before a setting gets the credit.
+# Runs can agree by luck. A setting gets the credit once so many agree that the chance of that is below LUCK.
 AGREEING_RUNS = 4
+LUCK = 0.01
+# Runs without a remedy, to see how often they agree, unless the first few all differ.
+UNAIDED_RUNS = 8
 TRACE_TRIES = 3
 
 _REMEDIES: dict[str, tuple[bool | int, Unrest]] = {
@@ -43,6 +49,8 @@ def diagnose(lab: Lab, side: Control) -> Diagnosis:
             found.origins = allocations
         return Diagnosis(["uninitialised-memory"], found)
 
+    if not trials.still_varies():
+        return Diagnosis(["passing"], found)
     remedies = _remedies(side, origins)
     if not remedies:
         return Diagnosis(["unknown"], found)
@@ -57,7 +65,7 @@ def diagnose(lab: Lab, side: Control) -> Diagnosis:
         if trials.steady(hashing):
             kinds[kinds.index("unseeded-generator")] = "hash-order"
     seconds = lab.seconds(side.choices, side.choices | fix)
-    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, AGREEING_RUNS))
+    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.needed))
 
 
 def _origins(lab: Lab, side: Control) -> Origins | None:
@@ -101,17 +109,32 @@ def _remedies(side: Control, origins: list[Origin]) -> Settings:
     }
 
 
+def _poisons(runs: int) -> list[int]:
+    return [0, *(POISONS * runs)][:runs]
+
+
 class _Trials:
     def __init__(self, lab: Lab, side: Control) -> None:
         self._lab = lab
         self._choices = side.choices
         self._steady: dict[frozenset[object], bool] = {}
+        self.needed = AGREEING_RUNS
+
+    def still_varies(self) -> bool:
+        """If only the first run was different, any setting would seem to be the cure."""
+        seen: Counter[Bits | None] = Counter()
+        for poison in _poisons(UNAIDED_RUNS):
+            seen[self._agree({}, [poison])] += 1
+            if len(seen) == seen.total() == AGREEING_RUNS - 1:
+                return True
+        if len(seen) > 1:
+            self.needed = max(AGREEING_RUNS, 1 + math.ceil(math.log(LUCK, max(seen.values()) / UNAIDED_RUNS)))
+        return len(seen) > 1
 
     def steady(self, fix: Settings) -> bool:
         key = frozenset(fix.items())
         if key not in self._steady:
-            poisons = [0, *(POISONS * AGREEING_RUNS)][:AGREEING_RUNS]
-            self._steady[key] = self._agree(fix, poisons) is not None
+            self._steady[key] = self._agree(fix, _poisons(self.needed)) is not None
         return self._steady[key]
 
     def follows_poison(self) -> bool:
@@ -120,7 +143,7 @@ class _Trials:
         second = first and self._agree({}, [POISONS[1]] * 2)
         return bool(first and second and first != second)
 
-    def _agree(self, fix: Settings, poisons: list[int]) -> object:
+    def _agree(self, fix: Settings, poisons: list[int]) -> Bits | None:
         """The bits of these runs, if they all have the same."""
         seen = set()
         for poison in poisons:

@@ -23,6 +23,7 @@ _UNREST: dict[Unrest, str] = {
     "hash-order": "the hash order of a set",
     "autotuning": "kernels that are chosen by timing",
     "uninitialised-memory": "uninitialised memory",
+    "passing": "something that later runs did not show, such as a cache that the first run filled, or a rare race",
     "unknown": "something that no setting stops, such as the clock, a file or a thread of its own",
 }
 _TONES: dict[str, Tone] = {"identical": "good", "explained": "bad", "unexplained": "warn"}
@@ -39,9 +40,9 @@ def document(result: Explanation, everything: bool) -> Document:
     if result.origins:
         blocks += origin_blocks(result.origins, everything)
         if result.origins_complete:
-            blocks.append(
-                Text("With the other side's values put in after each of these, the outputs are the same.", "dim")
-            )
+            blocks.append(Text("That is all: with these ops' values made equal, the outputs are the same.", "dim"))
+        elif result.origins.origins and not result.instability:
+            blocks.append(Text("There may be more: an inherited difference can hide an origin.", "dim"))
     if result.verdict == "explained":
         blocks += _fix(result)
     if emitted := result.emitted:
@@ -96,7 +97,11 @@ def _headline(result: Explanation) -> str:
     if not result.causes:
         return f"{title}: A and B differ, and no setting on this machine accounts for it"
     first = result.origins.origins[:1] if result.origins else []
-    start = "".join(f", starting at {origin.op}" + (f" ({origin.source})" if origin.source else "") for origin in first)
+    start = "".join(
+        f", {'first seen' if origin.reason in ('arguments', 'inputs') else 'starting'} at {origin.op}"
+        + f" ({origin.source})" * bool(origin.source)
+        for origin in first
+    )
     keys = [cause.key for cause in result.causes]
     subject = f"{keys[0]} moves" if len(keys) == 1 else f"{', '.join(keys[:-1])} and {keys[-1]} move"
     return f"{title}: {subject} the bits{start}"

@@ -15,8 +15,9 @@ _REASONS: dict[Reason, str] = {
     "random": "different random numbers",
     "other-ops": "{other} computes this with other ops, shapes or dtypes",
     "unwritten": "its memory is read by {reader} before anything writes it",
-    "arguments": "same inputs, but other arguments or weights",
+    "arguments": "same inputs, but other plain arguments or weights, which no traced op made",
     "inputs": "its input differs already, and no traced op made it",
+    "unseen": "different output; the inputs that the trace can see are the same",
 }
 
 

@@ -32,6 +32,14 @@ def look_up(reference: Reference, scope: dict[str, Any], module: dict[str, Any])
     return value
 
 
+def rebind(reference: Reference, scope: dict[str, Any], module: dict[str, Any], old: Any, new: Any) -> None:
+    """Make the variable or attribute `new`, if it is `old`."""
+    *path, name = reference
+    holder = _attributes(look_up(tuple(path), scope, module)) if path else scope if name in scope else module
+    if isinstance(holder, dict) and holder.get(name) is old:
+        holder[name] = new
+
+
 class Contents:
     """The arrays in some values, and a digest of everything else in them."""
 

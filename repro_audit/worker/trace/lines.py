@@ -8,18 +8,19 @@ import sys
 import threading
 import types
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.tensor import ArrayTensor, Tensor
+from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
 from repro_audit.storage.trace import Step
 from repro_audit.worker.sources import is_users, shown
-from repro_audit.worker.trace.contents import MISSING, Contents, look_up
+from repro_audit.worker.trace.contents import MISSING, Contents, look_up, rebind
 from repro_audit.worker.trace.extract import save_source
-from repro_audit.worker.trace.statements import Statement, statements_of
+from repro_audit.worker.trace.statements import Reference, Statement, statements_of
 
 if TYPE_CHECKING:
     from repro_audit.worker.trace.recorder import Recorder
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 # A statement in a hot loop is traced until it has used up one of these.
 MAX_RUNS = 10_000
 MAX_BYTES = 4 << 30
+_ALLOCATORS = (np.empty, np.empty_like, np.ndarray)
 
 
 class LineTracer:
@@ -90,11 +92,13 @@ class FrameTracer:
             _tell_caller(tracer, frame, arg)
         starts = statement is not None and statement.op and self._within_budget(frame, statement)
         if (run or starts) and not tracer.stopped and not tracer.recorder.session.is_aside():
+            # Changes to this reach the frame when the event ends. Asking for it again would undo them.
+            scope = frame.f_locals
             with tracer.recorder.session.aside():
                 if run:
-                    run.finish(frame, arg if event == "return" else None)
+                    run.finish(arg if event == "return" else None)
                 if statement and starts:
-                    self.run = _Run(tracer, statement, frame)
+                    self.run = _Run(tracer, statement, frame, scope)
         return self.on_event
 
     def _within_budget(self, frame: types.FrameType, statement: Statement) -> bool:
@@ -115,14 +119,18 @@ class FrameTracer:
 class _Run:
     """One execution of one statement."""
 
-    def __init__(self, tracer: LineTracer, statement: Statement, frame: types.FrameType) -> None:
+    def __init__(self, tracer: LineTracer, statement: Statement, frame: types.FrameType, scope: dict[str, Any]) -> None:
         from repro_audit.worker.trace.recorder import Seen, short_digest, specials
 
         self.tracer = tracer
         self.statement = statement
         self.returned: list[Any] = []
-        scope, recorder = frame.f_locals, tracer.recorder
-        self.values = [look_up(reference, scope, frame.f_globals) for reference in statement.reads]
+        self.scope, self.module, recorder = scope, frame.f_globals, tracer.recorder
+        self.values = self._look_up(statement.reads)
+        calls = self._look_up(filter(None, [statement.assigned_call]))
+        # If it allocates: the arrays that are already in the containers which it assigns to.
+        allocates = any(call is allocator for call in calls for allocator in _ALLOCATORS)
+        self.older = tracer.contents(self._look_up(statement.writes)).arrays if allocates else None
         self.read = tracer.contents(self.values)
         self.inputs = [Seen(short_digest(tensor)) for _, tensor in self.read.arrays]
         self.given = specials(tensor for _, tensor in self.read.arrays)
@@ -131,22 +139,22 @@ class _Run:
         source = f"{shown(frame.f_code.co_filename)}:{statement.line}"
         self.step = Step(statement.op, source, frame.f_code.co_qualname.replace("<module>", ""), args=self.read.rest)
         if folder := recorder.wanted(self.step, self.inputs):
-            self._save(folder, frame)
+            self._save(folder)
 
-    def finish(self, frame: types.FrameType, returned: Any) -> None:
+    def finish(self, returned: Any) -> None:
         from repro_audit.worker.trace.recorder import Reruns, Seen, short_digest, specials
 
         tracer, step = self.tracer, self.step
-        written = self._written(frame, returned)
+        written = self._written(returned)
         if not written:
             return
-        if self.statement.allocates:
+        if fresh := self._allocated(written):
             step.kind = "empty"
-            for array, _ in written:
+            for array in fresh:
                 # Otherwise whatever the memory held would make the digests of a half-filled array vary.
                 array.fill(np.nan if array.dtype.kind in "fc" else 0)
             written = []
-        from_calls = tracer.contents(self.returned)
+        from_calls = tracer.contents([np.float64(x) if type(x) is float else x for x in self.returned])
         inputs = self.inputs + [Seen(short_digest(tensor)) for _, tensor in from_calls.arrays]
         step.args += from_calls.rest if self.returned else ""
         step.random = "random" in step.op or "rng" in step.op
@@ -154,22 +162,39 @@ class _Run:
             step.kind = "opaque"
         called = specials(tensor for _, tensor in from_calls.arrays)
         given = (self.given[0] or called[0], self.given[1] or called[1])
-        reruns = Reruns(in_float64=lambda: self._in_float64(frame))
+        reruns = Reruns(in_float64=self._in_float64)
         replacements = tracer.recorder.add(step, inputs, [tensor for _, tensor in written], lambda: given, reruns)
         tracer.own_steps += 1
         for (array, _), values in zip(written, replacements, strict=False):
-            if values is not None and isinstance(array, np.ndarray) and array.flags.writeable:
-                array.view(values.dtype)[...] = values
+            if values is not None:
+                self._overwrite(array, values)
 
-    def _written(self, frame: types.FrameType, returned: Any) -> list[tuple[Any, Tensor]]:
+    def _look_up(self, references: Iterable[Reference]) -> list[Any]:
+        return [look_up(reference, self.scope, self.module) for reference in references]
+
+    def _allocated(self, written: list[tuple[Any, Tensor]]) -> list[Any]:
+        if self.older is None:
+            return []
+        older = {id(array) for array, _ in self.older}
+        return [x for x, _ in written if type(x) is np.ndarray and x.flags.owndata and id(x) not in older]
+
+    def _overwrite(self, old: Any, values: Array) -> None:
+        if isinstance(old, np.generic | float):
+            new = type(old)(values.view(np.asarray(old).dtype).reshape(())[()])
+            for reference in self.statement.writes:
+                rebind(reference, self.scope, self.module, old, new)
+        elif isinstance(old, np.ndarray) and old.flags.writeable:
+            old.view(values.dtype)[...] = values
+
+    def _written(self, returned: Any) -> list[tuple[Any, Tensor]]:
         from repro_audit.worker.trace.recorder import short_digest
 
-        node, scope = self.statement.node, frame.f_locals
+        node = self.statement.node
         if isinstance(node, ast.Expr):
             arrays = self.tracer.contents(self.values).arrays
             before = {seen.digest for seen in self.inputs}
             return [(array, tensor) for array, tensor in arrays if short_digest(tensor) not in before]
-        values = [look_up(reference, scope, frame.f_globals) for reference in self.statement.writes]
+        values = self._look_up(self.statement.writes)
         values += [returned] if isinstance(node, ast.Return) else []
         written = self.tracer.contents(values).arrays
         # A bare float may be the time of day. One that was computed from data is a result.
@@ -177,10 +202,10 @@ class _Run:
             written += [(x, ArrayTensor(np.asarray(x), DTYPES["float64"])) for x in values if type(x) is float]
         return written
 
-    def _in_float64(self, frame: types.FrameType) -> list[Tensor]:
+    def _in_float64(self) -> list[Tensor]:
         """Evaluate an assignment's right side again on wider copies. Only arrays and numbers are safe to use twice."""
         node = self.statement.node
-        names = self._names(frame)
+        names = self._names()
         plain = (np.ndarray, np.generic, int, float, types.ModuleType)
         if not isinstance(node, ast.Assign | ast.Return) or node.value is None or self.step.random:
             return []
@@ -196,13 +221,12 @@ class _Run:
         result = eval(compile(ast.Expression(node.value), "<rerun>", "eval"), wide)
         return [tensor for _, tensor in self.tracer.contents([result]).arrays]
 
-    def _names(self, frame: types.FrameType) -> dict[str, Any]:
-        scope = frame.f_locals
-        found = {name: look_up((name,), scope, frame.f_globals) for name, *_ in self.statement.reads}
+    def _names(self) -> dict[str, Any]:
+        found = {name: look_up((name,), self.scope, self.module) for name, *_ in self.statement.reads}
         return {name: value for name, value in found.items() if value is not MISSING}
 
-    def _save(self, folder: Path, frame: types.FrameType) -> None:
-        node, names = self.statement.node, self._names(frame)
+    def _save(self, folder: Path) -> None:
+        node, names = self.statement.node, self._names()
         modules = {name: value for name, value in names.items() if isinstance(value, types.ModuleType)}
         data = {name: value for name, value in names.items() if name not in modules}
         if isinstance(node, ast.Return) and node.value:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import gzip
+import os
 import shutil
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -77,7 +79,7 @@ class Recorder:
         self._encoder = msgspec.json.Encoder()
         self._all_outputs, self._output_count = new_hasher(), 0
         self._producers: OrderedDict[str, int] = OrderedDict()
-        self._nan_found = self._inf_found = self._closed = False
+        self._nan_found = self._inf_found = self.closed = False
         self._values = _ValueStore(session, options) if options.values else None
         self._replay = None
         if options.follow:
@@ -85,6 +87,7 @@ class Recorder:
 
             self._replay = Replay(Path(options.follow))
         self.lines = LineTracer(self)
+        os.register_at_fork(after_in_child=self._leave_to_parent)
 
     @property
     def seeks_specials(self) -> bool:
@@ -96,7 +99,7 @@ class Recorder:
 
     def wanted(self, step: Step, inputs: Sequence[Seen]) -> Path | None:
         """The folder to save this step in, if it is the one that was asked for. Call it before the op runs."""
-        if self.options.extract is None:
+        if self.options.extract is None or self.closed:
             return None
         op, digests, folder = self.options.extract
         return Path(folder) if (step.op, tuple(seen.digest for seen in inputs)) == (op, digests) else None
@@ -114,7 +117,7 @@ class Recorder:
         In a replay, this returns for each result the values that the hook has to put in its place, if any.
         """
         with self.lock:
-            if self._closed:
+            if self.closed:
                 return ()
             index = self.count
             step.inputs = [seen.digest for seen in inputs]
@@ -126,13 +129,13 @@ class Recorder:
             if self._values:
                 self._values.keep(step.outputs, results)
             replacements = self._replay.follow(step, results, reruns) if self._replay else ()
-            self._write(step)
+            self._write(step, replacements)
             return replacements
 
     def close(self) -> Entry:
         self.lines.stop()
         with self.lock:
-            self._closed = True
+            self.closed = True
             raw = self._file.fileobj
             self._file.write(self._lines)
             self._file.close()
@@ -149,6 +152,16 @@ class Recorder:
             Entry(name, "uint64", (self._output_count,), self._all_outputs.hexdigest()) if self._output_count else None
         )
 
+    def _leave_to_parent(self) -> None:
+        """A forked child, such as a DataLoader's worker, shares the open files and would flush its buffers to them."""
+        if self.closed:
+            return
+        self.closed, self.lock = True, threading.RLock()
+        self.lines.stop()
+        with open(os.devnull, "wb") as nowhere:
+            for file in (self._file, *([self._values.file] if self._values else [])):
+                os.dup2(nowhere.fileno(), file.fileno(), inheritable=False)
+
     def _producer(self, seen: Seen, unknown: int) -> int:
         return self._producers.get(seen.digest, unknown) if seen.producer is None else seen.producer
 
@@ -161,11 +174,13 @@ class Recorder:
             self._nan_found |= step.first_nan
             self._inf_found |= step.first_inf
 
-    def _write(self, step: Step) -> None:
-        for output in step.outputs:
+    def _write(self, step: Step, replacements: Sequence[Array | None]) -> None:
+        for output, new in zip_longest(step.outputs, replacements):
             self._producers[output.digest] = self.count
             self._producers.move_to_end(output.digest)
-            self._all_outputs.update(output.digest.encode())
+            self._all_outputs.update(
+                (output.digest if new is None else xxhash.xxh3_64_hexdigest(new.tobytes())).encode()
+            )
             self._output_count += 1
         while len(self._producers) > REMEMBERED_VALUES:
             self._producers.popitem(last=False)

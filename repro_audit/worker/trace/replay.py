@@ -21,6 +21,7 @@ class Replay:
         self._folder = folder
         steps = [step for step in read_trace(open_capture(folder)) if step.outputs]
         self._known = {output.digest for step in steps for output in step.outputs}
+        self._given = self._known.union(*(step.inputs for step in steps))
         self._waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
         self._named: dict[str, deque[Output]] = defaultdict(deque)
         for step in steps:
@@ -39,7 +40,9 @@ class Replay:
             return []
         with keep_subnormals():
             # A float64 rerun is fair to both sides only if it starts from what both started from.
-            fair = same_inputs or all(a.dtype == b.dtype for a, b in pairs)
+            # A named value's goes back through the graph until it does.
+            common = any(own.name for own in step.outputs) or self._given.issuperset(step.inputs)
+            fair = same_inputs or (common and all(a.dtype == b.dtype for a, b in pairs))
             step.gap = worst_gap(theirs, results, _attempt(reruns.in_float64) if fair else ())
             step.reset = True
             return [None if a is None else _converted(a, b) for a, b in zip(theirs, results, strict=True)]

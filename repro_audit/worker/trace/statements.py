@@ -17,7 +17,8 @@ _OPERATORS = {
     ast.Pow: "power",
     ast.MatMult: "matmul",
 }
-_ALLOCATORS = {"empty", "empty_like", "ndarray"}
+# Calls that say nothing about a statement which also does arithmetic.
+_PLUMBING = {"reshape", "ravel", "flatten", "transpose", "copy", "numpy", "detach", "array", "asarray", "float", "item"}
 
 
 class Statement(NamedTuple):
@@ -27,7 +28,8 @@ class Statement(NamedTuple):
     op: str
     reads: tuple[Reference, ...]
     writes: tuple[Reference, ...]
-    allocates: bool
+    # The function whose result it assigns, as it is.
+    assigned_call: Reference | None
 
 
 @functools.cache
@@ -54,9 +56,11 @@ def _describe(node: ast.stmt) -> Statement:
     private = {id(name) for part in parts if isinstance(part, ast.comprehension) for name in ast.walk(part.target)}
     stored += [part.value for part in parts if isinstance(part, ast.keyword) and part.arg == "out"]
     writes = [reference for part in stored if id(part) not in private and (reference := _base(part))]
-    allocates = isinstance(node, ast.Assign) and (_op_name(node.value) or "").rpartition(".")[2] in _ALLOCATORS
+    ops = [name for name in ops if name.rpartition(".")[2] not in _PLUMBING] or ops
+    value = node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
+    call = _reference(value.func) if isinstance(value, ast.Call) else None
     return Statement(
-        node.lineno, node, ", ".join(list(dict.fromkeys(ops))[:4]), reads, tuple(dict.fromkeys(writes)), allocates
+        node.lineno, node, ", ".join(list(dict.fromkeys(ops))[:4]), reads, tuple(dict.fromkeys(writes)), call
     )
 
 

@@ -58,5 +58,9 @@ class Places:
         """Its name within the outermost module that is running. That one goes by its class."""
         names = self._names.get(root) if isinstance(root, Hashable) else {}
         if names is None:
-            names = self._names[root] = {id(child): name for name, child in root.named_modules()}
+            # A bare number says little, so the members of a Sequential keep its name.
+            names = self._names[root] = {
+                id(child): f"{type(root).__name__}.{name}" if name.isdigit() else name
+                for name, child in root.named_modules()
+            }
         return names.get(id(module)) or type(module).__name__

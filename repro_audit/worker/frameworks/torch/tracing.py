@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,8 @@ _REAL_RESULTS = {
 _FILL_PARTS = {
     f"aten.{name}{end}" for name in ("index_put", "index_copy", "index_fill", "scatter") for end in ("", "_")
 }
+# In training these update the running mean and variance, which their schemas do not say.
+_UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm")
 _SCRATCH_READERS = ("mkldnn_rnn_layer_backward", "_cudnn_rnn_backward", "_ctc_loss_backward", "_embedding_bag")
 
 
@@ -80,7 +82,12 @@ class _Tracer:
         self._in_compiled = False
 
     def op_called(self, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if self._in_compiled or func.namespace in ("profiler", "prim") or facts.base == "detach":
+        if (
+            self._in_compiled
+            or self._recorder.closed
+            or func.namespace in ("profiler", "prim")
+            or facts.base == "detach"
+        ):
             return func(*args, **kwargs)
         source, module, phase = self._places.here()
         step = Step(facts.name, source, module, _kind(func, facts), phase)
@@ -91,19 +98,27 @@ class _Tracer:
         named = {name: value for name, value in kwargs.items() if name not in facts.writes}
         read = (*args[facts.base in _IGNORE_FIRST :], *named.values())
         step.args = args_text(", ".join(map(_describe, (*args, *named.values()))))
-        written = [value for key, value in (*enumerate(args), *kwargs.items()) if key in facts.writes]
 
-        def results_of(returned: Any) -> list[Any]:
+        def written_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+            statistics = args[3:5] if facts.base in _UPDATE_STATISTICS and args[5] else ()
+            return [*(x for key, x in (*enumerate(args), *kwargs.items()) if key in facts.writes), *statistics]
+
+        written = written_in(args, kwargs)
+
+        def results_of(returned: Any, written: list[Any] = written) -> list[Any]:
             results = list(tensors_in(returned))[: _REAL_RESULTS.get(facts.base)]
             return list({id(x): x for x in (*results, *tensors_in(written))}.values())
 
         def in_float64(*given: Any) -> Any:
-            return func(*with_tensors(tuple(args), iter(given)), **named)
+            wide_args = with_tensors(tuple(args), iter(given))
+            return results_of(func(*wide_args, **named), written_in(wide_args, {}))
 
         def save(folder: Path) -> None:
             _save(folder, func, args, kwargs)
 
-        wide = None if written or step.random or not args else functools.partial(_widened, in_float64, args)
+        wide = None
+        if self._recorder.options.follow and args and not step.random and step.kind == "compute":
+            wide = functools.partial(_widened, in_float64, _copied(args) if written else args)
         return self._run(step, read, lambda: func(*args, **kwargs), results_of, Reruns(wide), bool(written), save)
 
     def module_ran(self, module: Any, args: Any, returned: Any) -> None:
@@ -164,7 +179,7 @@ class _Tracer:
         save: Callable[[Path], None] | None = None,
     ) -> Any:
         recorder, memory = self._recorder, self._memory
-        every = list(tensors_in(read))
+        every = list(_dense(tensors_in(read)))
         operands = [x for x in every if dispatch.is_readable(x)]
         if len(operands) < len(every):
             step.kind = "opaque"
@@ -177,7 +192,7 @@ class _Tracer:
         before = specials(_values(operands)) if in_place and recorder.seeks_specials else None
 
         returned = run()
-        outputs = [x for x in results_of(returned) if dispatch.is_readable(x)]
+        outputs = [x for x in _dense(results_of(returned)) if dispatch.is_readable(x)]
         with recorder.lock:
             index = recorder.count
             if step.kind == "empty" or step.op.startswith("c10d."):
@@ -215,8 +230,22 @@ def _no_specials() -> tuple[bool, bool]:
     return False, False
 
 
+def _dense(tensors: Iterable[Any]) -> Iterator[Any]:
+    """With the buffer of values in the place of each nested tensor, as a transformer makes of a padded batch."""
+    for x in tensors:
+        if x.is_nested and x.layout is torch.strided and x.is_contiguous():
+            with dispatch.unhooked():
+                x = x.values()
+        yield x
+
+
+def _copied(args: Any) -> Any:
+    with dispatch.unhooked():
+        return with_tensors(tuple(args), (x.detach().clone() for x in tensors_in(args)))
+
+
 def _values(value: Any) -> list[Tensor]:
-    return [tensor for x in tensors_in(value) if (tensor := peek(x)) is not None]
+    return [tensor for x in _dense(tensors_in(value)) if (tensor := peek(x)) is not None]
 
 
 def _describe(value: Any) -> str:
@@ -246,9 +275,8 @@ def _overwrite(tensor: Any, values: Array) -> None:
 def _save(folder: Path, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
     if any(isinstance(value, torch.Generator) for value in (*args, *kwargs.values())):
         return
+    given = _copied(args), dict(zip(kwargs, _copied(list(kwargs.values())), strict=True))
     with dispatch.unhooked():
-        copies = (x.detach().clone() for x in tensors_in((args, list(kwargs.values()))))
-        given = with_tensors(tuple(args), copies), {name: with_tensors(value, copies) for name, value in kwargs.items()}
         torch.save(given, folder / "inputs.pt")
     body = f"""args, kwargs = torch.load(HERE / "inputs.pt", weights_only=True)
 returned = torch.ops.{func}(*args, **kwargs)
