@@ -1,7 +1,8 @@
 """`repro_audit.diff` and `repro_audit.assert_close`: the `diff` command for Python values and paths."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, NoReturn, TypedDict, Unpack
 
@@ -9,7 +10,8 @@ import msgspec
 import numpy as np
 
 from repro_audit.audit.diff import DiffResult, detail_for, diff_bundles, open_sides
-from repro_audit.compare.tolerance import EXACT, Rules, Tolerance
+from repro_audit.compare.bundles import bundles_agree
+from repro_audit.compare.tolerance import EXACT, NO_RULES, Rules, Tolerance
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.formats import dtype_named
 from repro_audit.floats.fpu import keep_subnormals
@@ -73,26 +75,42 @@ def diff(a: object, b: object, *more: object, **options: Unpack[Options]) -> Dif
     Each is a path (a file, FILE:NAME, a folder or a capture), or a NumPy, torch or TensorFlow tensor, a scalar, or any
     nest of them. Trouble, such as an unreadable file or nothing to compare, raises AuditError.
     """
-    for key in options:
-        if key not in Options.__annotations__:
-            raise TypeError(f"unknown option {key!r}. {suggest(key, Options.__annotations__)}")
-    everything = options.get("all_rows", False)
-    try:
-        with keep_subnormals():
-            rules = _rules(options)
-            bundles = _bundles((a, b, *more), _read_options(options), rules)
-            result = diff_bundles(bundles, rules, detail_for(bundles, rules, everything=everything, html=False))
-    except OSError as error:
-        raise AuditError(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from error
-    return Diff(**msgspec.structs.asdict(result), all_rows=everything)
+    with _auditing():
+        return _diff(*_prepared((a, b, *more), options), options)
 
 
 def assert_close(a: object, b: object, **options: Unpack[Options]) -> None:
     """Raise AssertionError, with the report, unless `b` matches the reference `a`. The arguments are as for `diff`."""
     __tracebackhide__ = True  # pytest leaves this frame out of its report.
-    result = diff(a, b, **options)
-    if not result.passed:
-        raise AssertionError(str(result))
+    with _auditing():
+        bundles, rules = _prepared((a, b), options)
+        if bundles_agree(bundles[0], bundles[1], rules):
+            return
+        result = _diff(bundles, rules, options)
+    raise AssertionError(str(result))
+
+
+@contextmanager
+def _auditing() -> Iterator[None]:
+    try:
+        with keep_subnormals():
+            yield
+    except OSError as error:
+        raise AuditError(f"{error.filename}: {error.strerror}." if error.filename else str(error)) from error
+
+
+def _prepared(sides: Sequence[object], options: Options) -> tuple[list[Bundle], Rules]:
+    for key in options:
+        if key not in Options.__annotations__:
+            raise TypeError(f"unknown option {key!r}. {suggest(key, Options.__annotations__)}")
+    rules = _rules(options) if options else NO_RULES
+    return _bundles(sides, _read_options(options), rules), rules
+
+
+def _diff(bundles: list[Bundle], rules: Rules, options: Options) -> Diff:
+    everything = options.get("all_rows", False)
+    result = diff_bundles(bundles, rules, detail_for(bundles, rules, everything=everything, html=False))
+    return Diff(**msgspec.structs.asdict(result), all_rows=everything)
 
 
 def _rules(options: Options) -> Rules:
@@ -100,8 +118,9 @@ def _rules(options: Options) -> Rules:
     # NumPy and torch scalars become Python numbers.
     numbers = {key: value.item() if hasattr(value, "item") else value for key, value in given.items()}
     flags = EXACT.with_keys(numbers, "diff")
-    source = options.get("tolerances") or {}
-    if isinstance(source, Mapping):
+    if not (source := options.get("tolerances")):
+        rules = Rules(flags)
+    elif isinstance(source, Mapping):
         rules = Rules.from_dict(source, "tolerances", flags)
     else:
         rules = Rules.from_file(Path(source), flags)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 from repro_audit.compare import pair
 from repro_audit.compare.context import compare_manifests
 from repro_audit.compare.naming import Match, idle_renames, likely_rename, match_names
-from repro_audit.compare.results import FIGURES_ONLY, USUAL, Comparison, Detail, OtherDiff, TensorDiff, worst_of
-from repro_audit.compare.tensors import compare_tensors, examine, same_bits
+from repro_audit.compare.results import USUAL, Comparison, Detail, OtherDiff, TensorDiff, worst_of
+from repro_audit.compare.tensors import compare_tensors, examine, tensors_agree
 from repro_audit.compare.tolerance import NO_RULES, Rules, Tolerance, matches
 from repro_audit.errors import AuditError
-from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.tensor import Bundle, Tensor
 
 # Tensors in this range of elements get a thread each. Smaller ones are all Python, and larger ones split themselves.
@@ -52,7 +51,9 @@ def bundles_agree(a: Bundle, b: Bundle, rules: Rules = NO_RULES) -> bool:
     """Whether `compare_bundles` would pass. It stops at the first failure, so then not every digest is verified."""
     jobs = _jobs(a, b, _match_tensors(a, b, rules), rules)
     others = match_names(a.others, b.others, rules.rename)
-    return not _differing_others(a, b, others, rules) and all(map(_passes, jobs))
+    return not _differing_others(a, b, others, rules) and all(
+        tensors_agree(job.a, job.b, job.tolerance) for job in jobs
+    )
 
 
 def _match_tensors(a: Bundle, b: Bundle, rules: Rules) -> list[Match]:
@@ -102,13 +103,6 @@ def _run(jobs: list[_Job], detail: Detail) -> list[TensorDiff]:
         results = pair.in_order(lambda job: run(job, 1), middling, pair.THREADS)
         done = {job.match: result for job, result in zip(middling, results, strict=True)}
     return [done.get(job.match) or run(job) for job in jobs]
-
-
-def _passes(job: _Job) -> bool:
-    _, a, b, tolerance = job
-    if a and b and tolerance.exact and not any(isinstance(side, DigestTensor) for side in (a, b)):
-        return a.shape == b.shape and same_bits(pair.Pair(a, b))
-    return compare_tensors("", a, b, tolerance, FIGURES_ONLY).verdict != "different"
 
 
 def _examine_worst(comparison: Comparison, jobs: list[_Job], detail: Detail) -> None:

@@ -10,6 +10,7 @@ from repro_audit.storage.tensor import Array
 # A bin's code is the exponent and top two mantissa bits of the float32 `distance * 2^-126`.
 CODES = 4 * 65
 _PAIRED_FROM = 1 << 14
+_COUNTED_IN_TURN = 12
 
 
 def count_distances(distances: Array, largest: int) -> Array:
@@ -62,8 +63,12 @@ def _codes(distances: Array, largest: int) -> Array:
 def _count(values: Array, top: int) -> Array:
     if top > 255 or values.size < _PAIRED_FROM or values.size % 2:
         return np.bincount(values.astype(np.intp), minlength=top + 1)
-    # bincount is the slowest step of a comparison, so it counts two bytes at a time.
-    pairs = np.bincount(values.astype(np.uint8, copy=False).view(np.uint16), minlength=256 * (top + 1))
+    # bincount is the slowest step of a comparison, so a few values are counted in turn, and more two bytes at a time.
+    narrow = values.astype(np.uint8, copy=False)
+    if top <= _COUNTED_IN_TURN:
+        above_zero = [np.count_nonzero(narrow == value) for value in range(1, top + 1)]
+        return np.array([values.size - sum(above_zero), *above_zero])
+    pairs = np.bincount(narrow.view(np.uint16), minlength=256 * (top + 1))
     square = pairs.reshape(top + 1, 256)[:, : top + 1]
     counts: Array = square.sum(axis=0) + square.sum(axis=1)
     return counts

@@ -20,8 +20,9 @@ class Reading(Struct):
     block: Block
     unequal: Array
     mismatches: int
-    # A's largest finite magnitude.
+    # The largest finite magnitudes of A and B.
     scale: float
+    scale_b: float
     moments: Moments
     argmax: tuple[int, list[Piece]] = (0, [])
     # The rest is measured only in a block with mismatches. Arrays hold 0 where a value is not finite.
@@ -47,8 +48,8 @@ class _Finite(NamedTuple):
     both_nan: Array | None = None
 
 
-def measure(block: Block, dtype: DType, width: int) -> Reading:
-    """`width` is the length of the rows whose argmax is compared, or 0 for none."""
+def measure(block: Block, dtype: DType, width: int, *, figures: bool = True) -> Reading:
+    """`width` is the length of the rows whose argmax is compared, or 0. Without `figures`, it is only fit to judge."""
     unequal = block.unequal()
     mismatches = int(np.count_nonzero(unequal))
     a = widen(block.a, dtype)
@@ -58,16 +59,19 @@ def measure(block: Block, dtype: DType, width: int) -> Reading:
         a, b = a.astype(np.float64), b.astype(np.float64)
 
     scale = peak_a = peak(a)
-    peak_b = peak(b) if mismatches else peak_a
+    scale_b = peak_b = peak(b) if mismatches else peak_a
     finite = _Finite(block.a, block.b, a, b)
     if not (math.isfinite(peak_a) and math.isfinite(peak_b)) or (block.lost is not None and block.lost.any()):
-        scale = finite_peak(a)
+        scale, scale_b = finite_peak(a), finite_peak(b)
         finite = _finite_only(block, a, b)
         peak_a, peak_b = peak(finite.a), peak(finite.b)
 
-    reading = Reading(block, unequal, mismatches, scale, Moments(), argmax)
+    reading = Reading(block, unequal, mismatches, scale, scale_b, Moments(), argmax)
     error = _measure_gaps(reading, finite, dtype) if mismatches else None
-    reading.moments = moments_of(a.size, Sized(parts(finite.a), peak_a), Sized(parts(finite.b), peak_b), error)
+    if figures:
+        reading.moments = moments_of(a.size, Sized(parts(finite.a), peak_a), Sized(parts(finite.b), peak_b), error)
+        if reading.distances is not None:
+            reading.counts = count_distances(reading.distances, reading.max_ulp)
     return reading
 
 
@@ -83,7 +87,12 @@ def peak(values: Array) -> float:
 
 
 def finite_peak(values: Array) -> float:
-    return float(np.max(np.abs(parts(values)), where=np.isfinite(parts(values)), initial=0))
+    if math.isfinite(largest := peak(values)):
+        return largest
+    # Inf times 0 is NaN, which fmax passes over.
+    sizes = np.abs(parts(values))
+    sizes *= sizes < math.inf
+    return float(np.fmax.reduce(sizes, initial=0))
 
 
 def as_double(values: Array) -> Array:
@@ -115,7 +124,6 @@ def _measure_gaps(reading: Reading, finite: _Finite, dtype: DType) -> Sized:
     """Fill in the distances and maxima. Returns the absolute differences."""
     reading.distances = distances = distance(finite.stored_a, finite.stored_b, dtype)
     reading.max_ulp = int(np.maximum.reduce(distances))
-    reading.counts = count_distances(distances, reading.max_ulp)
     reading.no_distance = finite.no_distance
     if finite.both_nan is not None:
         reading.other_nans = finite.both_nan & (distances == 0)

@@ -1,6 +1,7 @@
 """What a comparison found."""
 
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -96,6 +97,8 @@ class TensorDiff(Struct, kw_only=True):
     rms_a: float | None = None
     rms_b: float | None = None
     cosine: float | None = None
+    # Whether A and B have the same largest finite magnitude.
+    same_peak: bool = True
     # Rows along the last axis, and in how many the largest element moved.
     argmax_rows: int = 0
     argmax_changed: int = 0
@@ -120,7 +123,7 @@ class TensorDiff(Struct, kw_only=True):
                 ulps = zip(sample.ulp.tolist(), sample.measurable.tolist(), strict=True)
                 distances = (ulp if measurable else None for ulp, measurable in ulps)
                 rows += map(Row, sample.at.tolist(), a, b, distances, (~sample.failing).tolist())
-        return sorted(rows, key=lambda row: row.index)
+        return sorted(rows, key=itemgetter(0))
 
 
 class OtherDiff(Struct):

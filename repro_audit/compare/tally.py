@@ -15,7 +15,7 @@ from repro_audit.storage.tensor import Array
 class Tally:
     def __init__(self, rows: int) -> None:
         self.mismatches = self.failures = self.no_distance = self.other_nans = self.max_ulp = 0
-        self.scale = self.max_abs = self.max_rel = 0.0
+        self.scale = self.scale_b = self.max_abs = self.max_rel = 0.0
         self.first: int | None = None
         self.furthest: int | None = None
         self.counts = np.zeros(histogram.CODES, np.int64)
@@ -27,7 +27,7 @@ class Tally:
         self._passing: list[Sample] = []
 
     def add(self, reading: Reading, failing: Array | None) -> None:
-        self.scale = max(self.scale, reading.scale)
+        self.scale, self.scale_b = max(self.scale, reading.scale), max(self.scale_b, reading.scale_b)
         self.moments = self.moments.merged(reading.moments)
         self.argmax.add(*reading.argmax)
         if reading.distances is None or reading.counts is None:
@@ -59,6 +59,7 @@ class Tally:
         if self._latest:
             result.last_mismatch = self._latest[0] + self._latest[1].tobytes().rindex(1)
         result.histogram = histogram.bins(self.counts, self.max_ulp)
+        result.same_peak = self.scale == self.scale_b
         result.samples = self._samples()
         result.argmax_changed = self.argmax.changed
         _, result.rms_a, result.rms_b, result.rms_error, cosine = self.moments

@@ -1,11 +1,13 @@
 """Compares two tensors."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from repro_audit.compare.judge import failing
 from repro_audit.compare.kernel import Reading, finite_peak, measure
 from repro_audit.compare.pair import Block, Pair, common_format
-from repro_audit.compare.results import USUAL, Detail, Problem, TensorDiff
+from repro_audit.compare.results import FIGURES_ONLY, USUAL, Detail, Problem, TensorDiff
 from repro_audit.compare.tally import Tally
 from repro_audit.compare.tolerance import EXACT, Tolerance
 from repro_audit.floats.convert import widen
@@ -38,6 +40,20 @@ def compare_tensors(
     if a and b and result.verdict != "identical":
         examine(result, a, b, hints=detail.hints > 0, heat_map=detail.heat_maps > 0)
     return result
+
+
+def tensors_agree(a: Tensor | None, b: Tensor | None, tolerance: Tolerance) -> bool:
+    """Whether `compare_tensors` would pass. It stops at the first failure."""
+    if a is None or b is None or isinstance(a, DigestTensor) or isinstance(b, DigestTensor):
+        return compare_tensors("", a, b, tolerance, FIGURES_ONLY).verdict != "different"
+    if a.shape != b.shape or (a.dtype != b.dtype and not tolerance.allow_cast):
+        return False
+    if same_bits(pair := Pair(a, b)):
+        return True
+    if tolerance.exact:
+        return False
+    with keep_subnormals(), np.errstate(all="ignore"):
+        return not any(fails is not None and fails.any() for _, fails in _judged(pair, tolerance, 0, figures=False))
 
 
 def same_bits(pair: Pair) -> bool:
@@ -93,20 +109,26 @@ def _equal(block: Block) -> bool:
 def _measure(result: TensorDiff, pair: Pair, rows: int) -> None:
     dtype, tolerance, shape = pair.dtype, result.tolerance, pair.a.shape
     width = shape[-1] if shape and shape[-1] > 1 and dtype.kind != "complex" else 0
-    scale_ulp = 0.0
-    if tolerance.max_scale_ulp and dtype.inexact:
-        peaks = pair.scan(lambda block: finite_peak(widen(block.a, dtype)))
-        scale_ulp = spacing(max(peaks, default=0), dtype.component)
-
-    def work(block: Block) -> tuple[Reading, Array | None]:
-        reading = measure(block, dtype, width)
-        return reading, failing(reading, dtype, tolerance, scale_ulp)
-
     tally = Tally(rows)
-    for reading, failures in pair.scan(work, verify=True):
+    for reading, failures in _judged(pair, tolerance, width, figures=True):
         tally.add(reading, failures)
     tally.fill(result, dtype)
     result.argmax_rows = pair.size // width if width else 0
     if pair.a.dtype != pair.b.dtype and not tolerance.allow_cast:
         result.problem = "dtype"
     result.verdict = "different" if result.problem or result.failures else "within-tolerance"
+
+
+def _judged(pair: Pair, tolerance: Tolerance, width: int, *, figures: bool) -> Iterator[tuple[Reading, Array | None]]:
+    """Each block's reading, and which of its elements fail."""
+    dtype = pair.dtype
+    scale_ulp = 0.0
+    if tolerance.max_scale_ulp and dtype.inexact:
+        peaks = pair.scan(lambda block: finite_peak(widen(block.a, dtype)))
+        scale_ulp = spacing(max(peaks, default=0), dtype.component)
+
+    def work(block: Block) -> tuple[Reading, Array | None]:
+        reading = measure(block, dtype, width, figures=figures)
+        return reading, failing(reading, dtype, tolerance, scale_ulp)
+
+    return pair.scan(work, verify=True)

@@ -5,15 +5,16 @@ import pytest
 from repro_audit import diff
 from repro_audit.compare import pair
 from repro_audit.compare.results import Detail
-from repro_audit.compare.tensors import compare_tensors
+from repro_audit.compare.tensors import compare_tensors, tensors_agree
 from repro_audit.compare.tolerance import Tolerance
 from repro_audit.floats import fpu
-from repro_audit.floats.convert import encode
+from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.tensor import ArrayTensor, FileTensor
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=DTYPES)
 SHAPE = (7, 43)
+WIDE = DTYPES["float64"]
 
 
 def random_bits(rng, dtype, shape=SHAPE):
@@ -74,6 +75,21 @@ def test_one_flipped_bit_in_a_file_is_found_beside_the_real_block_boundary(suffi
         save(path := tmp_path / f"{index}{suffix}", flipped(a, index, 0))
         (found,) = diff(a, path).tensors
         assert (found.verdict, found.max_ulp, [row.index for row in found.rows]) == ("different", 1, [index])
+
+
+@every_dtype
+def test_the_quick_verdict_is_that_of_the_full_comparison(dtype, monkeypatch):
+    monkeypatch.setattr(pair, "BLOCK_ELEMENTS", 100)
+    rng, seen = np.random.default_rng(2), set()
+    limits = [{}, {"max_ulp": 2, "int_tol": 2}, {"rtol": 0.1}, {"max_scale_ulp": 1}, {"allow_cast": True}]
+    for trial in range(60):
+        a = random_bits(rng, dtype) if trial % 3 else encode(rng.standard_normal(SHAPE) * 20, dtype)
+        b = flipped(a, rng.integers(a.size), 0 if dtype.kind == "bool" or trial % 2 else rng.integers(8 * a.itemsize))
+        other = ArrayTensor(b, dtype) if trial % 4 else ArrayTensor(encode(decode(b, dtype), WIDE), WIDE)
+        sides = ArrayTensor(a, dtype), other, Tolerance(**limits[trial % 5])
+        seen.add(agree := tensors_agree(*sides))
+        assert agree == (compare_tensors("x", *sides).verdict != "different")
+    assert seen == {True, False}
 
 
 def outcome(a, b, dtype, threads):

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from repro_audit.compare.hints.evidence import Evidence
-from repro_audit.compare.pair import Block, Pair
+from repro_audit.compare.pair import Pair
 from repro_audit.compare.results import Hint
 from repro_audit.storage.tensor import Array, Tensor
 
@@ -58,7 +58,9 @@ def _confined(pair: Pair, axis: int, position: int) -> bool:
 
 def reordered(evidence: Evidence) -> Hint | None:
     result, pair = evidence.result, evidence.pair
-    if evidence.mismatches < 2 or not (result.no_distance or _same_size(result.rms_a, result.rms_b)):
+    if evidence.mismatches < 2 or not result.same_peak:
+        return None
+    if not (result.no_distance or _same_size(result.rms_a, result.rms_b)):
         return None
     # Two neighbouring values can swap by rounding, and noise is not worth a further pass.
     if pair.dtype.inexact and (result.max_scale_ulp or 0) <= 256 / 4 ** (4 - min(4, pair.dtype.itemsize)):
@@ -98,12 +100,14 @@ def _same_size(a: float | None, b: float | None) -> bool:
 
 
 def _same_values(pair: Pair) -> bool:
-    """Compares sums of scrambled bits, which do not depend on the order."""
+    """Compares sums of bits, which do not depend on the order. The quick, plain sum rules out most pairs."""
 
-    def excess(block: Block) -> int:
-        return _scrambled_sum(block.a) - _scrambled_sum(block.b)
+    def equal(total: Callable[[Array], int], bits: int) -> bool:
+        return sum(pair.scan(lambda block: total(block.a) - total(block.b))) % (1 << bits) == 0
 
-    return sum(pair.scan(excess)) % 2**64 == 0
+    width = min(pair.dtype.itemsize, 8)
+    word = f"u{width}"
+    return equal(lambda values: int(values.view(word).sum(dtype=word)), 8 * width) and equal(_scrambled_sum, 64)
 
 
 def _scrambled_sum(values: Array) -> int:
