@@ -1,6 +1,7 @@
 """`repro-audit diff`."""
 
 import functools
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -50,6 +51,8 @@ def command(inputs: tuple[str, ...], outputs: Outputs, rules: Rules, read: "Read
     from repro_audit.audit.diff import detail_for, diff_bundles, open_sides
     from repro_audit.report.views import diff as view
 
+    # A result may be millions of small objects with no cycles, which the collector would go through again and again.
+    gc.set_threshold(1_000_000)
     with keep_subnormals():
         bundles = open_sides(inputs, read, rules)
         detail = detail_for(bundles, rules, everything=outputs.everything, html="html" in outputs.files)

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 
 from repro_audit.report.document import Tone
 
@@ -28,9 +29,10 @@ def wrap(text: str, width: int, indent: str = "") -> list[str]:
     return lines or [""]
 
 
-def lay_out(rows: Sequence[Row], right: Sequence[bool], width: int, paint: Paint) -> Iterator[str]:
-    """A table too wide even with its text wrapped continues below, under its first column again."""
-    texts = [[row[column][0] for row in rows] for column in range(len(right))]
+def lay_out(
+    texts: Sequence[Sequence[str]], tones: Sequence[Sequence[Tone]], right: Sequence[bool], width: int, paint: Paint
+) -> Iterator[str]:
+    """Takes columns. A table too wide even with its text wrapped continues below, under its first column again."""
     natural = [max(map(width_of, column)) for column in texts]
     least = natural
     if _total(natural) > width:
@@ -46,11 +48,14 @@ def lay_out(rows: Sequence[Row], right: Sequence[bool], width: int, paint: Paint
         aligns = [right[column] for column in part]
         if widths == [natural[column] for column in part]:
             # Nothing wraps, so a long table can be padded a column at a time.
-            padded = ([_pad(*row[column], natural[column], right[column], paint) for row in rows] for column in part)
+            padded = (
+                map(_pad, texts[column], tones[column], repeat(natural[column]), repeat(right[column]), repeat(paint))
+                for column in part
+            )
             yield from filter(None, map(_join, zip(*padded, strict=True)))
             continue
-        for row in rows:
-            yield from _row([row[column] for column in part], widths, aligns, paint)
+        for row in zip(*(zip(texts[column], tones[column], strict=True) for column in part), strict=True):
+            yield from _row(row, widths, aligns, paint)
 
 
 def _total(widths: Sequence[int]) -> int:

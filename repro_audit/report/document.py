@@ -26,7 +26,7 @@ class Code(Struct):
     text: str
 
 
-class Cell(Struct):
+class Cell(Struct, gc=False):
     text: str
     tone: Tone = "plain"
     # What a sortable table sorts this cell by, where its text would sort wrongly.

@@ -3,17 +3,29 @@
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 SCHEMA = 1
 
 
+class Ready(Struct):
+    """A value that is already in JSON's own types, and too large to go through again."""
+
+    value: Any
+
+
 def render(command: str, data: Mapping[str, Any]) -> str:
-    text = json.dumps(strict({"schema": SCHEMA, "command": command, **data}), allow_nan=False)
-    return msgspec.json.format(text, indent=2) + "\n"
+    fields = strict({"schema": SCHEMA, "command": command, **data})
+    text = msgspec.json.format(msgspec.json.encode(fields), indent=2).decode()
+    # Only ASCII is safe from a terminal, which may act on other characters.
+    if not text.isascii() or "\x7f" in text:
+        text = re.sub("[^\0-~]+", lambda run: json.dumps(run[0])[1:-1], text)
+    return text + "\n"
 
 
 def strict(value: Any) -> Any:
@@ -21,14 +33,16 @@ def strict(value: Any) -> Any:
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
-        return value if math.isfinite(value) else str(float(value))
+        return float(value) if math.isfinite(value) else str(float(value))
     if isinstance(value, str):
         # A file name that is not UTF-8 holds lone surrogates, which strict parsers refuse.
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+        return str(value) if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
         return {strict(str(key)): strict(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return [strict(member) for member in value]
+    if isinstance(value, Ready):
+        return value.value
     return strict(msgspec.to_builtins(value, enc_hook=_simplify))
 
 

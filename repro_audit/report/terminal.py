@@ -8,8 +8,8 @@ from typing import TextIO
 
 import click
 
-from repro_audit.report.columns import Paint, Row, lay_out, width_of, wrap
-from repro_audit.report.document import Bars, Block, Code, Document, Heading, Table, Text, Tone
+from repro_audit.report.columns import Paint, lay_out, width_of, wrap
+from repro_audit.report.document import Bars, Block, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import left_out, printable
 
 DEFAULT_WIDTH = 120
@@ -63,12 +63,17 @@ def _lines(block: Block, width: int, paint: Paint, bar: str) -> Iterator[str]:
 
 
 def _table(table: Table, width: int, paint: Paint) -> Iterator[str]:
-    rows: list[Row] = [[(printable(cell.text), cell.tone) for cell in row] for row in table.cells(table.limit)]
+    rows = list(table.rows[: table.limit])
     hidden = len(table.rows) - len(rows)
     if any(table.titles):
-        rows.insert(0, [(printable(title), "dim") for title in table.titles])
+        rows.insert(0, [Cell(title, "dim") for title in table.titles])
     if rows:
-        yield from lay_out(rows, table.right_aligned, width, paint)
+        columns = [[row[at] if at < len(row) else "" for row in rows] for at in range(len(table.columns))]
+        texts = [[printable(cell if isinstance(cell, str) else cell.text) for cell in column] for column in columns]
+        tones: list[list[Tone]] = [
+            ["plain" if isinstance(cell, str) else cell.tone for cell in column] for column in columns
+        ]
+        yield from lay_out(texts, tones, table.right_aligned, width, paint)
     if hidden:
         yield from _lines(Text(left_out(hidden, table.more), "dim"), width, paint, "")
 

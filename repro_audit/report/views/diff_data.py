@@ -4,9 +4,10 @@ from typing import Any
 
 from repro_audit.compare.judge import smallest_passing
 from repro_audit.compare.results import Comparison, Number, TensorDiff
+from repro_audit.report.json import Ready, strict
 from repro_audit.report.views.diff_context import context_data
 
-_INTERNAL = ("samples", "hints", "heat_map", "histogram", "tolerance")
+_INTERNAL = ("samples", "hints", "heat_map", "histogram", "tolerance", "same_peak")
 _PLAIN = [field for field in TensorDiff.__struct_fields__ if field not in _INTERNAL]
 
 
@@ -34,13 +35,15 @@ def tensor_data(tensor: TensorDiff) -> dict[str, Any]:
     return {
         **{field: getattr(tensor, field) for field in _PLAIN},
         "tolerance": tensor.tolerance.given(),
-        "histogram": [{"min": low, "max": high, "count": number} for low, high, number in tensor.histogram],
-        "rows": [
-            {"index": row.index, "a": _number(row.a), "b": _number(row.b), "ulp": row.ulp, "passes": row.passes}
-            for row in tensor.rows
-        ],
+        "histogram": Ready([{"min": low, "max": high, "count": number} for low, high, number in tensor.histogram]),
+        "rows": Ready(
+            [
+                {"index": index, "a": _number(a), "b": _number(b), "ulp": ulp, "passes": passes}
+                for index, a, b, ulp, passes in tensor.rows
+            ]
+        ),
     }
 
 
 def _number(value: Number) -> object:
-    return [value.real, value.imag] if isinstance(value, complex) else value
+    return strict([value.real, value.imag] if isinstance(value, complex) else value)

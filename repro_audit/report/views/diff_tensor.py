@@ -1,15 +1,16 @@
 """The report on one tensor: its figures, its histogram and its differing elements."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from repro_audit.compare.results import Row, TensorDiff
+from repro_audit.compare.results import TensorDiff
 from repro_audit.floats.formats import DTYPES
 from repro_audit.report.document import Bars, Block, Cell, HeatMap, Table, Text
 from repro_audit.report.text import count, left_out, shape_text
-from repro_audit.report.views.diff_words import figure, rank_text, share_text, value_text
+from repro_audit.report.views.diff_words import figure, rank_text, share_text, value_texts
 
 MAX_BARS = 12
 
@@ -38,10 +39,6 @@ def histogram_bars(tensor: TensorDiff) -> Bars:
     if tensor.no_distance:
         counts.append(("none", tensor.no_distance))
     return Bars(f"Mismatches by {'distance in ULP' if DTYPES[tensor.dtype].inexact else 'difference'}", counts)
-
-
-def index_text(index: int, shape: tuple[int, ...]) -> str:
-    return f"[{', '.join(map(str, np.unravel_index(index, shape)))}]"
 
 
 def _bar_of(distance: int, bits: int, largest: int) -> tuple[int, int]:
@@ -103,16 +100,21 @@ def _elements(tensor: TensorDiff, mismatches: int, limit: int | None, more: str)
     placed = sum(length > 1 for length in tensor.shape) > 1
     judged = bool(tensor.failures) and not tensor.tolerance.exact
 
-    def cells(row: Row) -> list[str | Cell]:
-        return [
-            str(row.index),
-            *[index_text(row.index, tensor.shape) for _ in range(placed)],
-            value_text(row.a, tensor.dtype_a or tensor.dtype),
-            value_text(row.b, tensor.dtype_b or tensor.dtype),
-            Cell("none", order=2.0**64) if row.ulp is None else Cell(f"{row.ulp:,}", order=row.ulp),
-            *["" if row.passes else Cell("fails", "bad")] * judged,
-        ]
-
-    unit = ">ULP" if DTYPES[tensor.dtype].inexact else ">difference"
-    table = Table([">index", *["position"] * placed, ">A", ">B", unit, *[""] * judged], list(map(cells, rows)))
+    indices = [row.index for row in rows]
+    columns: dict[str, Iterable[str | Cell]] = {">index": map(str, indices)}
+    if placed:
+        columns["position"] = map(
+            str, np.transpose(np.unravel_index(np.array(indices, np.intp), tensor.shape)).tolist()
+        )
+    columns[">A"] = value_texts((row.a for row in rows), tensor.dtype_a or tensor.dtype)
+    columns[">B"] = value_texts((row.b for row in rows), tensor.dtype_b or tensor.dtype)
+    columns[">ULP" if DTYPES[tensor.dtype].inexact else ">difference"] = map(_distance_cell, (row.ulp for row in rows))
+    if judged:
+        columns[""] = ("" if row.passes else Cell("fails", "bad") for row in rows)
+    table = Table(list(columns), list(zip(*columns.values(), strict=True)))
     return [table, Text(left_out(mismatches - len(rows), more), "dim")] if len(rows) < mismatches else [table]
+
+
+@functools.lru_cache(maxsize=1024)
+def _distance_cell(ulp: int | None) -> Cell:
+    return Cell("none", order=2.0**64) if ulp is None else Cell(f"{ulp:,}", order=ulp)

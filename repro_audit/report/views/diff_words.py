@@ -1,5 +1,7 @@
 """How a comparison's figures are put into words."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from repro_audit.compare.results import Number, TensorDiff, Verdict
@@ -15,12 +17,12 @@ TITLES: dict[Verdict, str] = {
 }
 
 
-def value_text(value: Number, dtype: str) -> str:
-    """The shortest digits that read back as this value. A format that NumPy lacks is written as float32."""
+def value_texts(values: Iterable[Number], dtype: str) -> list[str]:
+    """The shortest digits that read back as each value. A format that NumPy lacks is written as float32."""
     form = DTYPES[dtype]
     if not form.inexact:
-        return str(value)
-    return str(np.dtype(form.storage if form.native else "float32").type(value)).strip("()")
+        return list(map(str, values))
+    return [str(value).strip("()") for value in np.fromiter(values, form.storage if form.native else "float32")]
 
 
 def figure(value: float | None) -> str:

@@ -7,7 +7,7 @@ from repro_audit.audit.show import MAX_VALUES, Description, Number, Summary
 from repro_audit.floats.formats import DType
 from repro_audit.report.document import Block, Case, Cell, Document, Heading, Table, Text
 from repro_audit.report.text import count, left_out, shape_text, size_text, some
-from repro_audit.report.views.diff_words import value_text
+from repro_audit.report.views.diff_words import value_texts
 from repro_audit.report.views.settings import settings_data, settings_table
 from repro_audit.storage.manifest import Manifest
 
@@ -158,4 +158,4 @@ def _tensor_data(tensor: Summary) -> dict[str, Any]:
 
 
 def _spell(value: Number | None, dtype: DType) -> str:
-    return "" if value is None else value_text(value, dtype.name)
+    return "" if value is None else value_texts([value], dtype.name)[0]
