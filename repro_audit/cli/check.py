@@ -61,7 +61,9 @@ def command(
     from repro_audit.audit.check.project import accept_from, check
     from repro_audit.cli import github
     from repro_audit.floats.fpu import keep_subnormals
+    from repro_audit.profiles.secrets import scrubbed
     from repro_audit.report.views import check as view
+    from repro_audit.report.views.check_audit import brief
 
     config = load_config(file)
     if artifacts:
@@ -73,10 +75,11 @@ def command(
     with keep_subnormals():
         with progress() as say:
             result = accept_from(config, names, source) if source else check(config, names, update, worker, say)
-        result.flags = tuple(word for name, value in given.items() if value for word in (f"--{name}", str(value)))
+        flags = (word for name, value in given.items() if value for word in (f"--{name}", str(value)))
+        result.flags = tuple(map(scrubbed, flags))
         github.emit(outputs, view, result)
     if troubled := [outcome for outcome in result.outcomes if outcome.error]:
-        raise AuditError("\n".join(f"{outcome.name}: {outcome.error.splitlines()[0]}" for outcome in troubled))
+        raise AuditError("\n".join(f"{outcome.name}: {brief(outcome)}" for outcome in troubled))
     return int(result.verdict != "passed")
 
 
@@ -84,6 +87,6 @@ def _init(targets: tuple[str, ...]) -> int:
     from repro_audit.audit.check.starter import write_starter
 
     file = write_starter(Path.cwd(), targets)
-    click.echo(f"Wrote {file.name}. List your audits in it, then write their baselines and commit both:")
+    click.echo(f"Wrote {file.name}. Edit it to suit, then write the baselines, and commit both:")
     click.echo("  repro-audit check --update")
     return 0

@@ -2,7 +2,7 @@
 
 import gzip
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -24,13 +24,24 @@ FORMAT = 1
 RECORD = "audit.json"
 # The folder of a baseline that holds for every class.
 ANY_CLASS = "any"
+# The folder of one that is being written.
+DRAFT = "draft"
 
 _PART = "[a-z]{1,20}-[0-9a-f]{8}"
 CLASS_NAME = rf"{_PART}(\+{_PART}){{0,7}}"
 
 
-class NewerFormatError(AuditError):
-    """Unlike a damaged baseline, this one must not be written over."""
+# Whatever the repository's own rules, git has to commit every file of a baseline and leave its bytes alone.
+_FOR_GIT = {
+    ".gitattributes": b"* -text\n",
+    ".gitignore": b"!.git*\n!*.json\n!*.gz\n!*.raw\n!tensors/\n",
+}
+_LFS_POINTER = b"version https://git-lfs."
+_MAX_POINTER_BYTES = 1024
+
+
+class IntactError(AuditError):
+    """A baseline that cannot be read here, and is not damaged. It must not be written over."""
 
 
 class Fingerprint(Struct, frozen=True):
@@ -67,6 +78,7 @@ class Recorded(NamedTuple):
 
 def open_recorded(folder: Path) -> Recorded:
     path = folder / RECORD
+    _refuse_pointers(folder)
     try:
         text = read_text(path)
         _refuse_newer(folder, msgspec.json.decode(text, type=_Header).format, FORMAT)
@@ -99,6 +111,16 @@ def write_recorded(
     (draft / RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(source.record), indent=1) + b"\n")
 
 
+def mark_for_git(draft: Path) -> None:
+    for name, text in _FOR_GIT.items():
+        (draft / name).write_bytes(text)
+
+
+def files_of(folder: Path) -> Iterator[Path]:
+    """Not the hidden ones, which a file browser may leave in the folder of a baseline that git has removed."""
+    return (path for path in folder.rglob("[!.]*") if path.is_file())
+
+
 def install(draft: Path, folder: Path) -> None:
     """Put `draft` at `folder` in one step. Of two commands that do so at once, the later one's stays."""
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -110,9 +132,15 @@ def install(draft: Path, folder: Path) -> None:
         swap_in(draft, folder.resolve())
 
 
+def _refuse_pointers(folder: Path) -> None:
+    for path in files_of(folder):
+        if path.stat().st_size < _MAX_POINTER_BYTES and path.read_bytes().startswith(_LFS_POINTER):
+            raise IntactError(f"{path} is a Git LFS pointer, and not the file.\nFetch it with: git lfs pull")
+
+
 def _refuse_newer(folder: Path, version: int, known: int) -> None:
     if version > known:
-        raise NewerFormatError(
+        raise IntactError(
             f"{folder} is a baseline of format {version}, and this version reads formats up to {known}.\n"
             "Upgrade repro-audit."
         )

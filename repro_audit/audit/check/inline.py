@@ -6,6 +6,7 @@ from pathlib import Path
 
 from repro_audit import __version__
 from repro_audit.audit.fingerprint import fingerprint_of, in_order
+from repro_audit.profiles.secrets import scrubbed
 from repro_audit.storage import baseline, manifest
 from repro_audit.storage.capture import TensorWriter, open_capture, write_manifest
 from repro_audit.storage.values import bundle_of, leaves
@@ -37,7 +38,7 @@ def recorded(value: object, name: str, frameworks: Iterable[str], folder: Path) 
         target=manifest.Target("function", function=name),
         environment=environment,
         tensors=tensors,
-        others=bundle.others,
+        others={key: scrubbed(text) for key, text in bundle.others.items()},
     )
     write_manifest(folder, described)
     record = baseline.Record(format=baseline.FORMAT, audit=name, fingerprint=fingerprint)

@@ -1,8 +1,6 @@
 """Checks or updates every audit of a project. One audit's trouble does not stop the others."""
 
 import contextlib
-import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,17 +9,18 @@ from msgspec.structs import replace
 
 from repro_audit.audit.check import artifacts
 from repro_audit.audit.check.config import Audit, Config
+from repro_audit.audit.check.definition import departures
 from repro_audit.audit.check.results import CheckResult, Outcome
-from repro_audit.audit.check.shelf import Shelf, definition_of
+from repro_audit.audit.check.shelf import Shelf
+from repro_audit.audit.check.source import definition_line
 from repro_audit.audit.check.trial import Trial
+from repro_audit.audit.check.upkeep import upkeep_notes
 from repro_audit.audit.fingerprint import Prober
 from repro_audit.audit.runs import Progress, runs_in
 from repro_audit.compare.bundles import bundles_agree
-from repro_audit.compare.context import changes
 from repro_audit.compare.origins import Origins, find_origins
 from repro_audit.errors import AuditError, suggest
-from repro_audit.profiles.secrets import shown_settings
-from repro_audit.storage.baseline import RECORD, Recorded, open_recorded
+from repro_audit.storage.baseline import Recorded, open_recorded
 from repro_audit.storage.trace import has_trace, read_trace
 
 
@@ -40,8 +39,8 @@ def check(
             with runs_in(None, progress) as runs:
                 return _conclude(config, audit, Trial(audit, audit.spec(worker), runs, prober), update)
 
-        outcomes = [replace(_guarded(audit, run), source=_definition_line(config, audit)) for audit in audits]
-        notes = [] if names else _orphans(config)
+        outcomes = [replace(_guarded(audit, run), source=definition_line(config, audit)) for audit in audits]
+        notes = upkeep_notes(config, outcomes)
     return CheckResult(config=config.file, updating=update, outcomes=outcomes, artifacts=config.artifacts, notes=notes)
 
 
@@ -52,31 +51,39 @@ def accept_from(config: Config, names: Sequence[str], folder: Path) -> CheckResu
     for name in {*names} - {run.record.audit for run in found}:
         raise AuditError(f"--from {folder}: it holds no capture of the audit {name}.")
     for name in {run.record.audit for run in found} - config.audits.keys():
-        raise AuditError(f"--from {folder}: {config.file.name} has no audit {name!r}. {suggest(name, config.audits)}")
+        raise AuditError(
+            f"--from {folder}: {config.file.name} has no audit {name!r}. {suggest(name, config.audits)}\n"
+            "To leave that capture out, name the audits to accept."
+        )
+    by_place: dict[Path, list[Recorded]] = {}
+    for run in found:
+        by_place.setdefault(_shelf(config, config.audits[run.record.audit]).place_for(run), []).append(run)
+    with contextlib.chdir(config.root):
+        outcomes = [_guarded(config.audits[runs[0].record.audit], _accept, config, runs) for runs in by_place.values()]
+        notes = upkeep_notes(config, outcomes)
+    return CheckResult(config=config.file, updating=True, outcomes=outcomes, notes=notes)
 
-    def accept(audit: Audit, run: Recorded) -> Outcome:
+
+def _accept(audit: Audit, config: Config, runs: list[Recorded]) -> Outcome:
+    """`runs` would all be the same baseline."""
+    first, *peers = runs
+    for run in runs:
         if not run.record.repeatable:
             return Outcome(name=audit.name, verdict="not-repeatable", numerical_class=run.record.fingerprint.name)
-        _check_acceptable(audit, run, [other for other in found if other.record.audit == audit.name])
-        traced = has_trace(run.capture) and audit.policy.trace is not False
-        return _shelf(config, audit).accept(run, lambda: read_trace(run.capture) if traced else ())
-
-    with contextlib.chdir(config.root):
-        outcomes = [_guarded(config.audits[run.record.audit], accept, run) for run in found]
-    return CheckResult(config=config.file, updating=True, outcomes=outcomes)
-
-
-def _check_acceptable(audit: Audit, run: Recorded, peers: list[Recorded]) -> None:
-    theirs = definition_of(run.manifest.target, run.manifest.requested)
-    if changed := changes(theirs, definition_of(audit.spec({}).target, shown_settings(audit.settings))):
-        keys = ", ".join(change.key for change in changed)
-        raise AuditError(f"{run.capture.folder} is of another definition of this audit. These differ: {keys}.")
-    for entry in run.manifest.tensors:
-        # Damage must not be mistaken for the old baseline's, nor hide behind a digest that is copied unread.
-        run.capture.tensors[entry.name].digest()
-    for peer in peers if audit.policy.any_class else ():
-        if not bundles_agree(run.capture, peer.capture, audit.policy.rules):
-            raise artifacts.disagreeing(run, peer)
+        if changed := departures(run.manifest, audit.spec({})):
+            keys = ", ".join(change.key for change in changed)
+            raise AuditError(f"{run.capture.folder} is of another definition of this audit. These differ: {keys}.")
+        for tensor in run.capture.tensors.values():
+            # Damage must not be mistaken for the old baseline's, nor hide behind a digest that is copied unread.
+            tensor.digest()
+    for peer in peers:
+        if not bundles_agree(first.capture, peer.capture, audit.policy.rules):
+            raise AuditError(
+                f"{first.capture.folder} and {peer.capture.folder} would be the same baseline, and they differ.\n"
+                "Give --from the one to accept."
+            )
+    traced = has_trace(first.capture) and audit.policy.trace is not False
+    return _shelf(config, audit).accept(first, lambda: read_trace(first.capture) if traced else (), peers)
 
 
 def _conclude(config: Config, audit: Audit, trial: Trial, update: bool) -> Outcome:
@@ -94,6 +101,9 @@ def _conclude(config: Config, audit: Audit, trial: Trial, update: bool) -> Outco
         # A repeat may be within the tolerance of the first run, and beyond that of the baseline.
         judged = [(shelf.judge(each), each) for each in trial.runs]
         outcome, run = next((pair for pair in judged if not pair[0].passed), judged[0])
+    outcome.notes += run.manifest.notes
+    if skipped := run.manifest.skipped:
+        outcome.notes.append(f"These ops could not run, so they are not checked: {', '.join(skipped)}.")
     if outcome.passed:
         artifacts.forget(run, config.artifacts)
         return outcome
@@ -125,27 +135,3 @@ def _guarded(audit: Audit, work: Callable[..., Outcome], *more: object) -> Outco
     except OSError as error:
         message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
     return Outcome(name=audit.name, verdict="error", error=message)
-
-
-def _definition_line(config: Config, audit: Audit) -> str:
-    """Where the target's function is defined; else the top of its script; else the audit's table."""
-    path, _, function = (audit.keys.target or "").partition(":")
-    module = path.replace(".", "/")
-    for file in (path,) if path.endswith(".py") else (f"{module}.py", f"src/{module}.py") if function else ():
-        if os.path.isfile(file):
-            name = re.escape(function.rpartition(".")[2])
-            return _line_in(os.path.relpath(file), rf"\s*(def|class)\s+{name}\b|{name}\s*=" if function else "")
-    return _line_in(config.file.name, rf"\s*\[.*audits\.[\"']?{re.escape(audit.name)}[\"']?\s*\]")
-
-
-def _line_in(file: str, pattern: str) -> str:
-    lines = Path(file).read_text("utf-8-sig", "replace").split("\n")
-    return f"{file}:{next((number for number, line in enumerate(lines, 1) if re.match(pattern, line)), 1)}"
-
-
-def _orphans(config: Config) -> list[str]:
-    names = {path.parent.parent.name for path in config.baselines.glob(f"[!.]*/[!.]*/{RECORD}")}
-    return [
-        f"{config.baselines / name} belongs to no audit. Delete it if the audit is gone."
-        for name in sorted(names - config.audits.keys())
-    ]

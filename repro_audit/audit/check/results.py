@@ -24,6 +24,7 @@ Verdict = Literal[
     "unchanged",
     "error",
 ]
+Doubt = Literal["ran-once", "unprobed"]
 PASSING: tuple[Verdict, ...] = ("identical", "within-tolerance", "created", "updated", "unchanged")
 
 
@@ -33,8 +34,10 @@ class OtherClass(Struct):
     name: str
     # Whether the outputs would pass against it. None if it is of another definition of the audit.
     matches: bool | None
+    # Of the probes that both ran. Another framework, device or number of ranks runs others.
     probes_moved: list[str]
     probes: int
+    probes_unpaired: int
     # Those of the libraries that compute the probes.
     versions: list[Change]
 
@@ -49,6 +52,8 @@ class Outcome(Struct, kw_only=True):
     # From the baseline to this run.
     definition: list[Change] = []
     environment: list[Change] = []
+    # Causes, other than a change to the workload, that nothing here rules out.
+    doubts: list[Doubt] = []
     # Nearest first. Only where this class has no baseline of its own.
     other_classes: list[OtherClass] = []
     origins: Origins | None = None

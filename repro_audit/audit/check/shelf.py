@@ -1,35 +1,41 @@
 """One audit's baselines, one for each numerical class: judging a run against them, and accepting a run as one."""
 
-import os
+import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from repro_audit.audit.check.config import Policy
-from repro_audit.audit.check.results import OtherClass, Outcome, Verdict
+from repro_audit.audit.check.definition import redefined
+from repro_audit.audit.check.results import Doubt, OtherClass, Outcome, Verdict
 from repro_audit.audit.fingerprint import moves_probes
 from repro_audit.compare.bundles import bundles_agree, compare_bundles
 from repro_audit.compare.context import Change, changes
 from repro_audit.compare.results import Comparison
-from repro_audit.errors import AuditError
+from repro_audit.compare.tolerance import matches
+from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.workspace import workspace
 from repro_audit.storage.baseline import (
     ANY_CLASS,
     CLASS_NAME,
-    NewerFormatError,
+    DRAFT,
+    IntactError,
     Recorded,
+    files_of,
     install,
+    mark_for_git,
     open_recorded,
     write_recorded,
 )
-from repro_audit.storage.manifest import Manifest, Target, Value
+from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.trace import WHOLE_TRACE, Step, read_trace
 
 # What a baseline keeps of the environment: versions, and the kernels and threads that were in effect.
 _LASTING = re.compile(r"version\..*|device|ranks|(numpy|torch|tensorflow|onnx)\..*")
+# Libraries that compile their own kernels for the machine, and have no probes.
+_UNPROBED = {"version.jax", "version.numba"}
 
 
 class Shelf:
@@ -42,7 +48,7 @@ class Shelf:
 
     def judge(self, run: Recorded) -> Outcome:
         place = self.place_for(run)
-        if not place.exists():
+        if place not in self.folders():
             return self._without_baseline(run)
         baseline = open_recorded(place)
         outcome = self._against(baseline, run)
@@ -50,6 +56,8 @@ class Shelf:
             outcome.verdict = "stale"
         if not outcome.passed and baseline.record.fingerprint != run.record.fingerprint:
             outcome.other_classes = [self._other_class(baseline, run)]
+        if outcome.passed:
+            self._refuse_idle_globs(run)
         return outcome
 
     def accept(
@@ -57,32 +65,45 @@ class Shelf:
     ) -> Outcome:
         """Make `run` the baseline of its class, unless it and its repeats pass against the one that is there."""
         place = self.place_for(run)
+        self._refuse_idle_globs(run)
         # Refuses a run in which the rules leave nothing to compare.
         bundles_agree(run.capture, run.capture, self._policy.rules)
         outcome = self._outcome(run, "created")
-        if place.exists():
+        if place in self.folders():
             try:
                 baseline = open_recorded(place)
                 outcome = self._against(baseline, run)
                 holds = all(bundles_agree(baseline.capture, each.capture, self._policy.rules) for each in repeats)
                 if holds and outcome.passed and not outcome.definition and self._is_complete(baseline, steps):
                     return replace(outcome, verdict="unchanged")
-            except NewerFormatError:
+            except IntactError:
                 raise
             except (AuditError, FileNotFoundError) as error:
                 outcome.notes.append(f"The old baseline could not be read: {str(error).splitlines()[0]}")
             outcome.verdict = "updated"
         self._write(run, steps(), place)
-        if others := [folder.name for folder in self._folders() if folder != place and outcome.verdict == "updated"]:
-            outcome.notes.append(f"The baselines of other classes were left as they are: {', '.join(others)}.")
+        if blind := [e.name for e in self._lasting(run.manifest).tensors if 0 < e.nan == math.prod(e.shape)]:
+            outcome.notes.append(f"{blind[0]} is all NaN, so its baseline will miss most changes.")
         return replace(outcome, baseline=place)
+
+    def folders(self) -> list[Path]:
+        named = (path for path in self.folder.glob("*") if re.fullmatch(f"{ANY_CLASS}|{CLASS_NAME}", path.name))
+        return sorted(path for path in named if any(files_of(path)))
+
+    def _refuse_idle_globs(self, run: Recorded) -> None:
+        """A misspelt name would leave its tensor unguarded."""
+        names = [*run.capture.tensors, *run.capture.others]
+        for glob in self._policy.rules.only:
+            if not matches(glob, *names):
+                raise AuditError(f"only: {glob!r} matches no output. {suggest(glob, names)}")
 
     def _write(self, run: Recorded, steps: Sequence[Step], place: Path) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             with workspace(self.folder) as scratch:
-                write_recorded(scratch / "draft", run, self._lasting(run.manifest), self._policy.needs_values, steps)
-                install(scratch / "draft", place)
+                write_recorded(scratch / DRAFT, run, self._lasting(run.manifest), self._policy.needs_values, steps)
+                mark_for_git(scratch / DRAFT)
+                install(scratch / DRAFT, place)
         except OSError as error:
             raise AuditError(f"cannot write {place}: {error.strerror}. Any earlier baseline is whole.") from None
 
@@ -121,8 +142,9 @@ class Shelf:
             self._outcome(run, comparison.verdict),
             baseline=baseline.capture.folder,
             comparison=comparison,
-            definition=_redefined(baseline, run),
+            definition=redefined(baseline.manifest, run.manifest),
             environment=self._environment(baseline, run),
+            doubts=_doubts(run.manifest),
         )
 
     def _compare(self, baseline: Recorded, run: Recorded) -> Comparison:
@@ -135,19 +157,16 @@ class Shelf:
         return sorted(found, key=lambda change: not change.key.startswith("version."))
 
     def _without_baseline(self, run: Recorded) -> Outcome:
-        baselines = [open_recorded(folder) for folder in self._folders()]
+        baselines = [open_recorded(folder) for folder in self.folders()]
         if not baselines:
             return self._outcome(run, "no-baseline")
-        # An upgrade moves a few probes and other hardware many, so the nearest is the likeliest to be this machine's.
-        ranked = sorted(
-            ((self._other_class(baseline, run), baseline) for baseline in baselines),
-            key=lambda pair: (len(pair[0].probes_moved), len(pair[0].versions), not pair[0].matches),
-        )
+        compared = ((self._other_class(baseline, run), baseline) for baseline in baselines)
+        ranked = sorted(compared, key=lambda pair: _distance(pair[0]))
         nearest, baseline = ranked[0]
         outcome = replace(self._against(baseline, run), other_classes=[other for other, _ in ranked])
         if outcome.definition:
             outcome.verdict = "stale"
-        elif self._policy.any_class or not nearest.probes_moved:
+        elif self._policy.any_class or not (nearest.probes_moved or nearest.probes_unpaired):
             outcome.verdict = "no-baseline"
         else:
             outcome.verdict = "libraries-changed" if nearest.versions else "new-class"
@@ -159,35 +178,32 @@ class Shelf:
         if theirs.version != ours.version:
             versions.append(Change("probe set", theirs.version, ours.version))
         assert baseline.capture.folder
+        stale = redefined(baseline.manifest, run.manifest)
+        paired = [name for name in ours.probes if name in theirs.probes]
         return OtherClass(
-            baseline.capture.folder.name,
-            None if _redefined(baseline, run) else bundles_agree(baseline.capture, run.capture, self._policy.rules),
-            [change.key for change in changes(theirs.probes, ours.probes)],
-            len(theirs.probes | ours.probes),
-            versions,
+            name=baseline.capture.folder.name,
+            matches=None if stale else bundles_agree(baseline.capture, run.capture, self._policy.rules),
+            probes_moved=[name for name in paired if theirs.probes[name] != ours.probes[name]],
+            probes=len(paired),
+            probes_unpaired=len(theirs.probes.keys() ^ ours.probes.keys()),
+            versions=versions,
         )
 
     def _outcome(self, run: Recorded, verdict: Verdict) -> Outcome:
         return Outcome(name=run.record.audit, verdict=verdict, numerical_class=run.record.fingerprint.name)
 
-    def _folders(self) -> list[Path]:
-        return sorted(path for path in self.folder.glob("*") if re.fullmatch(f"{ANY_CLASS}|{CLASS_NAME}", path.name))
+
+def _distance(other: OtherClass) -> tuple[int, ...]:
+    """An upgrade moves a few probes and other hardware many, so the nearest is the likeliest to be this machine's.
+
+    A stale baseline comes last: a new profile renames the class, and leaves the old one's baseline behind.
+    """
+    probes = len(other.probes_moved) + other.probes_unpaired
+    return other.matches is None, probes, len(other.versions), not other.matches
 
 
-def definition_of(target: Target, settings: dict[str, Value]) -> dict[str, Value]:
-    """What an audit computes, as opposed to where. Input files count by their contents, so they are not here."""
-    fields = msgspec.to_builtins(replace(target, inputs={}, path="", function=""))
-    path = target.path and os.path.normpath(target.path)
-    return {
-        "target": f"{path}:{target.function}".strip(":") or target.kind,
-        **{key: msgspec.json.encode(value, order="sorted").decode() for key, value in fields.items() if key != "kind"},
-        **{f"setting {key}": value for key, value in settings.items()},
-    }
-
-
-def _redefined(baseline: Recorded, run: Recorded) -> list[Change]:
-    def definition(manifest: Manifest) -> dict[str, Value]:
-        inputs = {f"input {e.name}": f"{e.dtype}{list(e.shape)} {e.digest}" for e in manifest.inputs}
-        return definition_of(manifest.target, manifest.requested) | inputs
-
-    return changes(definition(baseline.manifest), definition(run.manifest))
+def _doubts(manifest: Manifest) -> list[Doubt]:
+    doubts: list[Doubt] = ["ran-once"] if manifest.repeats < 2 else []
+    if manifest.target.kind == "exec" or _UNPROBED & manifest.environment.keys():
+        doubts.append("unprobed")
+    return doubts

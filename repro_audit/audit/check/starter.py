@@ -39,7 +39,8 @@ def write_starter(folder: Path, targets: tuple[str, ...]) -> Path:
     for text in targets:
         target = build_target(text)
         name = re.sub(r"[^a-z0-9_]", "_", (target.function or Path(target.path).stem).lower())[:90]
-        name += f"_{len(tables) + 1}" * (name in tables)
+        while name in tables:
+            name += f"_{len(tables) + 1}"
         tables[name] = f"\n[audits.{name}]\n{tomli_w.dumps({'target': text})}{_PROFILE}"
     with open(folder / FILE, "x", encoding="utf-8") as file:
         file.write(_HEAD + ("".join(tables.values()) or f"{_SUITE}# {_PROFILE}") + _OPTIONS)

@@ -21,7 +21,7 @@ DETAILED = 3
 def document(result: CheckResult, everything: bool) -> Document:
     failed = [outcome for outcome in result.outcomes if not outcome.passed]
     rows: list[list[str | Cell]] = [
-        [outcome.name, Cell(outcome.verdict, "good" if outcome.passed else "bad"), brief(outcome)]
+        [_label(result, outcome), Cell(outcome.verdict, "good" if outcome.passed else "bad"), brief(outcome)]
         for outcome in sorted(result.outcomes, key=lambda outcome: outcome.passed)
     ]
     blocks: list[Block] = [Table(["audit", "result", ""], rows, None if everything else AUDIT_ROWS)]
@@ -111,20 +111,25 @@ def _advice(result: CheckResult) -> list[Block]:
     return blocks
 
 
+def _label(result: CheckResult, outcome: Outcome) -> str:
+    """`--from` may accept one audit for several classes."""
+    shared = sum(each.name == outcome.name for each in result.outcomes) > 1
+    return f"{outcome.name} ({outcome.numerical_class})" if shared and outcome.numerical_class else outcome.name
+
+
 def _case(result: CheckResult, outcome: Outcome) -> Case:
+    name = _label(result, outcome)
     if outcome.passed:
-        return Case(outcome.name, "passed")
+        return Case(name, "passed")
     origins = outcome.origins.origins if outcome.origins else []
     # An origin on the baseline's side has the line numbers of the code as it was then.
     lines = [o.source for o in origins if o.side == "b" and o.source]
     source = next((line for line in lines if (result.config.parent / line.rpartition(":")[0]).is_file()), "")
     place = _shown(result, Path(source or outcome.source)) if source or outcome.source else ""
     if outcome.error:
-        return Case(outcome.name, "error", outcome.error, place)
+        return Case(name, "error", outcome.error, place)
     begins = [f"It begins in {origins[0].op}, at {origins[0].source}."] if origins and origins[0].source else []
-    return Case(
-        outcome.name, "failed", "\n".join([f"{outcome.verdict}: {brief(outcome)}", finding(outcome), *begins]), place
-    )
+    return Case(name, "failed", "\n".join([f"{outcome.verdict}: {brief(outcome)}", finding(outcome), *begins]), place)
 
 
 def _shown(result: CheckResult, path: Path) -> str:

@@ -10,16 +10,21 @@ from repro_audit.report.views.diff_advice import hint_blocks, tolerance_blocks
 from repro_audit.report.views.diff_context import changes_table
 from repro_audit.report.views.diff_table import other_entries, tensor_table
 from repro_audit.report.views.diff_words import summary
+from repro_audit.report.views.failure import gist
 from repro_audit.report.views.origins import origin_blocks
 
 ROWS = 8
+_DOUBTS = {
+    "ran-once": "a workload that is not repeatable (it ran once)",
+    "unprobed": "the machine or the compiler (no probe covers this workload's kernels)",
+}
 _MATCHES = {True: Cell("match", "good"), False: Cell("differ", "bad"), None: Cell("stale", "warn")}
 
 
 def brief(outcome: Outcome) -> str:
     """What goes beside the verdict."""
     if outcome.error:
-        return outcome.error.splitlines()[0][:200]
+        return gist(outcome.error)
     if outcome.definition:
         return f"changed: {some([change.key for change in outcome.definition], 3)}"
     if outcome.verdict in ("new-class", "libraries-changed"):
@@ -42,7 +47,7 @@ def finding(outcome: Outcome) -> str:
         case "not-repeatable":
             return (
                 "Two runs on one machine disagreed, so neither can be a baseline. `repro-audit explain TARGET` finds "
-                'the op. Try profile = "deterministic", or give the audit a tolerance.'
+                'the op. The usual fixes are profile = "deterministic", a tolerance, or `ignore` for a timing.'
             )
         case "stale":
             same = outcome.comparison and outcome.comparison.verdict != "different"
@@ -52,31 +57,52 @@ def finding(outcome: Outcome) -> str:
             return f"This audit has no baseline yet. {_matching(others) if others else ''}".strip()
         case "new-class":
             return (
-                "This machine has no baseline yet. With the same library versions as the nearest class, "
-                f"{_probes(others[0])}, so the hardware, the thread count or a variable differs. {_matching(others)}"
+                "This machine has no baseline yet. With the same framework versions as the nearest class, "
+                f"{_probes(others[0])}, so the hardware, the thread count, a setting or a variable differs. "
+                f"{_matching(others)}"
             )
         case "libraries-changed":
             moved = "" if any(other.matches for other in others) else "The numbers moved. "
+            hardware = ", though other hardware may have a part in it" if others[0].probes_moved else ""
             return (
                 f"{moved}The libraries are not those of the nearest baseline "
                 f"({some([_change_text(change) for change in others[0].versions], 3)}), and {_probes(others[0])}. "
-                f"Review this as an upgrade, though other hardware may have a part in it. {_matching(others)}"
+                f"Review this as an upgrade{hardware}. {_matching(others)}"
             )
-    versions = some([_change_text(change) for change in outcome.versions], 3)
-    if others:
-        libraries = f", with other versions ({versions})" if versions else ""
-        return (
-            f"The numbers moved. The baseline is for any class, and was written in another{libraries}: "
-            f"{_probes(others[0])}. The cause is in your change, or the audit is not portable."
-        )
-    if versions:
-        return f"The numbers moved, and so did versions: {versions}. The cause is that upgrade, or your change."
+    return _cause(outcome)
+
+
+def _cause(outcome: Outcome) -> str:
+    """Of a difference from the run's own baseline. It blames the user's change only when nothing else is suspect."""
+    if outcome.comparison and _only_names_differ(outcome.comparison):
+        return "Outputs were added, removed or renamed, or `only` or `ignore` changed. The others still match."
+    suspects = []
+    if outcome.versions:
+        suspects.append(f"other versions ({some([_change_text(change) for change in outcome.versions], 3)})")
+    if outcome.other_classes:
+        probes = _probes(outcome.other_classes[0])
+        suspects.append(f"an audit that is not portable (the baseline is from another class: {probes})")
+    elif kernels := [_change_text(change) for change in outcome.environment if change not in outcome.versions]:
+        suspects.append(f"other kernels or threads ({some(kernels, 3)})")
+    suspects += [_DOUBTS[doubt] for doubt in outcome.doubts]
+    if suspects:
+        return f"The numbers moved. The cause is your change, or {', or '.join(suspects)}."
     return "Your change moved the numbers: the numerical class and the recorded versions are the baseline's."
+
+
+def _only_names_differ(comparison: Comparison) -> bool:
+    failing = [tensor for tensor in comparison.tensors if tensor.verdict == "different"]
+    return (
+        len(failing) < len(comparison.tensors)
+        and all(tensor.problem in ("only-in-a", "only-in-b") for tensor in failing)
+        and all(None in (entry.a, entry.b) for entry in comparison.others)
+    )
 
 
 def audit_blocks(outcome: Outcome, everything: bool) -> list[Block]:
     if outcome.error:
-        return [Code(outcome.error)]
+        first, _, rest = outcome.error.partition("\n")
+        return [Text(first), *([Code(rest)] if rest else [])]
     limit = None if everything else ROWS
     blocks: list[Block] = [Text(finding(outcome)), Text(f"Class: {outcome.numerical_class}", "dim")]
     if outcome.definition:
@@ -143,6 +169,8 @@ def _matching(others: list[OtherClass]) -> str:
 
 
 def _probes(other: OtherClass) -> str:
+    if not other.probes_moved:
+        return "other probe ops ran" if other.probes_unpaired else "every probe op gave the same bits"
     return f"{len(other.probes_moved)} of {other.probes} probe ops gave other bits ({some(other.probes_moved, 3)})"
 
 

@@ -43,6 +43,11 @@ def test_a_new_users_path(project):
     assert "captures" not in project.git("status", "--porcelain")
 
 
+def test_init_gives_every_target_an_audit(project):
+    project.check("--init", "model.py:f_3", "model.py:f", "other:f")
+    assert (project.root / "repro-audit.toml").read_text().count("\n[audits.") == 3
+
+
 @pytest.mark.slow
 def test_the_starter_file_works_as_it_is(project):
     assert project.check("--init").code == 0
@@ -104,7 +109,7 @@ def test_any_class_shares_one_baseline_and_still_sees_a_change(project, other_is
     assert project.check(env=other_isa).code == 0 and project.baseline.name == "any"
     project.nudge()
     done = project.check(env=other_isa)
-    assert done.code == 1 and "or the audit is not portable" in done.out
+    assert done.code == 1 and "an audit that is not portable" in done.out
 
 
 def test_values_are_kept_only_where_a_tolerance_needs_them(project):
@@ -176,6 +181,8 @@ def test_every_repeat_is_held_to_the_baseline(project):
 
 def test_a_comparison_of_nothing_is_trouble(project):
     project.configure('only = "nothing"')
+    project.check("--update").refused("matches no output")
+    project.configure('ignore = "*"')
     project.check("--update").refused("no tensor to compare")
     assert not (project.root / "repro-baselines").exists()
 

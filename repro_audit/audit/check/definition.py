@@ -1,0 +1,36 @@
+"""What an audit computes, as opposed to where: a baseline of another definition is stale."""
+
+import os
+
+import msgspec
+from msgspec.structs import replace
+
+from repro_audit.compare.context import Change, changes
+from repro_audit.execute.spec import RunSpec
+from repro_audit.profiles.secrets import scrubbed, shown_settings
+from repro_audit.storage.manifest import Manifest, Target, Value
+
+
+def redefined(before: Manifest, after: Manifest) -> list[Change]:
+    def with_inputs(manifest: Manifest) -> dict[str, Value]:
+        inputs = {f"input {e.name}": f"{e.dtype}{list(e.shape)} {e.digest}" for e in manifest.inputs}
+        return _definition(manifest.target, manifest.requested) | inputs
+
+    return changes(with_inputs(before), with_inputs(after))
+
+
+def departures(manifest: Manifest, spec: RunSpec) -> list[Change]:
+    """How a run differs from one of `spec`, but for the input data, which only a run reads."""
+    target = replace(spec.target, args=tuple(scrubbed(word, spec.settings) for word in spec.target.args))
+    return changes(_definition(manifest.target, manifest.requested), _definition(target, shown_settings(spec.settings)))
+
+
+def _definition(target: Target, settings: dict[str, Value]) -> dict[str, Value]:
+    """Input files count by their contents, so their paths are not here."""
+    fields = msgspec.to_builtins(replace(target, inputs={}, path="", function=""))
+    path = target.path and os.path.normpath(target.path)
+    return {
+        "target": f"{path}:{target.function}".strip(":") or target.kind,
+        **{key: msgspec.json.encode(value, order="sorted").decode() for key, value in fields.items() if key != "kind"},
+        **{f"setting {key}": value for key, value in settings.items()},
+    }
