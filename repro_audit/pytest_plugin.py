@@ -61,7 +61,9 @@ class ReproBaseline:
         self._names.add(name)
         rules = Rules.from_dict(tolerances or {}, "tolerances", EXACT.with_keys(limits, "repro_baseline"))
         policy = Policy(rules.naming(_several(only), _several(ignore)), values, any_class=any_class)
-        file, test = self._request.path, self._request.node.nodeid.partition("::")[2]
+        # Not from the node's id, to which xdist adds the test's group.
+        file, node = self._request.path, self._request.node
+        test = "::".join([*(each.name for each in node.listchain() if isinstance(each, pytest.Class)), node.name])
         label = _folder_name(f"{test}@{name}" if name else test)
         shelf = Shelf(file.parent / BASELINES / file.stem / label, policy)
         with tempfile.TemporaryDirectory() as scratch:

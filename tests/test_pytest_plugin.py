@@ -64,6 +64,31 @@ def test_misuse_fails_even_when_updating(tmp_path):
     assert "3 failed" in out and "a name of its own" in out and "Did you mean max_ulp" in out and "no tensors" in out
 
 
+def test_a_secret_stays_out_of_the_baseline(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
+    source = "def test_it(repro_baseline):\n    repro_baseline({'y': 1.0, 'token': 'hunter2hunter2'})\n"
+    write(tmp_path, source, "test_model.py")
+    assert "1 passed" in run_pytest(tmp_path, "--repro-update")
+    (manifest,) = tmp_path.rglob("manifest.json")
+    assert "token" in manifest.read_text() and "hunter2" not in manifest.read_text()
+
+
+def test_methods_of_one_name_in_two_classes_have_a_baseline_each(tmp_path):
+    source = """
+    class TestOne:
+        value = 1.0
+
+        def test_it(self, repro_baseline):
+            repro_baseline(self.value)
+
+    class TestTwo(TestOne):
+        value = 2.0
+    """
+    write(tmp_path, source, "test_model.py")
+    assert "2 passed" in run_pytest(tmp_path, "--repro-update")
+    assert "2 passed" in run_pytest(tmp_path)
+
+
 def test_it_imports_nothing_heavy_until_it_is_called(tmp_path):
     source = """
     import sys
