@@ -18,8 +18,9 @@ from repro_audit.audit.fleet.parcel import Parcel
 from repro_audit.errors import AuditError, require
 from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.formats import DTYPES
+from repro_audit.profiles.secrets import scrubbed, shown_settings
 from repro_audit.storage.capture import TensorWriter, write_manifest
-from repro_audit.storage.manifest import Entry, Manifest
+from repro_audit.storage.manifest import Entry, Manifest, Target
 from repro_audit.storage.tensor import CHUNK_BYTES, Array, Tensor
 from repro_audit.storage.trace import TRACE
 
@@ -59,7 +60,11 @@ class Machine:
         job = msgspec.json.encode(replace(spec, target=parcel.target))
         # One run may start its workload twice.
         seconds = spec.timeout and 2 * spec.timeout + GRACE_SECONDS
-        return msgspec.json.decode(self._call("run", job, parcel.start, self._runs, seconds=seconds), type=Manifest)
+        try:
+            answer = self._call("run", job, parcel.start, self._runs, seconds=seconds)
+        except AuditError as error:
+            raise AuditError(scrubbed(str(error), spec.settings)) from None
+        return _without_secrets(msgspec.json.decode(answer, type=Manifest), spec)
 
     def fetch(self, manifest: Manifest, folder: Path) -> None:
         """Copy the first run's capture, a chunk at a time, verifying each tensor."""
@@ -105,6 +110,26 @@ class Machine:
             self._silent = isinstance(error, OSError)
             lost = isinstance(error, OSError) and not error.filename and not error.errno
             raise AuditError("it died, or its connection was lost." if lost else f"it failed: {error!r}") from None
+
+
+def shown_target(target: Target, spec: RunSpec) -> Target:
+    return replace(target, args=tuple(scrubbed(word, spec.settings) for word in target.args))
+
+
+def _without_secrets(manifest: Manifest, spec: RunSpec) -> Manifest:
+    """A worker hides the secrets of its own environment. It cannot know those of this one."""
+
+    def hidden(texts: dict[str, str]) -> dict[str, str]:
+        return {key: scrubbed(text, spec.settings) for key, text in texts.items()}
+
+    return replace(
+        manifest,
+        target=shown_target(manifest.target, spec),
+        requested=shown_settings(spec.settings),
+        settings=[replace(row, value=shown_settings(spec.settings)[row.key]) for row in manifest.settings],
+        environment=hidden(manifest.environment),
+        others=hidden(manifest.others),
+    )
 
 
 class _RemoteTensor(Tensor):

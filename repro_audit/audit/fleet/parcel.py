@@ -32,7 +32,8 @@ def pack(target: Target, extra: Sequence[Path], archive: Path) -> Parcel:
     paths = [*extra, *map(_file_of, target.inputs.values()), *_python_files(target)]
     paths += [Path(target.path)] if is_file else []
     # An argument that is an absolute path is taken to mean the worker's own file.
-    paths += [Path(word) for word in target.args if not os.path.isabs(word) and os.path.isfile(word)]
+    words = [*target.args, *(word.partition("=")[2] for word in target.args)]
+    paths += [Path(word) for word in words if not os.path.isabs(word) and os.path.isfile(word)]
     files = {Path(os.path.abspath(file)) for path in paths for file in _files_in(path)}
     with zipfile.ZipFile(archive, "w", strict_timestamps=False) as parcel:
         for file in sorted(files):

@@ -64,7 +64,9 @@ class _Visit:
             _, complaint = agent.communicate(spec)
             self._tell_guard(str(agent.pid))
         if agent.returncode:
-            raise AuditError(complaint.decode(errors="replace").strip() or f"the run ended with {agent.returncode}.")
+            # Less this folder, the paths in a traceback are those that the user knows.
+            reason = complaint.decode(errors="replace").replace(str(self._folder / "files"), "").strip()
+            raise AuditError(reason or f"the run ended with {agent.returncode}.")
         return (capture / "manifest.json").read_bytes()
 
     def read(self, file: str, offset: int, size: int) -> bytes:

@@ -56,6 +56,8 @@ class FleetResult(Struct, kw_only=True):
     groups: list[Group]
     files_shipped: int
     local: bool
+    # From any run, such as a setting that did not hold.
+    notes: list[str]
 
     def having(self, status: str) -> list[Row]:
         return [row for row in self.rows if row.status == status]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from repro_audit.audit.fleet.cluster import Machine, machines_of
+from repro_audit.audit.fleet.cluster import Machine, machines_of, shown_target
 from repro_audit.audit.fleet.parcel import Parcel, pack
 from repro_audit.audit.fleet.results import Distinction, FleetResult, Group, Row
 from repro_audit.audit.repeat import CAPTURES
@@ -74,12 +74,13 @@ def survey(
             groups = _compared(grouped, _fetched(grouped, output), rules)
     numbers = {member: number for number, group in enumerate(grouped, 1) for member in group}
     return FleetResult(
-        target=spec.target,
+        target=shown_target(spec.target, spec),
         profiles=spec.profiles,
         rows=[_row(member, numbers.get(member)) for member in members],
         groups=groups,
         files_shipped=parcel.files,
         local=scheduler is None,
+        notes=list(dict.fromkeys(note for member in members for each in member.manifests for note in each.notes)),
     )
 
 

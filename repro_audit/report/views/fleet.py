@@ -12,6 +12,7 @@ from repro_audit.report.views.diff_advice import hint_blocks
 from repro_audit.report.views.diff_context import warnings_of
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.diff_table import other_entries, tensor_table
+from repro_audit.report.views.failure import gist
 
 GROUPS_SHOWN = 3
 ROWS = 10
@@ -42,6 +43,8 @@ def document(result: FleetResult, everything: bool) -> Document:
         blocks += _group_blocks(number, group, everything)
     if len(odd) > GROUPS_SHOWN and not everything:
         blocks.append(Text(left_out(len(odd) - GROUPS_SHOWN, "--all shows every group"), "dim"))
+    if result.notes:
+        blocks += [Heading("Notes"), *(Text(note, "warn") for note in result.notes)]
     if len(captures := [str(group.capture) for group in result.groups[:2] if group.capture]) == 2:
         blocks += [Heading("To see the elements"), Code(shlex.join(["repro-audit", "diff", *captures]))]
     cases = [_case(result, row) for row in result.rows]
@@ -52,6 +55,7 @@ def data(result: FleetResult) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "workers": result.rows,
+        "notes": result.notes,
         "groups": [
             {
                 **(comparison_data(group.comparison) if group.comparison else {"verdict": None, "tensors": []}),
@@ -135,8 +139,7 @@ def _case(result: FleetResult, row: Row) -> Case:
 def _reason(row: Row) -> str:
     if row.unstable:
         return f"changed between its own runs: {some(row.unstable, 3)}"
-    lines = row.error.splitlines()
-    return lines[0] if len(lines) == 1 else f"{lines[0]} ..."
+    return gist(row.error)
 
 
 def _names(group: Group, everything: bool) -> str:

@@ -78,9 +78,9 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def fleet(cli, cluster):
-    def run(*args, workers=3):
+    def run(*args, workers=3, env=None):
         flags = ["--scheduler", cluster.address, "--workers", workers]
-        return cli("fleet", *flags, *args, env={"GITHUB_ACTIONS": "", "COLUMNS": "300"})
+        return cli("fleet", *flags, *args, env={"GITHUB_ACTIONS": "", "COLUMNS": "300", **(env or {})})
 
     return run
 
@@ -122,6 +122,27 @@ def test_a_worker_that_disagrees_with_itself_is_its_own_finding(fleet, tmp_path)
     done = fleet("work.py:f", "--json", "-")
     assert (done.code, done.json["verdict"]) == (1, "not-repeatable")
     assert statuses(done.json) == {"a": ("answered", 1), "b": ("not-repeatable", None), "c": ("answered", 1)}
+
+
+def test_a_secret_that_only_this_machine_knows_is_in_no_capture_or_report(fleet, tmp_path):
+    source = """
+    import os, sys
+
+    def f():
+        if os.environ["NAME"] == "b":
+            raise ValueError(f"{sys.argv[1]} has expired")
+        return {"y": float(open(sys.argv[2].partition("=")[2]).read()), "token": sys.argv[1]}
+    """
+    write(tmp_path, source)
+    write(tmp_path, "3", "n.txt")
+    secret = "hunter2hunter2"
+    flags = ["-o", "out", "--json", "report.json", "--set", f"env.A={secret}", "--launcher", f"env B={secret}"]
+    done = fleet("work.py:f", *flags, "--", secret, "--file=n.txt", env={"MY_TOKEN": secret})
+    done.refused("the other 2 agree")
+    assert "the workload failed: ValueError: <hidden> has expired" in done.out
+    assert f'File "{tmp_path}/work.py"' in done.out
+    files = [tmp_path / "report.json", tmp_path / "out" / "group-1" / "manifest.json"]
+    assert secret not in "".join([done.out, *(file.read_text() for file in files)])
 
 
 @pytest.mark.slow
