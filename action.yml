@@ -33,7 +33,7 @@ runs:
       env:
         PYTHON: ${{ inputs.python }}
       run: |
-        "$PYTHON" -m pip install --quiet "$GITHUB_ACTION_PATH"
+        "$PYTHON" -P -m pip install --quiet "$GITHUB_ACTION_PATH"
 
     - name: Compare with the baselines
       id: check
@@ -47,7 +47,8 @@ runs:
         results=$(mktemp -d "$RUNNER_TEMP/repro-audit-XXXXXX")
         read -r -a args <<< "${ARGS//$'\n'/ }"
         code=0
-        "$PYTHON" -m repro_audit check --artifacts "$results/captures" --junit "$results/junit.xml" \
+        # -P keeps the project's own modules from shadowing those that repro-audit imports.
+        "$PYTHON" -P -m repro_audit check --artifacts "$results/captures" --junit "$results/junit.xml" \
           --json "$results/report.json" --html "$results/report.html" "${args[@]}" || code=$?
         printf 'results=%s\nartifact=%s\nexit-code=%s\n' "$results" "${results##*/}" "$code" >> "$GITHUB_OUTPUT"
         exit "$code"

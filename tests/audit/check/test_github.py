@@ -92,7 +92,9 @@ def test_the_actions_check_step_fails_keeps_the_capture_and_then_passes(project,
         assert outputs["exit-code"] == str(code) and (Path(outputs["results"]) / "junit.xml").is_file()
         return code, outputs["results"]
 
+    project.write("click.py", "raise SystemExit('the project has a module of this name')")
     code, results = step()
+    (project.root / "click.py").unlink()
     assert code == 1
     assert project.check("--update", "--from", results).code == 0
     assert step()[0] == 0
