@@ -15,7 +15,8 @@ from repro_audit.audit.fleet.parcel import Parcel, pack
 from repro_audit.audit.fleet.results import Distinction, FleetResult, Group, Row
 from repro_audit.audit.repeat import CAPTURES
 from repro_audit.audit.runs import POISONS, Bits, Progress, bits_of
-from repro_audit.compare.bundles import bundles_agree, compare_bundles
+from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.results import FIGURES_ONLY
 from repro_audit.compare.tolerance import Rules
 from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
@@ -71,16 +72,16 @@ def survey(
                     _ask(pool, grouped[0][1:], spec, parcel, 2, progress)
             grouped = _grouped(members)
             progress("fetching one capture of each group")
-            groups = _compared(grouped, _fetched(grouped, output), rules)
+            captures = _fetched(grouped, output)
     numbers = {member: number for number, group in enumerate(grouped, 1) for member in group}
     return FleetResult(
         target=shown_target(spec.target, spec),
         profiles=spec.profiles,
         rows=[_row(member, numbers.get(member)) for member in members],
-        groups=groups,
+        groups=_compared(grouped, captures, rules),
         files_shipped=parcel.files,
         local=scheduler is None,
-        notes=list(dict.fromkeys(note for member in members for each in member.manifests for note in each.notes)),
+        notes=_notes(members, captures, rules),
     )
 
 
@@ -160,9 +161,6 @@ def _digests_of(manifest: Manifest) -> Bundle:
 
 
 def _compared(groups: list[list[_Member]], captures: list[Bundle], rules: Rules) -> list[Group]:
-    if captures:
-        # Refuses outputs in which the rules leave nothing to compare.
-        bundles_agree(captures[0], captures[0], rules)
     return [
         Group(
             [member.machine.name for member in group],
@@ -183,6 +181,17 @@ def _distinctions(largest: list[_Member], own: list[_Member]) -> list[Distinctio
     keys = sorted({key for member in (*largest, *own) for key in member.manifests[0].environment})
     found = (Distinction(key, values(largest, key), values(own, key)) for key in keys)
     return [each for each in found if not {*each.largest} & {*each.own}]
+
+
+def _notes(members: list[_Member], captures: list[Bundle], rules: Rules) -> list[str]:
+    manifests = [manifest for member in members for manifest in member.manifests]
+    notes = [note for manifest in manifests for note in manifest.notes]
+    if skipped := sorted({op for manifest in manifests for op in manifest.skipped}):
+        notes.append(f"These ops could not run on every worker: {', '.join(skipped)}.")
+    if captures:
+        # Names each glob that matches nothing, and refuses outputs in which the rules leave nothing to compare.
+        notes += compare_bundles(captures[0], captures[0], rules, FIGURES_ONLY).notes
+    return list(dict.fromkeys(notes))
 
 
 def _row(member: _Member, group: int | None) -> Row:

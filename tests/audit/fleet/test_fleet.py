@@ -117,6 +117,13 @@ def test_the_nannys_variables_are_taken_out_and_the_users_are_not(fleet, tmp_pat
     assert [row["environment"].get("env.MKL_NUM_THREADS") for row in report["workers"]] == [None, "1", "1"]
 
 
+def test_a_misspelt_only_is_named_even_when_all_agree(fleet, tmp_path):
+    write(tmp_path, "import os\ndef f():\n    return {'same': 1.0, 'pid': os.getpid()}\n")
+    done = fleet("work.py:f", "--only", "same", "--only", "pdi")
+    assert "pdi matches no name" in done.out + done.err, done
+    fleet("work.py:f", "--only", "pdi").refused("no tensor to compare")
+
+
 def test_a_worker_that_disagrees_with_itself_is_its_own_finding(fleet, tmp_path):
     write(tmp_path, "import os, random\ndef f():\n    return random.random() if os.environ['NAME'] == 'b' else 1.0\n")
     done = fleet("work.py:f", "--json", "-")
