@@ -39,6 +39,9 @@ FIRES = {
     "noise": ("rounding-noise", "typical mismatch is", X, nudged(X)),
     "flush in b": ("flushed-subnormals", "B flushes", TINY, np.where(OTHER > 1, X * 0, X)),
     "flush in a, with noise": ("flushed-subnormals", "A flushes", np.where(OTHER > 1, X * 0, nudged(X)), TINY),
+    "zeros": ("all-zero", "B is all zeros", X, X * 0),
+    "zeros before training": ("all-zero", "A is all zeros", np.zeros(X.shape, "f2"), np.float16(X / 1000)),
+    "noise beside a mask": ("rounding-noise", "typical mismatch is", edited(X, 0, -1e9), nudged(edited(X, 0, -1e9))),
     "saturation": ("saturation", "B saturates", np.float16([1, np.inf, -np.inf]), np.float16([1, 65504, -65504])),
     "half saturation": ("saturation", "A saturates", np.float32([1, 65504]), np.float32([1, np.inf])),
     "tf32": ("lower-precision", "B is A rounded to TF32", X * 1e6, tf32(X * 1e6)),
@@ -128,3 +131,19 @@ def test_a_headerless_file_of_another_dtype(values, guess, tmp_path):
 def test_real_float32_differences_are_not_blamed_on_the_dtype(b, tmp_path):
     b.tofile(tmp_path / "b.raw")
     assert "wrong-dtype" not in hints(X, tmp_path / "b.raw")
+
+
+def test_wrong_values_beside_a_huge_one_are_not_noise():
+    masked = edited(X, (0, 0), -1e9)
+    for where in (slice(5, 15), (30, 7)):
+        assert "rounding-noise" not in hints(masked, edited(nudged(masked), where, 3))
+
+
+def test_wrong_values_are_not_flushed_because_a_few_were_subnormal():
+    small = np.float16(X / 1000)
+    assert not hints(small, np.maximum(np.float16(OTHER), 0).round())
+
+
+def test_what_a_cast_loses_is_no_evidence():
+    assert not hints(np.abs(X) / 100, np.zeros(X.shape, "i4"), allow_cast=True).keys() - {"all-zero"}
+    assert "all-zero" not in hints(np.float16(X), X * np.float32(1e-20))

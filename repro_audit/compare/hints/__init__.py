@@ -12,6 +12,7 @@ _CAUSES = (
     misreading.wrong_dtype,
     values.saturated,
     values.flushed,
+    values.all_zero,
     values.narrowed,
     values.scaled_or_offset,
     values.noise,

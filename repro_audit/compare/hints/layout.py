@@ -60,7 +60,8 @@ def reordered(evidence: Evidence) -> Hint | None:
     result, pair = evidence.result, evidence.pair
     if evidence.mismatches < 2 or not result.same_peak:
         return None
-    if not (result.no_distance or _same_size(result.rms_a, result.rms_b)):
+    # Values that a cast lost may look alike afterwards.
+    if not (pair.a.dtype == pair.b.dtype if result.no_distance else _same_size(result.rms_a, result.rms_b)):
         return None
     # Two neighbouring values can swap by rounding, and noise is not worth a further pass.
     if pair.dtype.inexact and (result.max_scale_ulp or 0) <= 256 / 4 ** (4 - min(4, pair.dtype.itemsize)):

@@ -16,7 +16,7 @@ _ENOUGH = 32
 def swapped_bytes(evidence: Evidence) -> Hint | None:
     window, pair = evidence.window, evidence.pair
     # A few bytes can mirror each other by chance.
-    if pair.dtype.itemsize == 1 or evidence.mismatches * pair.dtype.itemsize < 4:
+    if pair.a.dtype != pair.b.dtype or pair.dtype.itemsize == 1 or evidence.mismatches * pair.dtype.itemsize < 4:
         return None
     at = evidence.at - window.start
     if window.a[at].byteswap().tobytes() != window.b[at].tobytes():

@@ -7,7 +7,7 @@ import numpy as np
 from repro_audit.compare.hints.evidence import Evidence, Test, both_ways, distinct
 from repro_audit.compare.histogram import percentile
 from repro_audit.compare.results import Hint
-from repro_audit.floats.convert import largest
+from repro_audit.floats.convert import largest, widen
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.floats.tables import spacing
 from repro_audit.storage.tensor import Array
@@ -30,12 +30,35 @@ def noise(evidence: Evidence) -> Hint | None:
         return None
     # One huge element makes any change in the others look small, so the typical mismatch must be small too.
     typical = percentile([entry for entry in result.histogram if entry[0]], 0.5)
-    if typical > limit or result.max_scale_ulp > 4 * limit:
+    if typical > limit or result.max_scale_ulp > 4 * limit or not _small_beside_its_peers(evidence, 4 * limit):
         return None
     text = (
         f"the typical mismatch is {typical} ULP, and none exceeds {result.max_scale_ulp:.3g} ULP of A's largest value"
     )
     return Hint("rounding-noise", "rounding noise", text)
+
+
+def _small_beside_its_peers(evidence: Evidence, ulps: int) -> bool:
+    """Whether no mismatch is small only beside a few huge elements, such as those of a mask."""
+    dtype = evidence.dtype.component
+    sizes = np.sort(np.nan_to_num(np.abs(evidence.a)))
+    usual = ulps * spacing(min(16 * float(sizes[sizes.size * 9 // 10]), largest(dtype)), dtype)
+    relative = 4 * ulps * 2.0**-dtype.mantissa_bits
+    return (evidence.result.max_abs or 0) <= usual or evidence.everywhere(
+        lambda a, b: ~(np.abs(a - b) > np.maximum(np.abs(a) * relative, usual))
+    )
+
+
+def all_zero(evidence: Evidence) -> Hint | None:
+    pair = evidence.pair
+    if pair.size < ENOUGH or 2 * evidence.mismatches < pair.size or (evidence.a.any() and evidence.b.any()):
+        return None
+    # As stored: a value may be zero only in the narrower format.
+    sides = {"A": pair.a, "B": pair.b}
+    zero = [side for side, own in sides.items() if not any(widen(part, own.dtype).any() for part in own.chunks())]
+    if len(zero) != 1:
+        return None
+    return Hint("all-zero", f"{zero[0]} is all zeros", f"each of its {pair.size:,} elements is zero")
 
 
 def saturated(evidence: Evidence) -> Hint | None:
@@ -68,6 +91,9 @@ def flushed(evidence: Evidence) -> Hint | None:
     def subnormal(values: Array) -> Array:
         return np.asarray((np.abs(values) < math.ldexp(1, 1 - dtype.bias)) & (values != 0))
 
+    # Where most values are simply wrong, some that were subnormal are zero by chance.
+    result = evidence.result
+    slight = not result.no_distance and (result.max_scale_ulp or 0) <= 4 * noise_limit(dtype)
     # A value of a step or two could have been rounded to zero.
     beyond_rounding = 2 * spacing(0, dtype)
     for side, other, sign in both_ways(
@@ -76,7 +102,7 @@ def flushed(evidence: Evidence) -> Hint | None:
         if sign(evidence.a, evidence.b).any():
             count = evidence.count(lambda a, b: ((a == 0) & subnormal(b)) | ((b == 0) & subnormal(a)))
             has_none = evidence.everywhere(lambda a, b, side=side: ~subnormal(a if side == "A" else b))  # type: ignore[misc]
-            if has_none and count >= min(ENOUGH, evidence.mismatches):
+            if has_none and count >= min(ENOUGH, evidence.mismatches) and (slight or 2 * count >= evidence.mismatches):
                 text = f"{count:,} of {evidence.mismatches:,} mismatches are subnormal in {other} and zero in {side}"
                 return Hint("flushed-subnormals", f"{side} flushes subnormals to zero", f"{text}, which has none")
     return None
@@ -146,7 +172,7 @@ def scaled_or_offset(evidence: Evidence) -> Hint | None:
     scaled, shifted = follows(factor, 0, 0), follows(1, offset, abs(b[bottom]))
     digits = min(7, max(3, int(-math.log10(epsilon))))
     text = f"it holds, to within rounding, for all {result.elements:,} elements"
-    if scaled and not shifted:
+    if scaled and factor and not shifted:
         return Hint("constant-scale", "a constant scale", f"B = A * {factor:.{digits}g}; {text}")
     if shifted and not scaled:
         sign = "-" if offset < 0 else "+"
