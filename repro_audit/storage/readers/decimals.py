@@ -77,7 +77,7 @@ def _count(marks: Array) -> Array:
 def _integers(numerals: Array, marks: Array) -> Array:
     """The number that each word's marked digits spell."""
     totals = np.zeros(numerals.shape[1], np.uint64)
-    for column in marks.any(axis=1).nonzero()[0]:
+    for column in np.flatnonzero(marks.any(axis=1)):
         totals *= marks[column] * np.uint8(9) + np.uint8(1)
         totals += marks[column] * numerals[column]
     return totals

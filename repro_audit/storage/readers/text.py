@@ -22,7 +22,7 @@ DELIMITERS = ";\t|,"
 # A word like these is a mistyped number, and must not be skipped as a title or kept as a label. Dates are labels.
 _NUMBER_LIKE = re.compile(r"(?!\d{4}-\d\d-\d\d)[^\w#]*\d|(?:NA|N/A|#N/A|NULL|null|None|\.\.\.)$")
 # Nor is a line with one of these a title.
-_HOLDS_A_VALUE = re.compile(r"\d\.\d|[=:]\s*[+-]?\d+$")
+_HOLDS_A_VALUE = re.compile(r"\d\.\d|[=:]\s*[+-]?(\d+(e[+-]?\d+)?|nan|inf)$|^tensor\(", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,\d+([eE][+-]?\d+)?")
 _PAIR = re.compile(r"[+-]?\d+,\d+([eE][+-]?\d+)?")
 
@@ -64,6 +64,8 @@ def _lines(file: Iterable[str], start: int, skipped: list[_Line], path: Path) ->
             raise NotTensors(f"{path} has more than {MAX_SKIPPED:,} header and comment lines, which is the limit.")
         if text.startswith("#") and not re.match(r"#[A-Z/0]+[!?A](\W|$)", text):  # a spreadsheet's #N/A is a value
             skipped.append(_Line(number, text[:40]))
+        elif text == '""':  # how pandas and the csv module write a missing value in a lone column
+            raise NotTensors(f"{path}, {_Line(number, text)}: the cell is empty.\nWrite nan for a missing value.")
         elif text.strip(DELIMITERS + ' "[]`\x1a'):
             yield _Line(number, line.strip(" \n\x1a").lstrip("[").rstrip("]"))
 
