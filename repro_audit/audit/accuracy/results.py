@@ -59,7 +59,9 @@ class Gate(Struct, frozen=True):
             "special": tally.special > 0,
             "flushed": tally.flushed > 0,
         }
-        return [fault for fault, present in found.items() if present and fault not in self.allow]
+        # An op that gives nothing but NaN, say, has not met a limit.
+        allowed = self.allow if tally.measured else ()
+        return [fault for fault, present in found.items() if present and fault not in allowed]
 
 
 class Accuracy(Struct):

@@ -93,7 +93,8 @@ def tally_of_sums(exact: ExactSums, outputs: Array, dtype: DType) -> Tally:
     correct = decode(encode(exact.high if dtype.name == "float64" else odd, dtype), dtype)
     finite = np.isfinite(output) & np.isfinite(correct)
     wrong = output != correct
-    errors = np.where(finite, np.abs(output - exact.high - exact.low) / spacing(np.abs(odd).max(), dtype), -1)
+    scale = np.abs(odd).max(where=np.isfinite(correct), initial=0)
+    errors = np.where(finite, np.abs(output - exact.high - exact.low) / spacing(scale, dtype), -1)
 
     def sample(index: int) -> Sample:
         return Sample((), float(output[index]), float(correct[index]), index)

@@ -113,7 +113,10 @@ def _blocks(result: Accuracy, everything: bool) -> Iterator[Block]:
         yield Text("--all spells out each one's worst cases, and --html plots error against input.", "dim")
     for fault in sorted({fault for failure in result.failures for fault in _faults(failure, result.gate)} - {"error"}):
         what = "Flushed subnormals" if fault == "flushed" else "Wrong special values"
-        yield Text(f"{what} fail any limit. To accept them, pass --allow {fault}.", "warn")
+        if result.gate and fault in result.gate.allow:
+            yield Text(f"{what} fail in spite of --allow where an op has no other result to measure.", "warn")
+        else:
+            yield Text(f"{what} fail any limit. To accept them, pass --allow {fault}.", "warn")
     if result.skipped:
         yield Table(("could not run", "reason"), [*result.skipped.items()], None if everything else 10)
     yield from (Text(note, "warn") for note in result.notes)

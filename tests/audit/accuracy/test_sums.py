@@ -49,3 +49,9 @@ def test_a_sum_is_exact_whatever_cancels(terms):
     exact, total = exact_sums("sum", [np.array(terms)], DTYPES["float64"]), sum(map(Fraction, terms))
     assert exact.high[0] == float(total)
     assert exact.low[0] == float(total - Fraction(exact.high[0]))
+
+
+def test_an_output_that_overflows_does_not_set_the_scale():
+    half = DTYPES["float16"]
+    exact = exact_sums("sum_rows", [np.float16([[60000, 60000], [1, 1]])], half)
+    assert tally_of_sums(exact, np.float16([np.inf, 3]), half).max_error == 512

@@ -10,7 +10,7 @@ from repro_audit.audit.accuracy.errors import MARGIN
 from repro_audit.audit.accuracy.precise import exact_value
 from repro_audit.audit.accuracy.references import REFERENCES
 from repro_audit.audit.accuracy.results import Gate
-from repro_audit.audit.accuracy.tallies import POINTS, confirmed, tally_of
+from repro_audit.audit.accuracy.tallies import POINTS, confirmed, merged, tally_of
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.floats.fpu import can_set_flushing, set_flushing
@@ -117,7 +117,9 @@ def test_special_values_and_flushed_subnormals_are_counted_apart(name, x, y, kin
     assert (tally.special, tally.flushed, tally.misrounded) == (kind == "special", kind == "flushed", 0)
     assert (tally.max_error or 0) <= 0.5
     assert Gate(INF).faults(tally) == ([kind] if kind else [])
-    assert Gate(0.5, ("flushed", "special")).faults(tally) == []
+    lenient = Gate(0.5, ("flushed", "special"))
+    assert lenient.faults(tally) == ([kind] if kind else [])
+    assert lenient.faults(merged([tally, measure("sqrt", [[4]], [2])])) == []
 
 
 @pytest.mark.parametrize(
