@@ -11,8 +11,11 @@ from repro_audit.storage.readers import boxes
 from repro_audit.storage.readers.base import absorb, brief, check_expansion, checked_shape, fingerprint, put
 from repro_audit.storage.readers.opaque import Opaque, Retyped
 from repro_audit.storage.readers.spool import SpooledTensor
-from repro_audit.storage.tensor import Bundle, FileTensor, Tensor
+from repro_audit.storage.tensor import ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import MAX_DEPTH, bundle_of
+
+# Opening the file again for so few bytes takes longer than comparing them.
+_READ_AT_ONCE = 1 << 12
 
 
 def read(path: Path) -> Bundle:
@@ -90,6 +93,8 @@ class Reader:
         plain = dataset.id.get_type() == self.h5py.h5t.py_create(dataset.dtype, logical=True)
         if self.start is not None and offset is not None and plain and dataset.id.get_storage_size() == dataset.nbytes:
             return FileTensor(self.path, dtype, shape, offset=self.start + offset, big_endian=element.str[0] == ">")
+        if dataset.nbytes <= _READ_AT_ONCE:
+            return ArrayTensor(np.asarray(dataset[()]).view(element), dtype)
         extents, address = boxes.chunk_extents(shape, dtype.itemsize, dataset.chunks), dataset.name
 
         def pieces() -> boxes.Pieces:
