@@ -137,11 +137,10 @@ class _Reading:
         step = self._steps[index]
         if partner and [out.digest for out in partner.outputs] == [out.digest for out in step.outputs]:
             return
-        if not partner and all(out.digest in self._known or out.unordered in self._known for out in step.outputs):
+        known = self._known
+        if not partner and all(out.digest in known or out.unordered in known or out.part_of for out in step.outputs):
             return
-        unknown = [
-            index - back for digest, back in zip(step.inputs, step.parents, strict=True) if digest not in self._known
-        ]
+        unknown = [index - back for digest, back in zip(step.inputs, step.parents, strict=True) if digest not in known]
         carriers = [parent for parent in unknown if parent in self._differing and not self._steps[parent].reset]
         strangers = not carriers and any(parent == index or not self._steps[parent].outputs for parent in unknown)
         reason = None if carriers else self._reason(step, partner is not None, strangers, bool(unknown))
@@ -174,7 +173,7 @@ class _Reading:
         visible = not strangers and step.kind != "opaque"
         if visible and step.kind == "move":
             return None
-        if visible and _form(step) not in self._unpaired:
+        if (visible or step.reset) and not paired and _form(step) not in self._unpaired:
             return "other-ops"
         # A difference can get here by a way that the trace does not see, such as a Python float.
         if step.rank in self._ranks_differing or (step.kind == "opaque" and self._ranks_differing):

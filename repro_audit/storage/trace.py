@@ -39,6 +39,8 @@ class Output(Struct, omit_defaults=True, gc=False):
     unordered: str = ""
     # Where its bytes start in the values file.
     offset: Count | None = None
+    # In a replay on a smaller batch: the digest of the other run's value, if this is exactly a slice of that.
+    part_of: str = ""
 
 
 class Gap(Struct, omit_defaults=True):
@@ -80,6 +82,10 @@ class Step(Struct, omit_defaults=True, gc=False):
     def content(self) -> tuple[object, ...]:
         """Steps with the same content were asked for the same calculation."""
         return (self.op, self.args, self.rank, *self.inputs)
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        return (self.source, self.module, self.op, self.phase)
 
 
 def has_trace(capture: Bundle) -> bool:

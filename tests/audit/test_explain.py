@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -226,3 +227,23 @@ def test_a_script_that_records_nothing_mixes_numpy_and_torch(tmp_path, cli):
         ("np.sqrt", "unseen"),
     ]
     assert found["origins_complete"] and len(found["notes"]) == 1
+
+
+@pytest.mark.parametrize("split", ["-a", "-b"])
+def test_an_op_that_only_has_a_smaller_batch_is_no_origin(tmp_path, cli, split):
+    source = """
+        import numpy as np
+        def main(x):
+            y = x * 2 + 1
+            z = y + y.sum(axis=0).max() * 1e-6
+            return z * 3
+    """
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((5, 7), "f4"))
+    found = explain(cli, write(tmp_path, source) + ":main", "--input", "x=x.npy", split, "batch_split=2")
+    assert [(origin["source"], origin["count"]) for origin in found["origins"]] == [("work.py:5", 3)]
+    assert found["origins_complete"]
+
+
+def test_a_setting_that_was_idle_is_named(tmp_path, cli):
+    found = explain(cli, write(tmp_path, KNOBS) + ":main", "-b", "onednn=false")
+    assert (found["verdict"], found["notes"]) == ("identical", ["In this workload, onednn had nothing to act on."])

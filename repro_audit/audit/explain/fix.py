@@ -42,7 +42,10 @@ def _candidates(a: Settings, b: Settings, causes: list[str], passes: list[str]) 
     # Another machine, launcher or library is not a setting, but pinning the arithmetic may still reconcile them.
     portable = load_profile("portable").settings
     likeliest = ("threads", *ISA_KEYS, "exact_sqrt", "fusion")
-    yield safest | {key: portable[key] for key in (*likeliest, *portable) if key not in safest}
+    pinned = safest | {key: portable[key] for key in (*likeliest, *portable) if key not in safest}
+    yield pinned
+    # For a side that lacks even the portable profile's instructions.
+    yield pinned | dict.fromkeys(ISA_KEYS, "baseline")
 
 
 def _safest(key: str, a: Value | None, b: Value | None) -> Value:

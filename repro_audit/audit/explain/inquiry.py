@@ -13,7 +13,7 @@ from repro_audit.audit.explain.foreign import reproduce
 from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability
 from repro_audit.audit.explain.sides import Side, target_for
 from repro_audit.audit.explain.unrest import diagnose
-from repro_audit.audit.lab import Lab, describe
+from repro_audit.audit.lab import Lab, describe, idle_keys
 from repro_audit.audit.runs import Progress, bits_of, manifest_of, runs_in
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.origins import Origin, origins_between
@@ -72,6 +72,10 @@ class _Inquiry:
             self._explain_unrest(unsteady, controls[unsteady])
         elif len(set(map(bits_of, plain.values()))) > 1:
             self._explain_difference(controls["A"], controls["B"])
+        elif len(plain) > 1:
+            keys = differing_keys(*(side.choices for side in self._sides.values()))
+            if keys and idle_keys(*plain.values()).issuperset(keys):
+                self.result.notes.append(f"In this workload, {', '.join(keys)} had nothing to act on.")
 
     def _first_run(self, name: str, side: Side) -> Bundle:
         try:
@@ -180,7 +184,9 @@ class _Inquiry:
         result.fix = find_fix(lab, sides, dict(zip(sides, captures, strict=True)), causes, list(result.passes))
         if result.fix:
             result.fix.settings = shown_settings(result.fix.settings)
-        if self._emit_to and result.origins:
+        if self._emit_to and "batch_split" in causes:
+            result.emitted = Emitted(None, "the sides give the op other shapes, and a script gives both the same")
+        elif self._emit_to and result.origins:
             result.emitted = emit(lab, self._emit_to, sides, _first_origins(a, b), racy=False)
 
 

@@ -1,5 +1,6 @@
 """Lists every origin of the difference between two sides, by replaying one against the other."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,7 @@ from repro_audit.compare.gaps import gap_of
 from repro_audit.compare.origins import Origin, Origins, find_origins, origins_between
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
+from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import Step, read_trace
 from repro_audit.worker.job import Tracing
 
@@ -35,7 +37,8 @@ def locating(lab: Lab, a: Control, b: Control) -> Iterator[Callable[[], Located]
         return
     leader, follower, values = a, b, a.traced
     # Fused code can be measured against plain ops, but not the other way round, so it is the side that has to follow.
-    if swapped := any(origin.side == "a" for origin in plain.origins):
+    # So is a batch that goes in pieces.
+    if swapped := any(origin.side == "a" for origin in plain.origins) or _has_smaller_batches(a.traced, plain):
         leader, follower = b, a
         tracing = replace(b.tracing, values=True, unless_in=str(a.traced.folder))
         values = lab.runs.run(lab.spec(b.choices, tracing=tracing), "storing B's values")
@@ -59,3 +62,12 @@ def locating(lab: Lab, a: Control, b: Control) -> Iterator[Callable[[], Located]
             return found, bits_of(replay) == bits_of(leader.plain) and not found.unmeasured
 
         yield located
+
+
+def _has_smaller_batches(a: Bundle, found: Origins) -> bool:
+    """Whether A's result is smaller than B's where they part."""
+    if not found.origins or found.origins[0].reason == "same-inputs":
+        return False
+    theirs = found.origins[0].step
+    own = next((step for step in read_trace(a) if step.place == theirs.place and step.outputs), theirs)
+    return math.prod(own.outputs[0].shape) < math.prod(theirs.outputs[0].shape)

@@ -146,7 +146,7 @@ def _fix(result: Explanation) -> list[Block]:
     if result.fix is None:
         if result.instability:
             return [Heading("Fix"), Text("Write that memory before reading it. No setting can do that for you.")]
-        return [Heading("Fix"), Text("No settings make both sides agree.")]
+        return [Heading("Fix"), Text("No settings that were tried make both sides agree.")]
     proof = f"{result.fix.runs} runs agreed" if result.instability else "both sides then give the same bits"
     blocks: list[Block] = [Heading("Fix"), Text(set_flags(result.fix.settings), "good")]
     blocks.append(Text(f"Verified: {proof}. {_cost(result.fix)}"))

@@ -26,7 +26,6 @@ def document(result: Sweep, everything: bool) -> Document:
         blocks.append(Text("The workload is so short that these times are mostly noise.", "dim"))
     blocks += [Text(f"{_name(row)} failed: {row.detail}", "warn") for row in ran if row.verdict == "failed"]
     blocks += _skipped(result)
-    blocks += [Text(note, "warn") for note in result.notes]
     if (pinned := result.pinned) and pinned.settings and (result.moving or result.steadied):
         bits = "the base's bits" if pinned.same_as_base else "other bits than the base"
         blocks += [
@@ -34,6 +33,8 @@ def document(result: Sweep, everything: bool) -> Document:
             Code(profile_text(shown_settings(pinned.settings))),
             Text(f"Verified: it is repeatable, gives {bits}, and takes {pinned.time_ratio:.2f}x the time.", "dim"),
         ]
+    if result.notes:
+        blocks += [Heading("Notes"), *(Text(note, "warn") for note in result.notes)]
     cases = [Case(_name(row), _OUTCOMES[row.verdict], row.detail) for row in result.rows]  # type: ignore[arg-type]
     cases += [] if result.repeatable else [Case("the base", "failed", "not repeatable")]
     steady = result.repeatable and not result.moving

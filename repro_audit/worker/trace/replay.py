@@ -13,6 +13,7 @@ from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.storage.capture import open_capture
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.storage.trace import Output, Step, read_trace, stored_values
+from repro_audit.worker.trace.batches import Batches
 from repro_audit.worker.trace.recorder import Reruns, Results, short_digest
 
 
@@ -22,19 +23,30 @@ class Replay:
         steps = [step for step in read_trace(open_capture(folder)) if step.outputs]
         self._known = {output.digest for step in steps for output in step.outputs}
         self._given = self._known.union(*(step.inputs for step in steps))
+        self._batches = Batches(folder, steps)
         self._waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
         self._named: dict[str, deque[Output]] = defaultdict(deque)
         for step in steps:
             self._waiting[step.content].append(step)
-            self._waiting[_place(step)].append(step)
+            self._waiting[step.place].append(step)
             for output in step.outputs:
                 self._named[output.name].append(output)
 
     def follow(self, step: Step, results: Sequence[Tensor], reruns: Reruns) -> list[Array | None]:
         if not step.outputs:
             return []
-        same_inputs, same_place = (self._next(key) for key in (step.content, _place(step)))
+        same_inputs, same_place = (self._next(key) for key in (step.content, step.place))
         theirs = self._counterparts(step, results, same_inputs or same_place, reruns)
+        for index, sliced in enumerate(self._batches.slices(step, results)):
+            if sliced and not same_inputs:
+                self._given.add(digest := short_digest(sliced[1]))
+                if digest == step.outputs[index].digest:
+                    step.outputs[index].part_of = sliced[0].digest
+                else:
+                    theirs[index] = sliced[1]
+        if not same_inputs:
+            # Sizes and indices that came from other inputs have to go on fitting those.
+            theirs = [None if a is None or a.dtype.name == "int64" else a for a in theirs]
         pairs = [(a, b) for a, b in zip(theirs, results, strict=True) if a is not None]
         if not pairs:
             return []
@@ -75,10 +87,6 @@ class Replay:
             a if a and a.shape == b.shape and a.dtype.kind == b.dtype.kind else None
             for a, b in zip(found, results, strict=True)
         ]
-
-
-def _place(step: Step) -> Hashable:
-    return (step.source, step.module, step.op, step.phase)
 
 
 def _attempt(rerun: Results | None) -> Sequence[Tensor]:

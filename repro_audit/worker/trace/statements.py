@@ -18,7 +18,7 @@ _OPERATORS = {
     ast.MatMult: "matmul",
 }
 # Calls that say nothing about a statement which also does arithmetic.
-_PLUMBING = {"reshape", "ravel", "flatten", "transpose", "copy", "numpy", "detach", "array", "asarray", "float", "item"}
+_PLUMBING = {"reshape", "ravel", "flatten", "copy", "numpy", "detach", "array", "asarray", "float", "item", "len"}
 
 
 class Statement(NamedTuple):

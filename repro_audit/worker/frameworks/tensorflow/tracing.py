@@ -57,23 +57,23 @@ class Tracing:
         returned = op.run(op.inputs)
         shown = [(i, tensor) for i, x in enumerate(returned[: _REAL_RESULTS.get(name)]) if (tensor := peek(x))]
         results = [tensor for _, tensor in shown]
-        if name.startswith(_WRITES_VARIABLES):
-            results += [tensor for x in op.inputs if x.dtype == tf.resource and (tensor := _value(x))]
+        # A function, such as Keras's training step, may update any variable that it is given.
+        handles = op.inputs if function or name.startswith(_WRITES_VARIABLES) else ()
+        variables = [(x, tensor) for x in handles if x.dtype == tf.resource and (tensor := _value(x))]
+        results += [tensor for _, tensor in variables]
         reruns = Reruns(None if step.random or step.kind != "compute" else lambda: _in_float64(op))
         replacements = self._recorder.add(step, inputs, results, lambda: specials(operands), reruns)
         for (index, _), values in zip(shown, replacements, strict=False):
             if values is not None:
                 returned[index] = tf.constant(values.view(returned[index].dtype.as_numpy_dtype))
-        if name.startswith(_WRITES_VARIABLES):
-            variables = [x for x in op.inputs if x.dtype == tf.resource]
-            for handle, values in zip(variables, replacements[len(shown) :], strict=False):
-                if values is not None:
-                    tf.raw_ops.AssignVariableOp(resource=handle, value=values.view(_dtype_of(handle).as_numpy_dtype))
+        for (handle, _), values in zip(variables, replacements[len(shown) :], strict=False):
+            if values is not None:
+                tf.raw_ops.AssignVariableOp(resource=handle, value=values.view(_dtype_of(handle).as_numpy_dtype))
         return returned
 
 
 def _dtype_of(handle: Any) -> Any:
-    described = handle_data_util.get_resource_handle_data(handle)
+    described = handle_data_util.get_handle_data(handle)
     return tf.as_dtype(described.shape_and_type[0].dtype) if described and described.shape_and_type else None
 
 
