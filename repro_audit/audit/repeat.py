@@ -27,6 +27,7 @@ class RunResult(Struct):
     verdict: Literal["repeatable", "not-repeatable", "captured"]
     capture: Path
     manifest: Manifest
+    spec: RunSpec
     # The first pair of runs that disagreed.
     difference: Comparison | None = None
 
@@ -80,8 +81,9 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
     assert kept.folder
     write_manifest(kept.folder, manifest)
     if pairs:
-        return RunResult("not-repeatable", kept.folder, manifest, compare_bundles(*pairs[0], detail=Detail(rows=0)))
-    return RunResult("repeatable" if repeats > 1 else "captured", kept.folder, manifest)
+        difference = compare_bundles(*pairs[0], detail=Detail(rows=0))
+        return RunResult("not-repeatable", kept.folder, manifest, spec, difference)
+    return RunResult("repeatable" if repeats > 1 else "captured", kept.folder, manifest, spec)
 
 
 def _differing(a: Bundle, b: Bundle) -> set[str]:

@@ -1,7 +1,8 @@
-"""Keeps secrets from the environment out of captures and reports."""
+"""Keeps secrets from the environment and the command line out of captures and reports."""
 
 import os
 import re
+import sys
 
 from repro_audit.profiles.settings import Settings
 
@@ -9,6 +10,12 @@ HIDDEN = "<hidden>"
 
 _SECRET_NAME = re.compile(
     r"TOKEN(?!S|I)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|(?:^|_|API)KEY(?:$|_)|(?:^|_)(?:AUTH|PAT|PASS|DSN)(?:$|_)", re.I
+)
+# Narrower than the names of variables, since flags such as --eos-token and --sort-key are common.
+_SECRET_FLAG = re.compile(
+    r"\0--?(?:token|[\w-]*(?:(?:api|access|secret)[-_]?key|(?:hf|hub|access|auth|api)[-_]?token|password|secret))"
+    r"[=\0]([^-\0][^\0]*)",
+    re.I,
 )
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:[^/\s@]+(?=@)")
 # A shorter value, such as "1" or "true", is no secret, and hiding it would garble other text.
@@ -29,10 +36,13 @@ def without_secrets(settings: Settings) -> Settings:
 
 
 def scrubbed(text: str, settings: Settings | None = None) -> str:
-    """`text` without passwords in URLs, or the values of variables whose names say that they are secret."""
+    """`text` without passwords in URLs, or the values of variables and flags whose names say they are secret."""
     given = {key[4:]: str(value) for key, value in (settings or {}).items() if key.startswith("env.")}
     for name, value in (*os.environ.items(), *given.items()):
         if len(value) >= _SHORTEST and value in text and _SECRET_NAME.search(name):
+            text = text.replace(value, HIDDEN)
+    for value in _SECRET_FLAG.findall("\0".join(sys.argv)):
+        if len(value) >= _SHORTEST:
             text = text.replace(value, HIDDEN)
     return _URL_PASSWORD.sub(HIDDEN, text)
 

@@ -171,12 +171,14 @@ def test_no_secret_reaches_a_capture_or_a_report(tmp_path, cli):
     write(tmp_path, "import os, sys, repro_audit\nrepro_audit.record('x', [1, os.environ['HF_TOKEN']])")
     reports = [word for kind in ("json", "html", "junit", "markdown") for word in (f"--{kind}", f"report.{kind}")]
     flags = "--set", "env.MY_API_KEY=sk-0123456789", "--set", "env.DB=postgres://me:hunter22@db/x", "--all", "--trace"
-    done = cli("run", "work.py", *flags, *reports, "--", "--token", secrets["HF_TOKEN"], env=secrets)
+    done = cli(
+        "run", "work.py", *flags, *reports, "--", "--use", secrets["HF_TOKEN"], "--api-key", "only-a-flag", env=secrets
+    )
     write(tmp_path, "import os\nraise ValueError(os.environ['HF_TOKEN'])")
     failed = cli("run", "work.py", env=secrets)
     assert (done.code, failed.code) == (0, 2)
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    for secret in (*secrets.values(), "sk-0123456789", "hunter22"):
+    for secret in (*secrets.values(), "sk-0123456789", "hunter22", "only-a-flag"):
         assert secret.encode() not in written and secret not in done.out + failed.err
 
 

@@ -5,6 +5,8 @@ from collections import Counter
 from typing import Any
 
 from repro_audit.audit.repeat import RunResult
+from repro_audit.execute.spec import RunSpec
+from repro_audit.profiles.settings import value_text
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, shape_text, some
 from repro_audit.report.views.diff_table import tensor_table
@@ -35,7 +37,7 @@ def document(result: RunResult, everything: bool) -> Document:
     if warnings := [*_non_finite(manifest), *manifest.notes, *_skipped(manifest, everything)]:
         blocks += [Heading("Notes"), *(Text(warning, "warn") for warning in warnings)]
     if result.difference:
-        blocks += [Heading("To find the op and the fix"), Code(_explain_command(manifest))]
+        blocks += [Heading("To find the op and the fix"), Code(_explain_command(manifest, result.spec))]
     unstable = set(manifest.unstable)
     names = dict.fromkeys((*(entry.name for entry in manifest.tensors), *manifest.unstable))
     cases = [
@@ -131,7 +133,7 @@ def _skipped(manifest: Manifest, everything: bool) -> list[str]:
     return [*lines[:2], f"{len(lines) - 2} more ops could not run. --all shows them."]
 
 
-def _explain_command(manifest: Manifest) -> str:
+def _explain_command(manifest: Manifest, spec: RunSpec) -> str:
     target = manifest.target
     words = [] if target.kind in ("suite", "exec") else [f"{target.path}:{target.function}".removesuffix(":")]
     if target.kind == "suite":
@@ -143,5 +145,15 @@ def _explain_command(manifest: Manifest) -> str:
     ]
     words += [word for name, size in target.dims.items() for word in ("--dim", f"{name}={size}")]
     words += [word for pattern in target.collect for word in ("--collect", pattern)]
-    words += [word for key, value in manifest.requested.items() for word in ("--set", f"{key}={value}")]
+    words += [word for key, value in manifest.requested.items() for word in ("--set", f"{key}={value_text(value)}")]
+    flags = {
+        "--dtype": target.dtype,
+        "--shape": ",".join(map(str, target.shape or ())),
+        "--byte-order": "big" if target.byte_order == "big" else "",
+        "--device": spec.device,
+        "--python": spec.python,
+        "--launcher": manifest.environment.get("launcher", ""),
+        "--cpu": spec.cpu,
+    }
+    words += [f"{flag}={value}" for flag, value in flags.items() if value]
     return shlex.join(["repro-audit", "explain", *words, *(["--", *target.args] if target.args else [])])
