@@ -40,6 +40,9 @@ def worker_environment(spec: RunSpec) -> dict[str, str]:
         changes["MALLOC_PERTURB_"] = str(spec.poison ^ 0xFF)
     if spec.target.kind == "model":
         changes["KERAS_BACKEND"] = "tensorflow"
+    if spec.target.kind == "suite" and "cuda" in spec.device:
+        # TensorFlow would take all of the GPU's memory, and ONNX Runtime runs after it.
+        changes["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     if spec.device.startswith("cuda:"):
         changes["CUDA_VISIBLE_DEVICES"] = _visible_gpu(int(spec.device.removeprefix("cuda:")))
     elif spec.device == "cpu" or (not spec.device and spec.target.kind in ("suite", "model")):

@@ -42,13 +42,22 @@ def _torch_deterministic(on: Value) -> list[Switch]:
         Switch(
             "torch",
             f"torch.use_deterministic_algorithms({on})",
-            "torch.are_deterministic_algorithms_enabled()",
-            on,
+            # With `warn_only`, an op that has no deterministic form runs anyway.
+            "('off', 'warn_only', 'on')[torch.get_deterministic_debug_mode()]",
+            "on" if on else "off",
             quick=f"torch._C._set_deterministic_algorithms({on})",
         ),
         _attribute("torch.backends.cudnn.deterministic", on, "cuda"),
         _attribute("torch.backends.mkldnn.deterministic", on),
-        _inductor("deterministic", on),
+        # torch 2.9 lacks this option. Later, `use_deterministic_algorithms` sets it, and the quick form does not.
+        Switch(
+            "inductor",
+            "",
+            f"getattr(inductor, 'deterministic', {on})",
+            on,
+            "inductor",
+            quick=f"if hasattr(inductor, 'deterministic'): inductor.deterministic = {on}",
+        ),
     ]
 
 
@@ -57,7 +66,11 @@ def _torch_matmul(level: Value) -> list[Switch]:
     tf32 = level == "tf32"
     write = f"torch.backends.cuda.matmul.allow_tf32 = {tf32}\n"
     write += f"torch.set_float32_matmul_precision({'high' if tf32 else 'highest'!r})"
-    return [Switch("torch", write, "torch.backends.cuda.matmul.fp32_precision == 'tf32'", tf32)]
+    wanted = "tf32" if tf32 else "ieee"
+    return [
+        Switch("torch", write, "torch.backends.cuda.matmul.fp32_precision.replace('none', 'ieee')", wanted),
+        Switch("torch", "", "torch.backends.mkldnn.matmul.fp32_precision.replace('none', 'ieee')", wanted),
+    ]
 
 
 def _torch_conv(level: Value) -> list[Switch]:

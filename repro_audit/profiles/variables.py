@@ -34,6 +34,12 @@ def _libm_isa(value: Value) -> Variables:
     return {"GLIBC_TUNABLES": f"glibc.cpu.hwcaps={hidden}"} if hidden else {}
 
 
+def _precision(level: Value, *tf32_overrides: str) -> Variables:
+    """These win over the frameworks' switches, which still read back as they were set."""
+    onednn = "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE", "TF_SET_ONEDNN_FPMATH_MODE"
+    return dict.fromkeys((*onednn, *(["NVIDIA_TF32_OVERRIDE"] if level == "tf32" else tf32_overrides)))
+
+
 _THREAD_POOLS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
 _BY_KEY: dict[str, Callable[[Value], Variables]] = {
@@ -47,7 +53,12 @@ _BY_KEY: dict[str, Callable[[Value], Variables]] = {
         "XLA_FLAGS": f"--xla_gpu_autotune_level={4 if on else 0}",
     },
     "single_stream": lambda on: {"TF_NUM_INTEROP_THREADS": "1" if on else None},
-    "threads": lambda count: {**dict.fromkeys(_THREAD_POOLS, str(count)), "MKL_DYNAMIC": "FALSE"},
+    "threads": lambda count: {
+        **dict.fromkeys(_THREAD_POOLS, str(count)),
+        "MKL_DYNAMIC": "FALSE",
+        # With these, a pool has fewer threads than it says.
+        **dict.fromkeys(("OMP_DYNAMIC", "OMP_THREAD_LIMIT", "MKL_DOMAIN_NUM_THREADS")),
+    },
     "isa_aten": _level("ATEN_CPU_CAPABILITY", "avx2", "default"),
     "isa_mkl": _level("MKL_CBWR", "AVX2", "SSE4_2", "MKL_ENABLE_INSTRUCTIONS"),
     "isa_onednn": _level("ONEDNN_MAX_CPU_ISA", "AVX2", "SSE41", "DNNL_MAX_CPU_ISA"),
@@ -56,9 +67,10 @@ _BY_KEY: dict[str, Callable[[Value], Variables]] = {
     "isa_libm": _libm_isa,
     "isa_xla": _xla_isa,
     "onednn": lambda on: {"TF_ENABLE_ONEDNN_OPTS": "1" if on else "0"},
-    "matmul_precision": lambda level: {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": None} if level == "ieee" else {},
+    "matmul_precision": lambda level: _precision(level, "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"),
+    "conv_precision": _precision,
     "fast_math": lambda on: {"XLA_FLAGS": f"--xla_cpu_enable_fast_math={'true' if on else 'false'}"},
-    "compile": lambda on: {"TORCHDYNAMO_DISABLE": None if on else "1"},
+    "compile": lambda on: {"TORCHDYNAMO_DISABLE": None if on else "1", "TORCH_COMPILE_DISABLE": None},
 }
 
 

@@ -107,6 +107,29 @@ def test_a_setting_that_the_workload_changes_is_overridden(tmp_path):
     assert "overrode threads=1 in torch: it reads back as 2" in got.notes
 
 
+def test_a_switch_that_the_workload_weakens_is_overridden(tmp_path):
+    source = """
+        import torch
+        def main():
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+            torch.set_num_interop_threads(2)
+            return torch.get_num_interop_threads()
+    """
+    got = capture(tmp_path, function(tmp_path, source), "-p", "deterministic")
+    assert got.status("deterministic", "torch") == got.status("matmul_precision", "torch") == "overridden"
+    assert got["output"] == 1 and got.status("single_stream", "torch") == "applied"
+
+
+def test_inherited_variables_do_not_undo_a_setting(tmp_path):
+    source = "import torch\ndef main(): return (torch.arange(1.0, 1 << 20) ** -0.7).sum()"
+    target, rivals = function(tmp_path, source), {"NVIDIA_TF32_OVERRIDE": "0", "OMP_THREAD_LIMIT": "1"}
+    settings = "threads=3", "conv_precision=tf32"
+    got = capture(tmp_path, target, *settings, env=rivals)
+    assert same(got["output"], capture(tmp_path, target, *settings)["output"])
+    assert not {f"env.{name}" for name in rivals} & got.manifest["environment"].keys()
+
+
 ISA_PROBES = """
     import math, numpy as np, torch
     def main():
