@@ -21,11 +21,13 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import guarded
 from repro_audit.profiles.secrets import scrubbed
 from repro_audit.storage.manifest import Manifest
-from repro_audit.worker.job import MARKER, PROGRESS, Job, Outcome
+from repro_audit.worker.job import LOST, MARKER, PROGRESS, Job, Outcome
 from repro_audit.worker.sources import is_plumbing
 
 Progress = Callable[[str], None]
 LOG_LINES = 15
+# XLA aborts on a flag that it does not know, and cannot be asked beforehand.
+_OLD_XLA = re.compile(r"Unknown flags? in XLA_FLAGS: .*--xla_cpu_(max_isa|enable_platform_dependent_math)")
 
 
 def run_worker(spec: RunSpec, job: Job, progress: Progress, cancelled: threading.Event | None = None) -> list[Manifest]:
@@ -88,6 +90,8 @@ def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
         outcomes = [msgspec.json.decode(path.read_bytes(), type=Outcome) for path in files]
     except msgspec.DecodeError:
         raise AuditError(f"the worker could not write its result. Is the disk full?{_log_end(scratch)}") from None
+    if (scratch / LOST).exists():
+        raise AuditError((scratch / LOST).read_text())
     started = len(list(scratch.glob("started-*")))
     for outcome in outcomes:
         if outcome.error:
@@ -98,6 +102,11 @@ def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
     log = _log_end(scratch)
     if spec.python and not started and NOT_INSTALLED.search(log):
         raise AuditError(install_hint(spec.python))
+    if status == -signal.SIGABRT and "isa_xla" in spec.settings and _OLD_XLA.search(_tail(scratch)):
+        raise AuditError(
+            f"isa_xla={spec.settings['isa_xla']} is unsupported in this TensorFlow, whose XLA lacks the flags for it.\n"
+            "Upgrade TensorFlow, or pass --set isa_xla=native."
+        )
     if status < 0:
         hint = " That is often the kernel's answer to running out of memory." if status == -signal.SIGKILL else ""
         raise AuditError(f"the workload crashed with {signal.Signals(-status).name}.{hint}{log}")
@@ -106,11 +115,14 @@ def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
     )
 
 
-def _log_end(scratch: Path) -> str:
+def _tail(scratch: Path) -> str:
     with (scratch / "log").open("rb") as log:
         log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 16)))
-        lines = log.read().decode(errors="replace").splitlines()
-    kept = [line[:300] for line in lines if line.strip() and not _is_noise(line)]
+        return log.read().decode(errors="replace")
+
+
+def _log_end(scratch: Path) -> str:
+    kept = [line[:300] for line in _tail(scratch).splitlines() if line.strip() and not _is_noise(line)]
     return (
         "".join(f"\n{line}" for line in ["Its last output:", *(f"  {line}" for line in kept[-LOG_LINES:])])
         if kept

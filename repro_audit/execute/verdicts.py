@@ -34,6 +34,8 @@ def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], l
             refusals.append(f"{setting} is unsupported{_reasons(failed)}.{_pass_hint(key, rows)}")
         elif failed and not key.startswith("passes."):
             notes.append(f"{setting} is unsupported{_reasons(failed)}.")
+        if partial := [row for row in rows if row.status == "emulated" and row.detail]:
+            notes.append(f"{setting} held only in part{_reasons(partial)}.")
         if key in from_ascend and all(row.status == "not-applicable" for row in rows):
             foreign.append(key.removeprefix("passes."))
         if overridden := [row for row in rows if row.status == "overridden" and key != "seed"]:

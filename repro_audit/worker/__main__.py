@@ -12,6 +12,7 @@ import msgspec
 from repro_audit import __version__
 from repro_audit.errors import AuditError
 from repro_audit.worker.job import Job, Outcome, Rank, WorkloadError, launched_rank
+from repro_audit.worker.process import die_with_parent
 from repro_audit.worker.session import Session
 from repro_audit.worker.sources import is_plumbing
 
@@ -24,10 +25,11 @@ def main(tool: str, job_file: Path) -> int:
         return 1
     job = msgspec.json.decode(job_file.read_bytes(), type=Job)
     rank = launched_rank() if job.launched else Rank()
+    die_with_parent()
     outcome, pid = Outcome(rank.number), os.getpid()
     (job_file.parent / f"started-{rank.number}").touch(exist_ok=False)
     try:
-        outcome.manifest = Session(job, rank).run()
+        outcome.manifest = Session(job, rank, job_file.parent, pid).run()
     except AuditError as error:
         outcome.error, outcome.show_log = str(error), isinstance(error, WorkloadError)
     except BaseException as error:

@@ -12,6 +12,8 @@ from repro_audit.storage.manifest import Manifest, Target
 # Set in every process that a run starts, to the run's own folder.
 MARKER = "REPRO_AUDIT_RUN"
 PROGRESS = "progress"
+# Written by a child process that tried to record, since the workload may never learn that the child failed.
+LOST = "lost"
 
 
 class WorkloadError(AuditError):

@@ -19,11 +19,15 @@ def prepare_process(settings: Settings) -> None:
         needed = {"avx2": "avx2", "baseline": "sse4_2"}.get(str(settings.get(key)))
         if needed and needed not in cpu_features():
             raise AuditError(f"{key}={settings[key]} needs an x86-64 CPU with {needed}, and this is not one.")
+
+
+def die_with_parent() -> None:
+    """A launcher may put workers in sessions of their own, out of reach if it is killed."""
     if sys.platform == "linux":
         import ctypes
         import signal
 
-        # A launcher may put workers in sessions of their own, out of reach if it is killed. 1 is PR_SET_PDEATHSIG.
+        # 1 is PR_SET_PDEATHSIG.
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
 
 

@@ -13,8 +13,13 @@ def record(name: str, value: object) -> None:
     module = sys.modules.get("repro_audit.worker.session")
     session = module.current() if module else None
     if session is None or session.pid != os.getpid():
-        raise AuditError(
+        from repro_audit.worker.job import LOST, MARKER
+
+        message = (
             f"record({name!r}, ...) was called in a child process, where it would be lost.\n"
             "Record in the main process, write files for --collect, or start the ranks with --launcher torchrun."
         )
+        with open(os.path.join(os.environ[MARKER], LOST), "w", errors="backslashreplace") as file:
+            file.write(message)
+        raise AuditError(message)
     session.outputs.record(str(name), value)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,12 +18,14 @@ from repro_audit.floats.fpu import flushing
 from repro_audit.profiles.secrets import scrubbed
 from repro_audit.profiles.settings import PROCESS, setting_for
 from repro_audit.storage.manifest import FORMAT, Manifest, SettingReport
+from repro_audit.worker.children import watch_children
 from repro_audit.worker.frameworks import FRAMEWORKS
 from repro_audit.worker.imports import Imports
 from repro_audit.worker.job import Job, Rank
 from repro_audit.worker.machine import describe_machine
 from repro_audit.worker.process import prepare_process, read_back_process, read_back_program
 from repro_audit.worker.seeding import Entropy, seed_python
+from repro_audit.worker.sources import is_users
 from repro_audit.worker.status import Finding
 
 if TYPE_CHECKING:
@@ -39,12 +41,14 @@ def current() -> Session:
 
 
 class Session:
-    def __init__(self, job: Job, rank: Rank) -> None:
+    def __init__(self, job: Job, rank: Rank, scratch: Path, pid: int) -> None:
+        """`pid` is the worker's. A process that the workload spawns has a session too, which captures nothing."""
         global _current
         _current = self
         self.job = job
         self.rank = rank
-        self.pid = os.getpid()
+        self.scratch = scratch
+        self.pid = pid
         self.settings = job.settings
         self.notes: list[str] = []
         # What a target found out about the settings that it carries out itself.
@@ -67,6 +71,13 @@ class Session:
 
         self.outputs = Outputs(Path(job.capture), rank.prefix, self.settings, self.aside)
 
+    def attach(self) -> None:
+        """Have the settings follow the workload into its frameworks, threads and processes."""
+        for name, framework in FRAMEWORKS.items():
+            self.imports.after(framework.module, functools.partial(self._adopt, name))
+        threading.setprofile(self._enter_thread)
+        watch_children(self)
+
     def run(self) -> Manifest:
         from repro_audit.worker.targets import prepare_target
 
@@ -75,14 +86,15 @@ class Session:
 
             self.recorder = Recorder(self, self.job.tracing)
         if self.job.target.kind != "exec":
-            for name, framework in FRAMEWORKS.items():
-                self.imports.after(framework.module, functools.partial(self._adopt, name))
-        threading.setprofile(self._enter_thread)
+            self.attach()
+        failures = _watch_threads()
         workload = prepare_target(self)
 
         started = self._clock()
         workload.run()
         seconds = self._clock() - started
+        if failures:
+            raise failures[0]
 
         trace = self.recorder.close() if self.recorder else None
         with self.aside():
@@ -184,3 +196,18 @@ class Session:
         if self.imports.flusher or (flushing() and not self._flushed_at_start):
             cause = f", on {self.imports.flusher}" if self.imports.flusher else ""
             self.notes.append(f"Flush-to-zero came on during the workload{cause}. Subnormals became zero after that.")
+
+
+def _watch_threads() -> list[BaseException]:
+    """What the workload's own threads die of. Python would print it and go on, without what they were to compute."""
+    failures: list[BaseException] = []
+    show = threading.excepthook
+
+    def keep(event: threading.ExceptHookArgs) -> None:
+        show(event)
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(event.exc_traceback))
+        if isinstance(event.exc_value, Exception) and any(map(is_users, files)):
+            failures.append(event.exc_value)
+
+    threading.excepthook = keep
+    return failures

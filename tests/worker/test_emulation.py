@@ -258,18 +258,21 @@ def test_emulations_reach_into_compiled_code(tmp_path, inputs, newton):
         import torch
         @torch.compile
         def model(a, b, x):
-            return a @ b, x.sqrt(), x * 3e38
+            one = torch.nn.functional.scaled_dot_product_attention(*[b.view(1, 1, 1, 29)] * 3)
+            return a @ b, x.sqrt(), x * 3e38, [a @ b[0, :1], (a[None] @ b[None])[0, :, 0]], one
         def main(column, row, pick, positive):
             b = torch.tensor(row, requires_grad=True)
-            product, root, big = model(torch.tensor(column), b, torch.arange(100.0))
+            product, root, big, thin, one = model(torch.tensor(column), b, torch.arange(100.0))
             product.backward(torch.tensor(pick))
-            return {"product": product, "root": root, "big": big, "grad": b.grad}
+            return {"product": product, "root": root, "big": big, "grad": b.grad, "thin": thin, "one": one}
     """
     settings = "matmul_precision=tf32", "approx_sqrt=true", "overflow=saturate"
     got = capture(tmp_path, write(tmp_path, source) + ":main", *inputs, *settings)
     assert got.manifest["environment"]["torch.compiler"] == "inductor"
     assert same(got["product"], rounded(COLUMN, "tf32") * rounded(ROW, "tf32"))
     assert same(got["grad"], rounded(COLUMN, "tf32").T @ rounded(PICK, "tf32"))
+    assert same(got["thin.0"], got["product"][:, 0]) and same(got["thin.1"], got["product"][:, 0])
+    assert same(got["one"].reshape(1, 29), rounded(ROW, "tf32"))
     assert same(got["root"], newton(np.arange(100, dtype="f4"))[0])
     assert got["big"].max() == np.finfo("f4").max
 

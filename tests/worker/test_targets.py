@@ -103,11 +103,45 @@ def test_record_does_nothing_outside_an_audit():
 
 def test_record_in_a_child_process_is_an_error_not_a_loss(tmp_path, cli):
     source = """
-        import concurrent.futures, repro_audit
-        repro_audit.record("a", 1)
-        concurrent.futures.ProcessPoolExecutor(1).submit(repro_audit.record, "b", 2).result()
+        import multiprocessing, sys, repro_audit
+        if __name__ == "__main__":
+            repro_audit.record("a", 1)
+            multiprocessing.get_context(sys.argv[1]).Process(target=repro_audit.record, args=("b", 2)).start()
     """
-    cli("run", write(tmp_path, source)).refused("child process")
+    for method in ("fork", "spawn"):
+        cli("run", write(tmp_path, source), "--", method).refused("record('b', ...) was called in a child process")
+
+
+def test_a_thread_that_dies_leaves_no_partial_capture(tmp_path, cli):
+    source = """
+        import threading, repro_audit
+        repro_audit.record("a", 1)
+        threading.Thread(target=lambda: repro_audit.record("b", 1 / 0)).start()
+    """
+    cli("run", write(tmp_path, source)).refused("ZeroDivisionError", "work.py")
+
+
+def test_spawned_processes_get_seeds_of_their_own(tmp_path, cli):
+    source = """
+        import multiprocessing, random, subprocess, sys, numpy as np, repro_audit
+        def draw(): return [random.random(), np.random.rand(), np.random.default_rng().random()]
+        if __name__ == "__main__":
+            for method in ("spawn", "spawn", "forkserver"):
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    repro_audit.record("drawn", np.array(pool.apply(draw)))
+            subprocess.run([sys.executable, "-c", "pass"])
+    """
+    found = cli("run", write(tmp_path, source), "--set", "seed=1", "--json", "-").json
+    assert found["verdict"] == "repeatable" and len({tensor["digest"] for tensor in found["tensors"]}) == 3
+    (note,) = found["notes"]
+    assert "got only the settings that are variables" in note
+
+
+def test_the_suggested_command_runs_where_the_run_did(tmp_path, cli):
+    target = write(tmp_path, "import os\ndef main(x): return x + os.getpid()") + ":main"
+    np.arange(4, dtype="f8").tofile(tmp_path / "x.raw")
+    flags = "--input", "x=x.raw", "--dtype=float64", "--device=cpu", "--launcher=nice"
+    assert " ".join(("explain", target, *flags)) in cli("run", target, *flags).out
 
 
 def test_a_script_that_records_nothing_is_compared_by_its_trace(tmp_path, cli):

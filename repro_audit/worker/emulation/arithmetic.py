@@ -10,6 +10,7 @@ from repro_audit.floats.convert import largest
 from repro_audit.floats.formats import DTYPES
 from repro_audit.profiles.settings import Settings, setting_for
 from repro_audit.worker.emulation.estimate import ONE, PERIOD, estimate_table
+from repro_audit.worker.emulation.ledger import Ledger
 from repro_audit.worker.status import Finding
 
 ROOTS = ("sqrt", "rsqrt", "reciprocal")
@@ -26,6 +27,10 @@ _KEYS = {
     "estimated": ("avoid_estimates",),
 }
 _ARITHMETIC = {"overflow"}.union(*_KEYS.values())
+_ACTS_ON = {
+    **dict.fromkeys(("autocast", "matmul_precision", "conv_precision"), ("float32",)),
+    "approx_sqrt": ("float32", "float16", "bfloat16"),
+}
 _DROPPED_BITS = {"tf32": 13, "bf16": 16}
 _SMALLEST_NORMAL, _INFINITY = 0x00800000, 0x7F800000
 
@@ -62,22 +67,33 @@ class Call(NamedTuple):
 
 
 class Emulation:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self.active = {
             key: value for key, value in settings.items() if key in _ARITHMETIC and value != setting_for(key).neutral
         }
-        self._acted: set[str] = set()
-        self._native: set[str] = set()
+        self._ledger = ledger
 
     def touches(self, role: str) -> bool:
-        return "overflow" in self.active or self._key_for(role) is not None
+        return "overflow" in self.active or self.key_for(role) is not None
+
+    def key_for(self, role: str) -> str | None:
+        """The setting that replaces the ops of this role."""
+        return next((key for key in _KEYS.get(role, ()) if key in self.active), None)
+
+    def is_native(self, xp: Ops, key: str, x: Any) -> bool:
+        return self.active[key] == "tf32" and xp.has_tf32(x)
+
+    def miss(self, xp: Ops, key: str | None, op: str, x: Any) -> None:
+        """An op on `x` holds arithmetic that `key` is about, and runs as it is."""
+        if key in self.active and xp.dtype(x) in _ACTS_ON.get(key, FLOATS):
+            self._miss(xp, key, op, x)
 
     def run(self, xp: Ops, call: Call) -> list[Any]:
         """The op's results as the emulated hardware would give them. A result that is unchanged is the op's own."""
         saturate = "overflow" in self.active and not call.keeps_inf
         # Whatever is needed from the operands is taken first, since the op may overwrite them.
         kept = _infinite_operands(xp, call) if saturate else None
-        key = self._key_for(call.role)
+        key = self.key_for(call.role)
         if key is None:
             results = call.execute(call.operands)
         elif call.role in ROOTS:
@@ -87,23 +103,28 @@ class Emulation:
         else:
             results = self._product(xp, key, call)
         if "overflow" in self.active:
-            self._acted.add("overflow")
+            self._ledger.add("acted", "overflow")
         return [_saturated(xp, result, kept) for result in results] if saturate else results
 
     def finding(self, key: str) -> Finding | None:
-        if key in self._acted:
-            return Finding("emulated")
-        if key in self.active and key not in self._native:
-            return Finding("not-applicable", "no op that it acts on ran")
-        return None
+        if key not in self.active:
+            return None
+        missed = ", ".join(self._ledger.ops("missed", key))
+        detail = missed and f"it cannot reach inside {missed}"
+        if self._ledger.ops("acted", key):
+            return Finding("emulated", detail)
+        if self._ledger.ops("native", key):
+            return None
+        return Finding("unsupported", detail) if missed else Finding("not-applicable", "no op that it acts on ran")
 
-    def _key_for(self, role: str) -> str | None:
-        return next((key for key in _KEYS.get(role, ()) if key in self.active), None)
+    def _miss(self, xp: Ops, key: str, op: str, x: Any) -> None:
+        if not self.is_native(xp, key, x):
+            self._ledger.add("missed", key, op)
 
     def _without_estimates(self, xp: Ops, key: str, call: Call) -> list[Any]:
         if call.in_float64 is None or any(xp.dtype(x).startswith("complex") for x in call.operands):
             return call.execute(call.operands)
-        self._acted.add(key)
+        self._ledger.add("acted", key)
         wide = call.in_float64([xp.cast(x, "float64") for x in call.operands])
         return [xp.cast(wide, xp.dtype(own)) for own in call.execute(call.operands)]
 
@@ -112,7 +133,7 @@ class Emulation:
         dtype = xp.dtype(x)
         if dtype.startswith("complex") or (dtype == "float64" and key == "approx_sqrt"):
             return call.execute(call.operands)
-        self._acted.add(key)
+        self._ledger.add("acted", key)
         wide = x if dtype in ("float32", "float64") else xp.cast(x, "float32")
         if key == "exact_sqrt":
             root = wide if call.role == "reciprocal" else xp.exact_sqrt(wide)
@@ -124,12 +145,14 @@ class Emulation:
     def _product(self, xp: Ops, key: str, call: Call) -> list[Any]:
         level = str(self.active[key])
         factors = [i for i, x in enumerate(call.operands) if i in call.factors and xp.dtype(x) == "float32"]
+        if key != "autocast" and xp.dtype(call.operands[0]) == "complex64":
+            self._miss(xp, key, "complex products", call.operands[0])
         if not factors:
             return call.execute(call.operands)
-        if level == "tf32" and xp.has_tf32(call.operands[factors[0]]):
-            self._native.add(key)
+        if self.is_native(xp, key, call.operands[factors[0]]):
+            self._ledger.add("native", key)
             return call.execute(call.operands)
-        self._acted.add(key)
+        self._ledger.add("acted", key)
         results = call.execute(
             [self._rounded(xp, x, level) if i in factors else x for i, x in enumerate(call.operands)]
         )

@@ -18,6 +18,7 @@ from repro_audit.profiles.switches import MODULES, Switch, switches_of
 from repro_audit.profiles.variables import variables_hold
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.worker.emulation.arithmetic import Emulation
+from repro_audit.worker.emulation.ledger import Ledger
 from repro_audit.worker.status import APPLIED, NOT_APPLICABLE, VARIABLE_CHANGED, Finding, read_as
 
 if TYPE_CHECKING:
@@ -68,7 +69,8 @@ class Framework:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.settings = session.settings
-        self.emulation = Emulation({key: value for key, value in self.settings.items() if key in EMULATED[self.name]})
+        emulated = {key: value for key, value in self.settings.items() if key in EMULATED[self.name]}
+        self.emulation = Emulation(emulated, Ledger(session.scratch / f"ledger-{session.rank.number}-{self.name}"))
         # For keys whose switches do not tell the whole story. None leaves the answer to the switches.
         self.readers: dict[str, Callable[[], Finding | None]] = {}
         self._switches = {key: switches_of(self.name, key, self.settings) for key in self.settings}

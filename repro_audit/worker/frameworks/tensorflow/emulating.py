@@ -23,6 +23,9 @@ _ROLES = {
 }
 # These use an estimate instruction and have no float64 kernel.
 _ALWAYS_ESTIMATED = ("LRN", "LRNGrad")
+# Kernels that cannot be opened, the setting that would have changed them, and an operand of their float type.
+_SEALED = {"FusedBatchNorm": ("approx_sqrt", 0), "SparseTensorDenseMatMul": ("matmul_precision", 1)}
+_CALLS = ("If", "Case", "While", "PartitionedCall")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2d")
 _ELEMENTWISE = {"Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Pow", "Square", "Exp", "Cast", "SquaredDifference"}
 # These make no new values, and graph code needs some of them to stay what they are.
@@ -77,7 +80,11 @@ class Emulating:
             note = f"TensorFlow's {op.type} uses an estimate instruction, so its bits can differ between CPU vendors."
             self._notes += [note] * (note not in self._notes)
         # A called function's ops were emulated when it was traced, and a variable's values are not among the inputs.
-        opaque = op.type.startswith("__") or any(x.dtype in (tf.resource, tf.variant, tf.string) for x in op.inputs)
+        calls = op.type.startswith("__") or op.type.removeprefix("Stateless") in _CALLS
+        opaque = calls or any(x.dtype in (tf.resource, tf.variant, tf.string) for x in op.inputs)
+        for prefix, (key, operand) in _SEALED.items():
+            if op.type.startswith(prefix):
+                self._emulation.miss(self._ops, key, op.type, op.inputs[operand])
         if opaque or op.type in _NO_ARITHMETIC or not self._emulation.touches(role):
             return op.run(op.inputs)
         every = range(len(op.inputs))

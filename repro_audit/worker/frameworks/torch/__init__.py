@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -18,7 +19,7 @@ import torch
 from repro_audit.errors import AuditError
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.frameworks.base import Framework, Model
-from repro_audit.worker.frameworks.torch import compiling, dispatch
+from repro_audit.worker.frameworks.torch import compiling, dispatch, unfusing
 from repro_audit.worker.status import APPLIED, Finding, read_as
 
 _MKL_BRANCHES = {"compatible": 3, "baseline": 8, "avx2": 10}
@@ -31,7 +32,8 @@ class Support(Framework):
     def start(self) -> None:
         super().start()
         session = self.session
-        if session.job.device == "cuda" and session.job.target.kind != "suite" and not self.sees_gpu():
+        # Counting does not start CUDA, after which the workload could neither fork nor choose its devices.
+        if session.job.device == "cuda" and session.job.target.kind != "suite" and not torch.cuda.device_count():
             raise AuditError(
                 "--device cuda: no GPU is visible to torch. Check the driver, and that torch is a CUDA build."
             )
@@ -44,6 +46,7 @@ class Support(Framework):
         }
         # Innermost first: the trace has to see the emulated results.
         self._modes: list[Callable[[], Any]] = []
+        self._local = threading.local()
         if self.emulation.active:
             from repro_audit.worker.frameworks.torch.emulating import emulate
 
@@ -56,6 +59,12 @@ class Support(Framework):
         session.imports.after("torch._dynamo", lambda: compiling.during_compilation(session.untimed))
         if self.settings.get("autocast", "off") != "off":
             _keep_autocast_out_of_backward()
+            unfusing.install_for_autocast(str(self.settings["autocast"]))
+        if self.settings.get("autocast") == "bfloat16":
+            _widen_for_numpy()
+        if self.settings.get("single_stream"):
+            # torch takes this number once, and would raise when the workload gives its own.
+            torch.set_num_interop_threads = lambda count: None
         if self.settings.get("compile") and session.job.target.kind != "suite" and not session.job.compile_target:
             compiling.compile_outermost_modules()
 
@@ -101,8 +110,8 @@ class Support(Framework):
         return facts
 
     def _enter_modes(self) -> None:
-        for mode in self._modes:
-            mode().__enter__()
+        # torch 2.9 frees a mode that only its stack holds, as it takes it off.
+        self._local.modes = [mode().__enter__() for mode in self._modes]
 
     def _read_aten(self) -> Finding:
         seen = torch.backends.cpu.get_cpu_capability()
@@ -131,7 +140,7 @@ class Support(Framework):
         # Large enough to be split over every thread of the pool.
         halved = torch.full((torch.get_num_threads() << 16,), 1.5e-38, dtype=torch.float32, device="cpu") * 0.5
         share = float((halved.view(torch.int32) == 0).float().mean())
-        if self.session.job.device == "cuda" and self.settings["flush_denormals"]:
+        if self.uses("cuda") and self.settings["flush_denormals"]:
             return Finding("unsupported", "CUDA kernels have their own mode")
         return read_as(share == self.settings["flush_denormals"], f"{share:.0%} flushed")
 
@@ -152,6 +161,17 @@ def _keep_autocast_out_of_backward() -> None:
             return run_backward(*args, **kwargs)
 
     torch.autograd._engine_run_backward = without_autocast
+
+
+def _widen_for_numpy() -> None:
+    """A workload that was written for float32 calls `numpy()` on results that are now bfloat16, which NumPy lacks."""
+    convert = torch.Tensor.numpy
+
+    @functools.wraps(convert)
+    def widened(tensor: Any, **options: Any) -> Any:
+        return convert(tensor.float() if tensor.dtype is torch.bfloat16 else tensor, **options)
+
+    torch.Tensor.numpy = widened
 
 
 def _onednn_isa() -> str | None:

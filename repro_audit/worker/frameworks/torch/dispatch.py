@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, is_traceable_wrapper_subclass_type
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.tensor import ArrayTensor, Tensor
@@ -63,12 +63,21 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not isinstance(func, torch._ops.OpOverload):
-            return func(*args, **kwargs)
+            return self.handle_higher_order(func, args, kwargs)
+        if any(map(is_traceable_wrapper_subclass_type, types)):
+            # A nested or a distributed tensor goes first, and its ops on plain tensors come back here.
+            return NotImplemented
         facts = facts_of(func)
         if facts.composite:
-            with self:
-                return func._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
+            return self.take_apart(func, args, kwargs)
         return self.handle(func, facts, args, kwargs)
+
+    def take_apart(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self:
+            return func._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
+
+    def handle_higher_order(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return func(*args, **kwargs)
 
     def handle(self, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError

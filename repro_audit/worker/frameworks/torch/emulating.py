@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from repro_audit.worker.emulation.arithmetic import PRODUCTS, ROOTS, Call, Emulation
-from repro_audit.worker.frameworks.torch import dispatch
+from repro_audit.worker.frameworks.torch import dispatch, unfusing
 from repro_audit.worker.frameworks.torch.compiling import around_inductor
 from repro_audit.worker.frameworks.torch.dispatch import OpFacts, tensors_in, with_tensors
 
@@ -33,6 +34,28 @@ _ESTIMATED: dict[str, Callable[[Any], Any]] = {
     "logit": lambda x: np.log(x / (1 - x)),
 }
 _POWERS = {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}
+# The kernels of these only call other ops, which have these roles.
+_CALLERS = {"logsumexp": ("estimated",), "_euclidean_dist": ("matmul", "sqrt"), "conv_tbc": ("matmul",)}
+# These take an exact root inside their kernels.
+_NORMS = {
+    *("native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit_no_training"),
+    *("linalg_vector_norm", "std", "std_mean"),
+}
+# Kernels that cannot be opened, and the setting that would have changed them.
+_SEALED = {
+    name: key
+    for key, names in {
+        "approx_sqrt": """_fused_adam _fused_adamw _fused_adagrad _fused_rms_norm _weight_norm_interface _cdist_forward
+            hypot renorm cudnn_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional""",
+        "matmul_precision": """linalg_matrix_exp _grouped_mm _sparse_addmm mkldnn_linear mkldnn_rnn_layer _cudnn_rnn
+            _native_multi_head_attention _transformer_encoder_layer_fwd _scaled_dot_product_flash_attention_for_cpu
+            _scaled_dot_product_efficient_attention""",
+        "conv_precision": "mkldnn_convolution cudnn_convolution",
+        "avoid_estimates": "_linalg_slogdet",
+    }.items()
+    for name in names.split()
+}
+_CONTROL_FLOW = ("cond", "while_loop", "map_impl", "scan")
 
 
 class TorchOps:
@@ -75,17 +98,21 @@ class TorchOps:
         return bool(x.is_cuda and torch.cuda.get_device_capability(x.device) >= (8, 0))
 
 
+_EAGER = TorchOps(eager=True)
+
+
 def emulate(emulation: Emulation, session: Session) -> Callable[[], dispatch.Mode]:
     """Prepare torch, and return what makes the mode that each thread has to enter."""
     if "matmul_precision" in emulation.active:
-        # The fused attention kernels multiply inside one op.
-        torch.backends.mha.set_fastpath_enabled(False)
-        torch.backends.cuda.enable_flash_sdp(False)
-        torch.backends.cuda.enable_mem_efficient_sdp(False)
-        _unfuse_lstm()
+        unfusing.install(lambda x: _rounds(emulation, x))
     dispatch.hide_from_dynamo()
     session.imports.after("torch._inductor.compile_fx", lambda: _emulate_in_inductor(emulation))
     return lambda: _Emulating(emulation)
+
+
+def _rounds(emulation: Emulation, x: Any) -> bool:
+    key = "matmul_precision"
+    return key in emulation.active and x.dtype is torch.float32 and not emulation.is_native(_EAGER, key, x)
 
 
 class _Emulating(dispatch.Mode):
@@ -93,14 +120,68 @@ class _Emulating(dispatch.Mode):
         super().__init__()
         self._emulation = emulation
 
+    def take_apart(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        # Inference mode skips the kernels that `unfusing.install` puts in autograd's place.
+        with unfusing.unfused() if func in unfusing.FUSING and _rounds(self._emulation, args[0]) else nullcontext():
+            return super().take_apart(func, args, kwargs)
+
+    def handle_higher_order(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if func.name() in _CONTROL_FLOW:
+            args = [functools.partial(self._inside, arg) if callable(arg) else arg for arg in args]
+        elif func.name() == "flex_attention":
+            self._emulation.miss(_EAGER, "matmul_precision", func.name(), args[0])
+        return func(*args, **kwargs)
+
     def handle(self, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if facts.base.removeprefix("_foreach_") in ROOTS and isinstance(args[0], list):
-            single = getattr(torch.ops.aten, facts.name.removeprefix("aten._foreach_")).default
-            results = [self.handle(single, dispatch.facts_of(single), (x,), {}) for x in args[0]]
-            return None if facts.writes else results
-        if not _concerns(self._emulation, func, args) or not all(map(dispatch.is_plain, tensors_in(args))):
+        emulation = self._emulation
+        if any(map(emulation.key_for, _roles_inside(facts))):
+            # What is registered for the CPU is the kernel that makes these calls, on any device.
+            return self._inside(func.redispatch, torch._C.DispatchKeySet(torch._C.DispatchKey.CPU), *args, **kwargs)
+        if facts.base in _NORMS and emulation.key_for("rsqrt") == "approx_sqrt" and _takes_a_root(func, args):
+            return self._norm(func, args, kwargs)
+        if facts.base in _SEALED:
+            emulation.miss(_EAGER, _SEALED[facts.base], facts.name, next(tensors_in(args)))
+        if not _concerns(emulation, func, args):
             return func(*args, **kwargs)
-        return _run(self._emulation, func, args, kwargs, eager=True)
+        if (odd := next((x for x in tensors_in(args) if not _has_values(x)), None)) is None:
+            return _run(emulation, func, args, kwargs, eager=True)
+        if odd.layout is not torch.strided or odd.is_nested:
+            kind = "nested" if odd.is_nested else str(odd.layout).removeprefix("torch.").lstrip("_")
+            emulation.miss(_EAGER, emulation.key_for(_role(facts, args)), f"{facts.name} on {kind} tensors", odd)
+        return func(*args, **kwargs)
+
+    def _inside(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with self:
+            return function(*args, **kwargs)
+
+    def _norm(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Its first result is that of torch's formula for the op, in which the root is an op."""
+        # Batch norm updates its statistics, and must not do so twice.
+        copies = with_tensors(tuple(args), (x.clone() for x in tensors_in(args)))
+        emulated = self._inside(torch._decomp.decomposition_table[func], *copies, **kwargs)
+        returned = func(*args, **kwargs)
+        next(tensors_in(returned)).copy_(next(tensors_in(emulated)))
+        return returned
+
+
+def _has_values(x: Any) -> bool:
+    """Forward-mode autograd makes zeros that have no memory."""
+    return dispatch.is_plain(x) and not x._is_zerotensor()
+
+
+def _roles_inside(facts: OpFacts) -> Sequence[str]:
+    """Of the ops that this one calls, if its kernel is only such calls."""
+    single = facts.base.removeprefix("_foreach_")
+    if single == facts.base:
+        return _CALLERS.get(single, ())
+    return ROOTS if single in (*ROOTS, "pow", "norm") else ("estimated",) if single in _ESTIMATED else ()
+
+
+def _takes_a_root(func: Any, args: Sequence[Any]) -> bool:
+    other_order = func.overloadpacket is torch.ops.aten.linalg_vector_norm and len(args) > 1 and args[1] != 2
+    narrow = args[0].dtype in (torch.float32, torch.float16, torch.bfloat16) and args[0].numel()
+    known = func in torch._decomp.decomposition_table and not dispatch.facts_of(func).writes
+    return bool(narrow and known and not other_order and all(map(_has_values, tensors_in(args))))
 
 
 def _role(facts: OpFacts, args: Sequence[Any]) -> str:
@@ -128,7 +209,7 @@ def _run(emulation: Emulation, func: Any, args: Sequence[Any], kwargs: dict[str,
         nonlocal returned
         returned = func(*with_tensors(tuple(args), iter(given)), **kwargs)
         results = tensors_in(args[0] if returned is None and facts.writes else returned)
-        own.extend(result for result in results if not eager or dispatch.is_plain(result))
+        own.extend(result for result in results if not eager or _has_values(result))
         return own
 
     role, factors = _role(facts, args), _PRODUCTS.get(facts.base, ("", ()))[1]
@@ -161,23 +242,8 @@ def _by_numpy(function: Callable[[Any], Any], x: Any) -> Any:
         return torch.from_numpy(np.asarray(function(x.detach().clone().numpy())))
 
 
-def _unfuse_lstm() -> None:
-    """oneDNN runs a whole LSTM layer as one op. Without it, each of its matmuls is an op."""
-    forward = torch.nn.LSTM.forward
-
-    @functools.wraps(forward)
-    def without_onednn(*args: Any, **kwargs: Any) -> Any:
-        enabled, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
-        try:
-            return forward(*args, **kwargs)
-        finally:
-            torch.backends.mkldnn.enabled = enabled
-
-    torch.nn.LSTM.forward = without_onednn
-
-
 def _emulate_in_inductor(emulation: Emulation) -> None:
-    from torch._inductor import config, pattern_matcher
+    from torch._inductor import config, decomposition, pattern_matcher
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
     class Rewrite(CustomGraphPass):  # type: ignore[misc]
@@ -193,6 +259,11 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
         with dispatch.unhooked():
             return run(inputs)
 
+    if "matmul_precision" in emulation.active:
+        # Before any pass runs, Inductor would turn thin products into elementwise ones and sums.
+        for op in list(decomposition.decompositions):
+            if op.name().removeprefix("aten::") in ("mm", "bmm", "addmm", "mv", "dot"):
+                del decomposition.decompositions[op]
     config.post_grad_custom_pre_pass = Rewrite()
     around_inductor(without_modes)
 
