@@ -247,3 +247,15 @@ def test_an_op_that_only_has_a_smaller_batch_is_no_origin(tmp_path, cli, split):
 def test_a_setting_that_was_idle_is_named(tmp_path, cli):
     found = explain(cli, write(tmp_path, KNOBS) + ":main", "-b", "onednn=false")
     assert (found["verdict"], found["notes"]) == ("identical", ["In this workload, onednn had nothing to act on."])
+
+
+def test_memory_that_is_only_tested_for_zero_is_no_race(tmp_path, cli):
+    source = """
+        import ctypes, numpy as np
+        def main():
+            malloc = ctypes.CDLL(None).malloc
+            malloc.restype = ctypes.POINTER(ctypes.c_uint8)
+            return np.array([malloc(1 << 26)[1 << 25] == 0])
+    """
+    found = explain(cli, write(tmp_path, source) + ":main")
+    assert (found["not_repeatable"]["kinds"], found["fix"]) == (["uninitialised-memory"], None)

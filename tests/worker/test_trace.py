@@ -33,6 +33,8 @@ TRAINING = """
         loss.backward()
         optimiser.step()
         grown = torch.zeros(2) + 1
+        torch.baddbmm(torch.empty(1, 1, 1), torch.ones(1, 1, 2), torch.ones(1, 2, 1), beta=0)
+        nn.functional.rrelu(grown, training=True)
         grown.resize_(50).fill_(1)
         return {"loss": loss, "weights": model.state_dict(), "grown": grown}
 """
@@ -46,7 +48,7 @@ def test_torch_training_step(tmp_path, cli):
     assert ("aten.mm", "work.py:11", "embed", "backward") in seen
     assert ("aten.add_", "work.py:13", None, "optimizer") in seen
     assert ("aten.view", "work.py:11", None, None) in seen
-    assert not first.notes
+    assert not first.notes and not any("unwritten" in step for step in steps_of(first))
     # Memory that is written before it is read, and the scratch space of kernels, must not look like differences.
     outputs = [[step.get("outputs") for step in steps_of(got)] for got in (first, again)]
     assert outputs[0] == outputs[1] and origins(cli, first, again) == []

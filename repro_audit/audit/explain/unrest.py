@@ -20,7 +20,8 @@ AGREEING_RUNS = 4
 LUCK = 0.01
 # Runs without a remedy, to see how often they agree, unless the first few all differ.
 UNAIDED_RUNS = 8
-TRACE_TRIES = 3
+# What fresh memory holds in each try at tracing a difference. 0 leaves it as it comes.
+TRACE_POISONS = (POISONS[0], 0, 0)
 
 _REMEDIES: dict[str, tuple[bool | int, Unrest]] = {
     "deterministic": (True, "race"),
@@ -51,6 +52,8 @@ def diagnose(lab: Lab, side: Control) -> Diagnosis:
 
     if not trials.still_varies():
         return Diagnosis(["passing"], found)
+    if trials.steadied_by_poison():
+        return Diagnosis(["uninitialised-memory"], found)
     remedies = _remedies(side, origins)
     if not remedies:
         return Diagnosis(["unknown"], found)
@@ -72,10 +75,10 @@ def _origins(lab: Lab, side: Control) -> Origins | None:
     if side.traced is None or side.tracing is None:
         return None
     first = read_trace(side.traced)
-    for _ in range(TRACE_TRIES):
+    for poison in TRACE_POISONS:
         # Following the first run measures each origin, and keeps one from hiding the next.
         tracing = Tracing(coarse=side.tracing.coarse, follow=str(side.traced.folder) if side.tracing.values else "")
-        again = lab.runs.attempt(lab.spec(side.choices, tracing=tracing, poison=POISONS[0]), "tracing again")
+        again = lab.runs.attempt(lab.spec(side.choices, tracing=tracing, poison=poison), "tracing again")
         if isinstance(again, AuditError):
             return None
         if (found := find_origins(first, read_trace(again), replayed="b")).origins:
@@ -110,7 +113,7 @@ def _remedies(side: Control, origins: list[Origin]) -> Settings:
 
 
 def _poisons(runs: int) -> list[int]:
-    return [0, *(POISONS * runs)][:runs]
+    return [0, POISONS[0], POISONS[1], 0] * (runs // 4) + [0, *POISONS][: runs % 4]
 
 
 class _Trials:
@@ -119,12 +122,15 @@ class _Trials:
         self._choices = side.choices
         self._steady: dict[frozenset[object], bool] = {}
         self.needed = AGREEING_RUNS
+        self._poisoned: set[Bits | None] = set()
 
     def still_varies(self) -> bool:
         """If only the first run was different, any setting would seem to be the cure."""
         seen: Counter[Bits | None] = Counter()
         for poison in _poisons(UNAIDED_RUNS):
-            seen[self._agree({}, [poison])] += 1
+            bits = self._agree({}, [poison])
+            seen[bits] += 1
+            self._poisoned.update([bits] if poison else [])
             if len(seen) == seen.total() == AGREEING_RUNS - 1:
                 return True
         if len(seen) > 1:
@@ -136,6 +142,10 @@ class _Trials:
         if key not in self._steady:
             self._steady[key] = self._agree(fix, _poisons(self.needed)) is not None
         return self._steady[key]
+
+    def steadied_by_poison(self) -> bool:
+        """Code that only asks whether fresh memory is zero gives one result under every poison."""
+        return len(self._poisoned) == 1 and self._agree({}, [POISONS[0]] * self.needed) in self._poisoned - {None}
 
     def follows_poison(self) -> bool:
         """Whether the outputs are decided by what fresh memory holds."""

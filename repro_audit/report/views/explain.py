@@ -145,7 +145,7 @@ def _environment(result: Explanation, everything: bool) -> list[Block]:
 def _fix(result: Explanation) -> list[Block]:
     if result.fix is None:
         if result.instability:
-            return [Heading("Fix"), Text("Write that memory before reading it. No setting can do that for you.")]
+            return [Heading("Fix"), Text("That memory has to be written before it is read. No setting does that.")]
         return [Heading("Fix"), Text("No settings that were tried make both sides agree.")]
     proof = f"{result.fix.runs} runs agreed" if result.instability else "both sides then give the same bits"
     blocks: list[Block] = [Heading("Fix"), Text(set_flags(result.fix.settings), "good")]

@@ -47,9 +47,11 @@ _REAL_RESULTS = {
     "log_sigmoid_forward": 1,
     **{f"_scaled_dot_product_{kernel}_attention": 1 for kernel in ("flash", "efficient", "cudnn")},
 }
-# These are given an empty tensor to fill a part of.
+# These are given an empty tensor to fill, or to fill a part of.
 _FILL_PARTS = {
-    f"aten.{name}{end}" for name in ("index_put", "index_copy", "index_fill", "scatter") for end in ("", "_")
+    f"aten.{name}{end}"
+    for name in ("index_put", "index_copy", "index_fill", "scatter", "masked_scatter", "put", "rrelu_with_noise")
+    for end in ("", "_")
 }
 # In training these update the running mean and variance, which their schemas do not say.
 _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm")
@@ -96,7 +98,8 @@ class _Tracer:
             return func(*args, **kwargs)
         step.random = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in facts.base
         named = {name: value for name, value in kwargs.items() if name not in facts.writes}
-        read = (*args[facts.base in _IGNORE_FIRST :], *named.values())
+        ignores_first = facts.base in _IGNORE_FIRST or named.get("beta") == 0
+        read = (*args[ignores_first:], *named.values())
         step.args = args_text(", ".join(map(_describe, (*args, *named.values()))))
 
         def written_in(args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
