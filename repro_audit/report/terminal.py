@@ -53,7 +53,8 @@ def _follows_closely(previous: Block, block: Block) -> bool:
 def _lines(block: Block, width: int, paint: Paint, bar: str) -> Iterator[str]:
     match block:
         case Text(text, tone):
-            yield from (paint(line, tone) for line in wrap(printable(text).rstrip(), width, "  "))
+            indent = " " * (len(text) - len(text.lstrip(" ")) + 2)
+            yield from (paint(line, tone) for line in wrap(printable(text).rstrip(), width, indent))
         case Code(text):
             yield from (f"  {printable(line.expandtabs(4))}".rstrip() for line in text.rstrip("\n").split("\n"))
         case Table() if block.rows:

@@ -9,6 +9,7 @@ from repro_audit import AuditError, diff
 from repro_audit.storage.capture import TensorWriter, write_manifest
 from repro_audit.storage.manifest import Manifest, Target
 from repro_audit.storage.values import as_tensor
+from tests.support import write
 
 SQRT = [Path(__file__).parents[2] / "examples" / f"{vendor}.raw" for vendor in ("amd", "intel")]
 X = np.linspace(1, 2, 500, dtype=np.float32)
@@ -155,3 +156,12 @@ def test_three_or_more_are_grouped(cli, tmp_path):
     assert (run.code, "d.npy (B) against b.npy (A)" in run.out) == (1, True)
     assert cli("diff", *files[:3], "--max-ulp", 1).out.startswith("WITHIN TOLERANCE: all 3")
     assert cli("diff", "b.npy", "c.npy", "b.npy").code == 0
+
+
+def test_a_workloads_one_unnamed_result_pairs_with_a_named_one(tmp_path, cli):
+    write(tmp_path, "def bare(): return 1.0\ndef named(): return {'logits': 1.5}\ndef renamed(): return {'y': 1.5}")
+    for name in ("bare", "named", "renamed"):
+        assert cli("run", f"work.py:{name}", "-o", name).code == 0
+    (tensor,) = cli("diff", "bare", "named", "--json", "-").json["tensors"]
+    assert (tensor["name"], tensor["max_abs"]) == ("logits", 0.5)
+    assert cli("diff", "named", "renamed").code == 1

@@ -15,6 +15,7 @@ from repro_audit.storage.readers import table
 from repro_audit.storage.readers.options import ReadOptions
 from repro_audit.storage.readers.settling import Rename, settle
 from repro_audit.storage.tensor import Bundle
+from repro_audit.storage.values import BARE_NAME
 
 NO_OPTIONS = ReadOptions()
 
@@ -60,6 +61,8 @@ def _scan(spec: str, options: ReadOptions) -> Bundle:
         from repro_audit.storage.readers.opaque import retype
 
         bundle.tensors = {name: retype(tensor, options.dtype) for name, tensor in bundle.tensors.items()}
+    # A workload that returned one tensor gave it no name.
+    bundle.bare |= bundle.manifest is not None and list(bundle.tensors) == [BARE_NAME]
     return bundle
 
 
