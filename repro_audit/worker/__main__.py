@@ -13,6 +13,7 @@ from repro_audit import __version__
 from repro_audit.errors import AuditError
 from repro_audit.worker.job import Job, Outcome, Rank, WorkloadError, launched_rank
 from repro_audit.worker.process import die_with_parent
+from repro_audit.worker.restart import AGAIN
 from repro_audit.worker.session import Session
 from repro_audit.worker.sources import is_plumbing
 
@@ -27,7 +28,7 @@ def main(tool: str, job_file: Path) -> int:
     rank = launched_rank() if job.launched else Rank()
     die_with_parent()
     outcome, pid = Outcome(rank.number), os.getpid()
-    (job_file.parent / f"started-{rank.number}").touch(exist_ok=False)
+    (job_file.parent / f"started-{rank.number}").touch(exist_ok=sys.argv[-1] == AGAIN)
     try:
         outcome.manifest = Session(job, rank, job_file.parent, pid).run()
     except AuditError as error:

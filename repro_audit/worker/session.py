@@ -24,6 +24,7 @@ from repro_audit.worker.imports import Imports
 from repro_audit.worker.job import Job, Rank
 from repro_audit.worker.machine import describe_machine
 from repro_audit.worker.process import prepare_process, read_back_process, read_back_program
+from repro_audit.worker.restart import restart_for_numpy
 from repro_audit.worker.seeding import Entropy, seed_python
 from repro_audit.worker.sources import is_users
 from repro_audit.worker.status import Finding
@@ -125,6 +126,7 @@ class Session:
 
     def start_tracing(self) -> None:
         """Called just before the user's own code starts."""
+        restart_for_numpy(self.job.emulator)
         if self.recorder:
             self.recorder.lines.start()
 

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.support import capture, same, write
+from tests.support import capture, plain_python, same, write
 
 
 def test_a_functions_result_is_named_by_path(tmp_path):
@@ -93,6 +93,16 @@ def test_a_script_records_and_is_collected(tmp_path):
     got = capture(tmp_path, write(tmp_path, source), "--collect", "out.*", "--", "--json", "3")
     expected = {"x": [1, 1], "x#2": [2, 2], "late": 5, "out.npy": [2, 2], "out.txt": [1, 2]}
     assert {name: values.tolist() for name, values in got.items()} == expected
+
+
+@pytest.mark.parametrize("flags", [(), ("--trace",)])
+@pytest.mark.parametrize("order", ["{0}; {1}", "{1}; {0}"])
+def test_variables_reach_numpy_as_they_do_outside_an_audit(tmp_path, order, flags):
+    source = order.format("import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'", "import numpy")
+    source += "\nimport threadpoolctl\ndef main(): return threadpoolctl.threadpool_info()[0]['num_threads']"
+    env = {"OPENBLAS_NUM_THREADS": "2"}
+    got = capture(tmp_path, write(tmp_path, source) + ":main", *flags, env=env)
+    assert got["output"] == int(plain_python(source + "\nprint(main())", env))
 
 
 def test_record_does_nothing_outside_an_audit():
