@@ -143,6 +143,7 @@ ROOTS = {
         import numpy as np
         def main(positive, **_):
             special = np.array([0.0, -0.0, np.inf, -1], "f4")
+            assert np.sqrt(np.ma.masked_less(special, 0)).mask[3] and abs(np.sqrt(np.longdouble(2)) - 2**0.5) < 1e-15
             return {"table": np.sqrt(np.arange(100, dtype="f4")), "sqrt": np.sqrt(positive), "special": np.sqrt(special)}
     """,
     "torch": """

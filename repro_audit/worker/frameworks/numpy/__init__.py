@@ -90,7 +90,8 @@ class Support(Framework):
         sqrt, look_up = np.sqrt, np.__getattr__
 
         def approximate(x: Any, out: Any = None, **options: Any) -> Any:
-            if options or not isinstance(x, np.ndarray | np.generic) or x.dtype.kind != "f":
+            plain = type(x) is np.ndarray or isinstance(x, np.generic)
+            if options or not plain or x.dtype.name not in ("float16", "float32"):
                 return sqrt(x, out, **options)
             result = self._emulated("sqrt", sqrt, range(1))(np.asarray(x))
             if out is None:
