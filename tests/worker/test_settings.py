@@ -193,6 +193,23 @@ def test_grappler_and_xla(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_recurrent_keras_model_is_fitted_under_xla(tmp_path):
+    source = """
+        import keras, numpy as np
+        def main():
+            x = np.random.rand(4, 3, 2)
+            model = keras.Sequential([keras.Input((3, 2)), keras.layers.GRU(2)])
+            model.compile("adam", "mse")
+            model.fit(x, x[:, 0], verbose=0)
+            return model.predict(x, verbose=0)
+    """
+    flags = function(tmp_path, source), "-p", "deterministic"
+    compiled = capture(tmp_path, *flags, "compile=true")
+    assert compiled.status("compile", "tensorflow") == "applied"
+    assert np.allclose(compiled["output"], capture(tmp_path, *flags)["output"], atol=1e-5)
+
+
+@pytest.mark.slow
 def test_inductor(tmp_path):
     source = """
         import torch

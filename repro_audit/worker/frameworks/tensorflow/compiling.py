@@ -23,7 +23,9 @@ def compile_users_functions() -> None:
     @functools.wraps(initialise)
     def with_xla(self: Any, python_function: Any, *args: Any, **kwargs: Any) -> None:
         code = getattr(python_function, "__code__", None)
-        if code and is_users(code.co_filename) and kwargs.get("jit_compile") is None:
+        # Keras's whole step is compiled, since a loop's gradient cannot cross the edge of a compiled function.
+        is_step = getattr(python_function, "__name__", "") == "one_step_on_data"
+        if is_step or (code and is_users(code.co_filename) and kwargs.get("jit_compile") is None):
             kwargs["jit_compile"] = True
         initialise(self, python_function, *args, **kwargs)
 

@@ -1,12 +1,13 @@
 """Has attention and recurrent layers multiply through ordinary ops, whose operands can be rounded."""
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from repro_audit.worker.frameworks.torch.dispatch import hide_from_dynamo
 
 _ATEN = torch.ops.aten
 # Each of these chooses between a fused kernel and a sequence of ops.
@@ -23,7 +24,7 @@ def install(wanted: Callable[[Any], bool]) -> None:
     torch.backends.mha.set_fastpath_enabled(False)
     for op in FUSING:
         for key in ("AutogradCPU", "AutogradCUDA"):
-            _LIBRARY.impl(op, functools.partial(_choose, wanted, op), key)
+            _register(op, key, wanted)
 
 
 def install_for_autocast(dtype: str) -> None:
@@ -31,7 +32,7 @@ def install_for_autocast(dtype: str) -> None:
     if not torch.backends.mkldnn.is_available():
         return
     if not getattr(torch.ops.mkldnn, f"_is_mkldnn_{'bf16' if dtype == 'bfloat16' else 'fp16'}_supported")():
-        _LIBRARY.impl(_ATEN.lstm.input, functools.partial(_choose, lambda x: True, _ATEN.lstm.input), "AutocastCPU")
+        _register(_ATEN.lstm.input, "AutocastCPU", lambda x: True)
 
 
 @contextmanager
@@ -47,6 +48,10 @@ def unfused() -> Iterator[None]:
         torch._C._set_cudnn_enabled(before[1])
 
 
-def _choose(wanted: Callable[[Any], bool], op: Any, *args: Any, **kwargs: Any) -> Any:
-    with unfused() if wanted(args[0]) else nullcontext():
-        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+def _register(op: Any, key: str, wanted: Callable[[Any], bool]) -> None:
+    def choose(*args: Any, **kwargs: Any) -> Any:
+        with unfused() if wanted(args[0]) else nullcontext():
+            return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+
+    hide_from_dynamo(choose.__code__)
+    _LIBRARY.impl(op, choose, key)
