@@ -6,7 +6,8 @@ order, and the time taken is linear.
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -92,13 +93,21 @@ def find_origins(
         if not reading.found or any(origin.reason == "other-ops" for origin in other.found.values()):
             reading = other
     found = [origin for origin in reading.found.values() if outputs_differ or origin.reason != "other-ops"]
-    specials = [*first_specials(a, "a"), *first_specials(b, "b")]
+    specials = list(_first_specials(a, b))
     return Origins(_grouped(found), reading.inherited, (len(a), len(b)), specials, reading.unmeasured)
 
 
-def first_specials(steps: Sequence[Step], side: Side) -> list[FirstSpecial]:
-    infs = [FirstSpecial("Inf", side, step) for step in steps if step.first_inf]
-    return infs[:1] + [FirstSpecial("NaN", side, step) for step in steps if step.first_nan][:1]
+def _first_specials(a: Sequence[Step], b: Sequence[Step]) -> Iterator[FirstSpecial]:
+    """Those that only one side has, if there are any, since a mask gives both an Inf."""
+    kinds: dict[Literal["Inf", "NaN"], str] = {"Inf": "first_inf", "NaN": "first_nan"}
+    for value, flag in kinds.items():
+        in_a, in_b = (list(filter(attrgetter(flag), steps)) for steps in (a, b))
+        shared = {step.place for step in in_a} & {step.place for step in in_b}
+        only_a, only_b = ([step for step in steps if step.place not in shared] for steps in (in_a, in_b))
+        if only_a or only_b:
+            in_a, in_b = only_a, only_b
+        yield from (FirstSpecial(value, "a", step) for step in in_a[:1])
+        yield from (FirstSpecial(value, "b", step) for step in in_b[:1])
 
 
 class _Reading:
@@ -173,7 +182,7 @@ class _Reading:
         visible = not strangers and step.kind != "opaque"
         if visible and step.kind == "move":
             return None
-        if (visible or step.reset) and not paired and _form(step) not in self._unpaired:
+        if (visible or step.reset or step.kind == "fused") and not paired and _form(step) not in self._unpaired:
             return "other-ops"
         # A difference can get here by a way that the trace does not see, such as a Python float.
         if step.rank in self._ranks_differing or (step.kind == "opaque" and self._ranks_differing):

@@ -68,7 +68,7 @@ class Step(Struct, omit_defaults=True, gc=False):
     parents: list[Count] = []
     outputs: list[Output] = []
     random: bool = False
-    # Set on the first steps that gave an Inf, or a NaN, and were given none.
+    # Set on the first step at each place that gave an Inf, or a NaN, and was given none.
     first_inf: bool = False
     first_nan: bool = False
     # The op and the source line that allocated memory which this step read before anything had written it.

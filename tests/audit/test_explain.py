@@ -259,3 +259,18 @@ def test_memory_that_is_only_tested_for_zero_is_no_race(tmp_path, cli):
     """
     found = explain(cli, write(tmp_path, source) + ":main")
     assert (found["not_repeatable"]["kinds"], found["fix"]) == (["uninitialised-memory"], None)
+
+
+def test_a_replay_through_a_generator_and_unusual_arrays(tmp_path, cli):
+    source = """
+        import os, numpy as np
+        def batches(x):
+            yield x.mean(axis=0).astype(">f4")
+        def main():
+            x = np.asarray(np.random.default_rng(0).random((5000, 4), "f4"), order=os.environ["ORDER"])
+            masked = np.ma.masked_array(x.sum(axis=0), [0, 1, 0, 0])
+            return sum(batches(x)) + masked.filled(0)
+    """
+    found = explain(cli, write(tmp_path, source) + ":main", "-a", "env.ORDER=C", "-b", "env.ORDER=F")
+    assert [origin["source"] for origin in found["origins"]] == ["work.py:7", "work.py:4"]
+    assert found["origins_complete"]

@@ -124,6 +124,22 @@ def test_tensorflow_variables_layers_and_functions(tmp_path, cli):
     ]
 
 
+@pytest.mark.slow
+def test_a_keras_training_step_is_the_origin_of_its_weights(tmp_path, cli):
+    source = """
+        import keras, numpy as np
+        def main():
+            keras.utils.set_random_seed(0)
+            model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(4)])
+            model.compile("sgd", "mse")
+            model.fit(np.random.rand(4, 8), np.ones((4, 4)), verbose=0)
+            return model.get_weights()
+    """
+    found = cli("explain", write(tmp_path, source) + ":main", "-b", "matmul_precision=tf32", "--json", "-").json
+    assert [(each["op"].split()[0], each["source"]) for each in found["origins"]] == [("function", "work.py:7")]
+    assert found["origins_complete"] and not found["notes"]
+
+
 def test_onnx_nodes_after_fusion(tmp_path):
     target = f"{CASES}/ort_conv_bn_fusion.py:main"
     fused, unfused = (capture(tmp_path, target, "--trace", f"fusion={on}") for on in ("true", "false"))
@@ -245,3 +261,18 @@ def test_running_statistics_and_padded_batches_are_seen(tmp_path):
     made = {step["op"]: [out["digest"] for out in step.get("outputs", ())] for step in steps_of(traced)}
     assert xxh3_64_hexdigest(traced["mean"].tobytes()) in made["aten.native_batch_norm"]
     assert made["aten._transformer_encoder_layer_fwd"] == [xxh3_64_hexdigest(traced["y"].reshape(6, 8)[:5].tobytes())]
+
+
+def test_a_mask_does_not_hide_an_overflow(tmp_path, cli):
+    source = """
+        import os, numpy as np
+        def main():
+            x = np.arange(4, dtype=os.environ["DTYPE"])
+            mask = np.log(x)
+            scores = np.exp(x * 9)
+            return scores + mask
+    """
+    target = write(tmp_path, source) + ":main"
+    a, b = (capture(tmp_path, target, "--trace", f"env.DTYPE={dtype}") for dtype in ("f4", "f2"))
+    found = cli("diff", a.folder, b.folder, "--json", "-").json
+    assert [(each["side"], each["source"]) for each in found["first_inf"]] == [("b", "work.py:6")]

@@ -81,7 +81,7 @@ def _shortened(modules: list[str]) -> list[str]:
 
 def _place(op: str, source: str, phase: str, modules: list[str], times: int = 1) -> str:
     names = _shortened(modules)
-    text = op + f" ({phase})" * bool(phase) + f", {times:,} times," * (times > 1)
+    text = op + f" ({phase})" * (not op.endswith(phase)) + f", {times:,} times," * (times > 1)
     text += f" {'all in' if times > 1 and len(names) == 1 else 'in'} {some(names, 3)}" * bool(names)
     return (text + f" at {source}" * bool(source)).removesuffix(",")
 
@@ -91,8 +91,12 @@ def _details(origin: Origin) -> list[str]:
     reason = _REASONS[origin.reason].format(other=other, reader=f"{origin.step.op} at {origin.step.source}")
     if gap is None or origin.reason in ("unwritten", "random"):
         return [reason]
+    dtypes = {output.dtype for output in origin.step.outputs}
+    unit = f"{dtypes.pop()} ULP" if dtypes in ({"float16"}, {"bfloat16"}) else "ULP"
     worst = "at worst " * (origin.count > 1)
-    figures = f"{worst}{share_text(gap.mismatches, gap.elements)} differ, max {short_figure(gap.max_ulp)} ULP"
+    figures = f"{worst}{share_text(gap.mismatches, gap.elements)} differ"
+    if gap.max_ulp is not None:
+        figures += f", max {short_figure(gap.max_ulp)} {unit}"
     if gap.scale_ulp is not None:
         figures += f", {short_figure(gap.scale_ulp)} scale ULP"
     if (closer := _closer(origin)) == "neither":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import pickle
+import re
 import sys
 import threading
 import types
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 MAX_RUNS = 10_000
 MAX_BYTES = 4 << 30
 _ALLOCATORS = (np.empty, np.empty_like, np.ndarray)
+_READS_FILES = re.compile(r"\b(load|fromfile|genfromtxt|memmap|read|imread)")
 
 
 class LineTracer:
@@ -158,7 +160,8 @@ class _Run:
         inputs = self.inputs + [Seen(short_digest(tensor)) for _, tensor in from_calls.arrays]
         step.args += from_calls.rest if self.returned else ""
         step.random = "random" in step.op or "rng" in step.op
-        if self.read.opaque or from_calls.opaque or tracer.recorder.count - tracer.own_steps != self.foreign_steps:
+        hidden = self.read.opaque or from_calls.opaque or _READS_FILES.search(step.op)
+        if hidden or tracer.recorder.count - tracer.own_steps != self.foreign_steps:
             step.kind = "opaque"
         called = specials(tensor for _, tensor in from_calls.arrays)
         given = (self.given[0] or called[0], self.given[1] or called[1])
@@ -184,18 +187,19 @@ class _Run:
             for reference in self.statement.writes:
                 rebind(reference, self.scope, self.module, old, new)
         elif isinstance(old, np.ndarray) and old.flags.writeable:
-            old.view(values.dtype)[...] = values
+            np.asarray(old)[...] = values.view(old.dtype.newbyteorder("="))
 
     def _written(self, returned: Any) -> list[tuple[Any, Tensor]]:
         from repro_audit.worker.trace.recorder import short_digest
 
         node = self.statement.node
-        if isinstance(node, ast.Expr):
+        yields = isinstance(node, ast.Expr) and isinstance(node.value, ast.Yield)
+        if isinstance(node, ast.Expr) and not yields:
             arrays = self.tracer.contents(self.values).arrays
             before = {seen.digest for seen in self.inputs}
             return [(array, tensor) for array, tensor in arrays if short_digest(tensor) not in before]
         values = self._look_up(self.statement.writes)
-        values += [returned] if isinstance(node, ast.Return) else []
+        values += [returned] if yields or isinstance(node, ast.Return) else []
         written = self.tracer.contents(values).arrays
         # A bare float may be the time of day. One that was computed from data is a result.
         if self.read.arrays or (self.read.has_collection and not self.read.opaque):

@@ -79,7 +79,9 @@ class Recorder:
         self._encoder = msgspec.json.Encoder()
         self._all_outputs, self._output_count = new_hasher(), 0
         self._producers: OrderedDict[str, int] = OrderedDict()
-        self._nan_found = self._inf_found = self.closed = False
+        self._nan_places: set[object] = set()
+        self._inf_places: set[object] = set()
+        self.closed = False
         self._values = _ValueStore(session, options) if options.values else None
         self._replay = None
         if options.follow:
@@ -88,10 +90,6 @@ class Recorder:
             self._replay = Replay(Path(options.follow))
         self.lines = LineTracer(self)
         os.register_at_fork(after_in_child=self._leave_to_parent)
-
-    @property
-    def seeks_specials(self) -> bool:
-        return not (self._nan_found and self._inf_found)
 
     def in_step(self, step: Step) -> bool:
         """Whether, after this step, its outputs are the same as in the run that is being followed."""
@@ -124,7 +122,7 @@ class Recorder:
             step.parents = [index - self._producer(seen, index) for seen in inputs]
             step.outputs = step.outputs or [Output(short_digest(t), t.dtype.name, t.shape) for t in results]
             step.rank = self.session.rank.number if self.session.rank.prefix else None
-            if results and inputs and self.seeks_specials:
+            if results and inputs:
                 self._mark_specials(step, results, given)
             if self._values:
                 self._values.keep(step.outputs, results)
@@ -166,13 +164,15 @@ class Recorder:
         return self._producers.get(seen.digest, unknown) if seen.producer is None else seen.producer
 
     def _mark_specials(self, step: Step, results: Sequence[Tensor], given: Callable[[], tuple[bool, bool]]) -> None:
+        """Each place is marked once. An Inf that both runs have, as in a mask, must not hide a later overflow."""
         nan, inf = specials(results)
-        if step.kind != "opaque" and ((nan and not self._nan_found) or (inf and not self._inf_found)):
+        nan = nan and step.place not in self._nan_places and "nan" not in step.args
+        inf = inf and step.place not in self._inf_places and "inf" not in step.args
+        if step.kind != "opaque" and (nan or inf):
             given_nan, given_inf = given()
-            step.first_nan = nan and not (given_nan or self._nan_found or "nan" in step.args)
-            step.first_inf = inf and not (given_inf or self._inf_found or "inf" in step.args)
-            self._nan_found |= step.first_nan
-            self._inf_found |= step.first_inf
+            step.first_nan, step.first_inf = nan and not given_nan, inf and not given_inf
+            self._nan_places.update([step.place] * step.first_nan)
+            self._inf_places.update([step.place] * step.first_inf)
 
     def _write(self, step: Step, replacements: Sequence[Array | None]) -> None:
         for output, new in zip_longest(step.outputs, replacements):

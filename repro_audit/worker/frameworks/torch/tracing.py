@@ -55,7 +55,10 @@ _FILL_PARTS = {
 }
 # In training these update the running mean and variance, which their schemas do not say.
 _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm")
-_SCRATCH_READERS = ("mkldnn_rnn_layer_backward", "_cudnn_rnn_backward", "_ctc_loss_backward", "_embedding_bag")
+_SCRATCH_READERS = (
+    *(f"{name}_backward" for name in ("mkldnn_rnn_layer", "_cudnn_rnn", "_ctc_loss", "log_sigmoid")),
+    "_embedding_bag",
+)
 
 
 def trace(recorder: Recorder) -> list[Callable[[], dispatch.Mode]]:
@@ -192,7 +195,7 @@ class _Tracer:
                 step.unwritten = memory.allocation_of(x)
         if save and (folder := recorder.wanted(step, inputs)):
             save(folder)
-        before = specials(_values(operands)) if in_place and recorder.seeks_specials else None
+        before = specials(_values(operands)) if in_place else None
 
         returned = run()
         outputs = [x for x in _dense(results_of(returned)) if dispatch.is_readable(x)]
