@@ -63,3 +63,8 @@ def test_an_op_that_cannot_be_made_portable_is_named(tmp_path):
         "LRN uses an estimate instruction"
         in capture(tmp_path, write(tmp_path, source) + ":main", "-p", "portable").notes
     )
+
+
+def test_kernels_that_are_forced_for_the_host_are_not_forced_on_an_older_cpu(tmp_path):
+    got = capture(tmp_path, "--ops", "numpy.dot.float32", "--cpu", "Nehalem", env={"OPENBLAS_CORETYPE": "Haswell"})
+    assert got.manifest["environment"]["numpy.blas_kernels"] == "Nehalem"

@@ -24,6 +24,9 @@ _QUIET = {
     "PYTHONUNBUFFERED": "1",
 }
 
+# Set for this machine, these would make an emulated CPU run the host's kernels, or die on them.
+_FORCE_KERNELS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "ATEN_CPU_CAPABILITY", "NPY_ENABLE_CPU_FEATURES")
+
 
 def worker_command(spec: RunSpec, job_file: Path) -> list[str]:
     # -P keeps the user's folder off the path until the worker's own imports are done.
@@ -38,7 +41,9 @@ def worker_environment(spec: RunSpec) -> dict[str, str]:
     changes = environment_for(spec.settings, os.environ)
     if spec.poison:
         changes["MALLOC_PERTURB_"] = str(spec.poison ^ 0xFF)
-    if spec.target.kind == "model":
+    if spec.cpu:
+        changes = dict.fromkeys(_FORCE_KERNELS) | changes
+    if spec.target.path.lower().endswith(".keras"):
         changes["KERAS_BACKEND"] = "tensorflow"
     if spec.target.kind == "suite" and "cuda" in spec.device:
         # TensorFlow would take all of the GPU's memory, and ONNX Runtime runs after it.

@@ -135,9 +135,8 @@ def _is_array(value: object) -> bool:
 
 def _asarray(value: Any) -> Array:
     # TensorFlow's `__array__` returns a scalar, which NumPy refuses, for a 0-d tensor of bfloat16 or FP8.
-    tensorflow = sys.modules.get("tensorflow")
-    eager = isinstance(value, getattr(tensorflow, "Tensor", ())) and hasattr(value, "numpy") and value.shape.rank == 0
-    return np.asarray(value.numpy() if eager else value)
+    eager = isinstance(value, getattr(sys.modules.get("tensorflow"), "Tensor", ())) and hasattr(value, "numpy")
+    return np.asarray(value.numpy() if eager and value.shape.rank == 0 else value)
 
 
 def _from_numpy(values: Array) -> Tensor | None:

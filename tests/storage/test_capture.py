@@ -2,6 +2,7 @@ import json
 import os
 from contextlib import suppress
 
+import ml_dtypes
 import numpy as np
 import pytest
 import xxhash
@@ -16,7 +17,10 @@ from repro_audit.storage import capture
 from repro_audit.storage.capture import TensorWriter, open_capture, write_manifest
 from repro_audit.storage.manifest import Manifest, Target
 from repro_audit.storage.readers import ReadOptions
-from repro_audit.storage.values import as_tensor
+from repro_audit.storage.trace import read_trace, stored_values
+from repro_audit.storage.values import as_array, as_tensor
+from tests.conftest import ROOT
+from tests.support import same
 
 X = np.array([[1, np.nan], [np.inf, -np.inf]], "f4")
 
@@ -157,3 +161,23 @@ def test_any_manifest_is_shown_or_refused(folder, field, value):
     edit(folder, {field: value}, **{field: value})
     with suppress(AuditError):
         assert terminal.render(show.document(describe(str(folder), ReadOptions()), True))
+
+
+def test_format_1_stays_readable():
+    """The fixture was written by a released version, and is never changed."""
+    folder = ROOT / "tests" / "fixtures" / "capture-format-1"
+    opened, roots = open_capture(folder), np.arange(6, dtype="f4").reshape(2, 3)
+    expected = {
+        "roots": roots,
+        "a/b.0": (roots**2 / 2).astype(ml_dtypes.bfloat16),
+        "a/b.1": np.int64(2**62 + 1),
+        "special": np.array([np.nan, -np.inf, -0.0]),
+    }
+    assert list(opened.tensors) == list(expected) and opened.others == {"label": "'text'"}
+    assert all(same(as_array(opened.tensors[name]), values) for name, values in expected.items())
+    assert same(opened.inputs["x"].load(), roots**2)
+    assert (opened.manifest.requested["seed"], opened.manifest.environment["version.numpy"]) == (0, "2.4.6")
+    first = read_trace(opened)[0]
+    assert (first.op, first.source) == ("np.sqrt", "model.py:6")
+    assert same(stored_values(folder, first.outputs[0]).load(), roots)
+    assert "roots" in terminal.render(show.document(describe(str(folder), ReadOptions()), True))

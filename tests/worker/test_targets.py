@@ -1,4 +1,6 @@
 import json
+import os
+import py_compile
 import sys
 
 import numpy as np
@@ -224,3 +226,13 @@ def test_two_ranks_are_captured_and_paired(tmp_path, cli):
     }
     tensors = json.loads(cli("diff", a.folder, b.folder, "--json", "-").out)["tensors"]
     assert [tensor["name"] for tensor in tensors if tensor["verdict"] == "different"] == ["rank1.own"]
+
+
+def test_an_edit_that_keeps_a_modules_size_and_time_is_seen(tmp_path):
+    helper = tmp_path / write(tmp_path, "K = 1.0", "helper.py")
+    py_compile.compile(helper, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    written = helper.stat().st_mtime_ns
+    helper.write_text("K = 2.0")
+    os.utime(helper, ns=(written, written))
+    assert plain_python("import helper; print(helper.K)", cwd=tmp_path) == "1.0"
+    assert capture(tmp_path, write(tmp_path, "import helper\ndef main(): return helper.K") + ":main")["output"] == 2

@@ -87,6 +87,6 @@ def _load_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # Bytecode is kept by the source's size and its time to the second, so a quick edit could run the old code.
+    # As with a script, no bytecode is left beside it.
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
     return module
