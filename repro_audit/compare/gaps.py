@@ -1,5 +1,6 @@
 """The figures of one step of a trace."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from repro_audit.floats.convert import decode
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.storage.tensor import Tensor
 from repro_audit.storage.trace import Gap
+
+BLOCK = 1 << 15
 
 
 def gap_of(found: TensorDiff) -> Gap:
@@ -30,10 +33,19 @@ def worst_gap(
     index, a, b, worst = max(measured, key=lambda each: (each[3].max_scale_ulp or 0, each[3].mismatches or 0))
     gap = gap_of(worst)
     if len(exact) == len(ours) and exact[index].shape == a.shape and exact[index].dtype.itemsize > a.dtype.itemsize:
-        with keep_subnormals(), np.errstate(all="ignore"):
-            deviations = [np.abs(decode(side.load(), side.dtype) - exact[index].load()) for side in (a, b)]
-            finite = np.isfinite(deviations[0]) & np.isfinite(deviations[1])
-            if finite.any():
-                first, second = (float(np.sqrt(np.mean(np.square(deviation[finite])))) for deviation in deviations)
-                gap.errors = (first, second)
+        gap.errors = _rms_errors(a, b, exact[index])
     return gap
+
+
+@keep_subnormals()
+def _rms_errors(a: Tensor, b: Tensor, exact: Tensor) -> tuple[float, float] | None:
+    """Over the elements where both are finite."""
+    squares, count = np.zeros(2), 0
+    with np.errstate(all="ignore"):
+        for start in range(0, exact.size, BLOCK):
+            span = start, min(start + BLOCK, exact.size)
+            errors = np.abs([decode(side.read(*span), side.dtype) - exact.read(*span) for side in (a, b)])
+            finite = np.isfinite(errors).all(axis=0)
+            squares += np.square(errors).sum(axis=1, where=finite)
+            count += int(np.count_nonzero(finite))
+    return (math.sqrt(squares[0] / count), math.sqrt(squares[1] / count)) if count else None

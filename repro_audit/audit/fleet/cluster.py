@@ -1,6 +1,7 @@
 """The connection to a Dask cluster, and to each of its workers."""
 
 import logging
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -71,7 +72,13 @@ class Machine:
 
         def copied(entries: list[Entry], subfolder: str) -> list[Entry]:
             writer = TensorWriter(folder, subfolder)
-            return [writer.add(entry.name, _RemoteTensor(self, entry)) if entry.file else entry for entry in entries]
+            for batch in _batches([entry for entry in entries if entry.file]):
+                files = [entry.file for entry in batch]
+                # A round trip for each of thousands of small tensors would take minutes.
+                contents = self._call("read_whole", files) if len(batch) > 1 else [None]
+                for entry, content in zip(batch, contents, strict=True):
+                    writer.add(entry.name, _RemoteTensor(self, entry, content))
+            return [writer.entries.get(entry.name, entry) for entry in entries]
 
         folder.mkdir()
         tensors, inputs = copied(manifest.tensors, "tensors"), copied(manifest.inputs, "inputs")
@@ -132,17 +139,35 @@ def _without_secrets(manifest: Manifest, spec: RunSpec) -> Manifest:
     )
 
 
+def _batches(entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Neighbours that fit in one chunk together. A larger tensor is alone."""
+    batch: list[Entry] = []
+    total = 0
+    for entry in entries:
+        size = math.prod(entry.shape) * DTYPES[entry.dtype].itemsize
+        if batch and total + size > CHUNK_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(entry)
+        total += size
+    if batch:
+        yield batch
+
+
 class _RemoteTensor(Tensor):
-    def __init__(self, machine: Machine, entry: Entry) -> None:
+    def __init__(self, machine: Machine, entry: Entry, content: bytes | None = None) -> None:
         super().__init__(DTYPES[entry.dtype], entry.shape)
         self.stored_digest = entry.digest
         self._machine, self._file = machine, entry.file or ""
+        self._content = content
 
     def __str__(self) -> str:
         return f"{self._file} on {self._machine.name}"
 
     def read(self, start: int, stop: int) -> Array:
         size = self.dtype.itemsize
+        if self._content is not None and len(self._content) == self.nbytes:
+            return np.frombuffer(self._content, self.dtype.storage)[start:stop]
         return np.frombuffer(self._machine.read(self._file, start * size, (stop - start) * size), self.dtype.storage)
 
 

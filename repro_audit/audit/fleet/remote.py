@@ -74,6 +74,9 @@ class _Visit:
             source.seek(offset)
             return source.read(size)
 
+    def read_whole(self, files: list[str]) -> list[bytes]:
+        return [(self._folder / "run-1" / file).read_bytes() for file in files]
+
     def close(self) -> None:
         self._stack.close()
 

@@ -61,9 +61,10 @@ def specials(tensors: Iterable[Tensor]) -> tuple[bool, bool]:
     """Whether any of them holds a NaN, and an Inf."""
     nan = inf = 0
     for tensor in tensors:
-        if tensor.dtype.inexact and not all_finite(values := tensor.read(0, tensor.size), tensor.dtype):
-            nans, infs = count_nonfinite(values, tensor.dtype)
-            nan, inf = nan + nans, inf + infs
+        for values in tensor.chunks() if tensor.dtype.inexact else ():
+            if not all_finite(values, tensor.dtype):
+                nans, infs = count_nonfinite(values, tensor.dtype)
+                nan, inf = nan + nans, inf + infs
     return nan > 0, inf > 0
 
 
