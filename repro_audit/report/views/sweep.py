@@ -10,6 +10,7 @@ from repro_audit.profiles.secrets import shown_settings
 from repro_audit.profiles.settings import value_text
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text
 from repro_audit.report.text import count, some
+from repro_audit.report.views.diff_words import short_figure
 
 _OUTCOMES = {"identical": "passed", "different": "failed", "skipped": "skipped", "failed": "error"}
 
@@ -93,8 +94,7 @@ def _cells(row: Row) -> list[Cell | str]:
             time,
         ]
     worst = row.worst
-    ulp = "-" if worst is None or worst.max_ulp is None else f"{worst.max_ulp:,}"
-    scale = "-" if worst is None or worst.max_scale_ulp is None else f"{worst.max_scale_ulp:,.3g}"
+    ulp, scale = map(short_figure, (worst.max_ulp, worst.max_scale_ulp) if worst else (None, None))
     how = (
         "Inf/NaN"
         if worst and worst.no_distance
