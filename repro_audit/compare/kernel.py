@@ -150,6 +150,8 @@ def _gaps(a: Array, b: Array) -> tuple[Array, float, float]:
     gaps = a - b
     if a.dtype.kind == "c":
         gaps, a = np.abs(gaps), np.abs(a)
+        # Against a modulus too large for float64, any difference would look like none.
+        a[a == math.inf] = 0
     else:
         np.abs(gaps, out=gaps)
     # 0/0 is NaN, which fmax and fmin pass over.

@@ -203,6 +203,12 @@ def test_every_suggested_tolerance_passes(sides, as_complex):
         assert diff(*sides, **tolerance).passed, tolerance
 
 
+def test_a_modulus_that_overflows_hides_no_difference():
+    a, b = np.array([1.3e308 + 1.3e308j, 1]), np.array([0.7e308 + 0.7e308j, 1 + 1e-12])
+    assert not diff(a, b, rtol=1e-6).passed
+    assert all(diff(a, b, **tolerance).passed for tolerance in diff(a, b).to_dict()["smallest_passing"])
+
+
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(pairs_of(32), st.sampled_from([0, 2.0**-149, 2.0**-20, 1, 2.0**100]), st.sampled_from([0, 0.5, 1, 2]))
 def test_atol_and_rtol_against_exact_arithmetic(sides, atol, rtol):
