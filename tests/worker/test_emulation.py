@@ -267,7 +267,7 @@ def test_emulations_reach_into_compiled_code(tmp_path, inputs, newton):
             product.backward(torch.tensor(pick))
             return {"product": product, "root": root, "big": big, "grad": b.grad, "thin": thin, "one": one}
     """
-    settings = "matmul_precision=tf32", "approx_sqrt=true", "overflow=saturate"
+    settings = "matmul_precision=tf32", "approx_sqrt=true", "overflow=saturate", "env.CI=true"
     got = capture(tmp_path, write(tmp_path, source) + ":main", *inputs, *settings)
     assert got.manifest["environment"]["torch.compiler"] == "inductor"
     assert same(got["product"], rounded(COLUMN, "tf32") * rounded(ROW, "tf32"))

@@ -243,7 +243,7 @@ def _by_numpy(function: Callable[[Any], Any], x: Any) -> Any:
 
 
 def _emulate_in_inductor(emulation: Emulation) -> None:
-    from torch._inductor import config, decomposition, pattern_matcher
+    from torch._inductor import config, decomposition, lowering, pattern_matcher
     from torch._inductor.custom_graph_pass import CustomGraphPass
 
     class Rewrite(CustomGraphPass):  # type: ignore[misc]
@@ -264,6 +264,9 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
         for op in list(decomposition.decompositions):
             if op.name().removeprefix("aten::") in ("mm", "bmm", "addmm", "mv", "dot"):
                 del decomposition.decompositions[op]
+                # Where the variable CI is set, Inductor refuses to fall back on such an op unasked.
+                if op not in lowering.lowerings:
+                    lowering.make_fallback(op, warn=False)
     config.post_grad_custom_pre_pass = Rewrite()
     around_inductor(without_modes)
 
