@@ -2,7 +2,6 @@
 
 import datetime
 import math
-import os
 import shutil
 import threading
 from pathlib import Path
@@ -16,7 +15,7 @@ from repro_audit.execute.process import Progress, run_worker
 from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.verdicts import judge_settings
-from repro_audit.profiles.secrets import scrubbed, shown_settings
+from repro_audit.profiles.secrets import scrubbed, shown_settings, shown_target
 from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
@@ -91,11 +90,10 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
         notes += emulator_defects("version.tensorflow" in environment)
     if spec.target.kind == "script" and manifest.tensors[0].file is None:
         notes.append("The script records nothing, so its op trace is compared. repro_audit.record() would give ULPs.")
-    arguments = tuple(scrubbed(os.fsencode(word).decode(errors="replace"), spec.settings) for word in spec.target.args)
     return replace(
         manifest,
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-        target=replace(spec.target, args=arguments),
+        target=shown_target(spec.target, spec.settings),
         profiles=spec.profiles,
         requested=shown,
         settings=reports,

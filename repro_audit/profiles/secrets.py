@@ -4,7 +4,10 @@ import os
 import re
 import sys
 
+from msgspec.structs import replace
+
 from repro_audit.profiles.settings import Settings
+from repro_audit.storage.manifest import Target
 
 HIDDEN = "<hidden>"
 
@@ -28,6 +31,12 @@ def shown_settings(settings: Settings) -> Settings:
         key: (HIDDEN if _is_secret(key[4:], str(value)) else scrubbed(str(value))) if key.startswith("env.") else value
         for key, value in settings.items()
     }
+
+
+def shown_target(target: Target, settings: Settings) -> Target:
+    """`target` as it may be stored and printed."""
+    words = (os.fsencode(word).decode(errors="replace") for word in target.args)
+    return replace(target, args=tuple(scrubbed(word, settings) for word in words))
 
 
 def without_secrets(settings: Settings) -> Settings:

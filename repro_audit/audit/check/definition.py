@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from repro_audit.compare.context import Change, changes
 from repro_audit.execute.spec import RunSpec
-from repro_audit.profiles.secrets import scrubbed, shown_settings
+from repro_audit.profiles.secrets import shown_settings, shown_target
 from repro_audit.storage.manifest import Manifest, Target, Value
 
 
@@ -21,7 +21,7 @@ def redefined(before: Manifest, after: Manifest) -> list[Change]:
 
 def departures(manifest: Manifest, spec: RunSpec) -> list[Change]:
     """How a run differs from one of `spec`, but for the input data, which only a run reads."""
-    target = replace(spec.target, args=tuple(scrubbed(word, spec.settings) for word in spec.target.args))
+    target = shown_target(spec.target, spec.settings)
     return changes(_definition(manifest.target, manifest.requested), _definition(target, shown_settings(spec.settings)))
 
 

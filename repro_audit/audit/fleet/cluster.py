@@ -19,9 +19,9 @@ from repro_audit.audit.fleet.parcel import Parcel
 from repro_audit.errors import AuditError, require
 from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.formats import DTYPES
-from repro_audit.profiles.secrets import scrubbed, shown_settings
+from repro_audit.profiles.secrets import scrubbed, shown_settings, shown_target
 from repro_audit.storage.capture import TensorWriter, write_manifest
-from repro_audit.storage.manifest import Entry, Manifest, Target
+from repro_audit.storage.manifest import Entry, Manifest
 from repro_audit.storage.tensor import CHUNK_BYTES, Array, Tensor
 from repro_audit.storage.trace import TRACE
 
@@ -119,21 +119,18 @@ class Machine:
             raise AuditError("it died, or its connection was lost." if lost else f"it failed: {error!r}") from None
 
 
-def shown_target(target: Target, spec: RunSpec) -> Target:
-    return replace(target, args=tuple(scrubbed(word, spec.settings) for word in target.args))
-
-
 def _without_secrets(manifest: Manifest, spec: RunSpec) -> Manifest:
     """A worker hides the secrets of its own environment. It cannot know those of this one."""
 
     def hidden(texts: dict[str, str]) -> dict[str, str]:
         return {key: scrubbed(text, spec.settings) for key, text in texts.items()}
 
+    shown = shown_settings(spec.settings)
     return replace(
         manifest,
-        target=shown_target(manifest.target, spec),
-        requested=shown_settings(spec.settings),
-        settings=[replace(row, value=shown_settings(spec.settings)[row.key]) for row in manifest.settings],
+        target=shown_target(manifest.target, spec.settings),
+        requested=shown,
+        settings=[replace(row, value=shown[row.key]) for row in manifest.settings],
         environment=hidden(manifest.environment),
         others=hidden(manifest.others),
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from repro_audit.audit.fleet.cluster import Machine, machines_of, shown_target
+from repro_audit.audit.fleet.cluster import Machine, machines_of
 from repro_audit.audit.fleet.parcel import Parcel, pack
 from repro_audit.audit.fleet.results import Distinction, FleetResult, Group, Row
 from repro_audit.audit.repeat import CAPTURES
@@ -21,6 +21,7 @@ from repro_audit.compare.tolerance import Rules
 from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import workspace
+from repro_audit.profiles.secrets import shown_target
 from repro_audit.storage.capture import open_capture, open_entries
 from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.placing import place_beside
@@ -75,7 +76,7 @@ def survey(
             captures = _fetched(grouped, output)
     numbers = {member: number for number, group in enumerate(grouped, 1) for member in group}
     return FleetResult(
-        target=shown_target(spec.target, spec),
+        target=shown_target(spec.target, spec.settings),
         profiles=spec.profiles,
         rows=[_row(member, numbers.get(member)) for member in members],
         groups=_compared(grouped, captures, rules),
