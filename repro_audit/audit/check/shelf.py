@@ -1,8 +1,11 @@
 """One audit's baselines, one for each numerical class: judging a run against them, and accepting a run as one."""
 
+import fcntl
 import math
+import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -47,6 +50,10 @@ class Shelf:
         return self.folder / (ANY_CLASS if self._policy.any_class else run.record.fingerprint.name)
 
     def judge(self, run: Recorded) -> Outcome:
+        with _locked(self.folder, fcntl.LOCK_SH):
+            return self._judge(run)
+
+    def _judge(self, run: Recorded) -> Outcome:
         place = self.place_for(run)
         if place not in self.folders():
             return self._without_baseline(run)
@@ -64,10 +71,15 @@ class Shelf:
         self, run: Recorded, steps: Callable[[], Sequence[Step]] = tuple, repeats: Sequence[Recorded] = ()
     ) -> Outcome:
         """Make `run` the baseline of its class, unless it and its repeats pass against the one that is there."""
-        place = self.place_for(run)
         self._refuse_idle_globs(run)
         # Refuses a run in which the rules leave nothing to compare.
         bundles_agree(run.capture, run.capture, self._policy.rules)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with _locked(self.folder, fcntl.LOCK_EX):
+            return self._accept(run, steps, repeats)
+
+    def _accept(self, run: Recorded, steps: Callable[[], Sequence[Step]], repeats: Sequence[Recorded]) -> Outcome:
+        place = self.place_for(run)
         outcome = self._outcome(run, "created")
         if place in self.folders():
             try:
@@ -98,7 +110,6 @@ class Shelf:
                 raise AuditError(f"only: {glob!r} matches no output. {suggest(glob, names)}")
 
     def _write(self, run: Recorded, steps: Sequence[Step], place: Path) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
         try:
             with workspace(self.folder) as scratch:
                 write_recorded(scratch / DRAFT, run, self._lasting(run.manifest), self._policy.needs_values, steps)
@@ -191,6 +202,18 @@ class Shelf:
 
     def _outcome(self, run: Recorded, verdict: Verdict) -> Outcome:
         return Outcome(name=run.record.audit, verdict=verdict, numerical_class=run.record.fingerprint.name)
+
+
+@contextmanager
+def _locked(folder: Path, mode: int) -> Iterator[None]:
+    """A baseline that is swapped while it is being read would be read as parts of two."""
+    with ExitStack() as stack:
+        # There may be no folder yet, and not every file system locks one.
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, mode)
+        yield
 
 
 def _distance(other: OtherClass) -> tuple[int, ...]:
