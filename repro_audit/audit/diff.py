@@ -32,9 +32,9 @@ class DiffResult(Struct, kw_only=True):
     # Labels of the inputs that agree, largest group first. Empty for two inputs.
     groups: list[list[str]] = []
     # Set for two captures that both have traces.
-    origins: "Origins | None" = None
+    origins: Origins | None = None
     # For two captures of the op suite: each differing op that has a reference.
-    closer: "list[Closer]" = []
+    closer: list[Closer] = []
 
     @property
     def passed(self) -> bool:
@@ -83,7 +83,7 @@ def diff_bundles(bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Det
     )
 
 
-def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> "Origins | None":
+def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> Origins | None:
     traced = [bundle.label for bundle in bundles if bundle.manifest and bundle.manifest.trace]
     if len(traced) == 1 and comparison.verdict != "identical":
         comparison.notes.append(f"Only {traced[0]} has a trace. With --trace on both runs, diff names the op.")
@@ -101,7 +101,7 @@ def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> "Origins | No
     return origins_between(bundles[0], bundles[1], outputs_differ=comparison.verdict != "identical")
 
 
-def _closer(bundles: Sequence[Bundle], comparison: Comparison) -> "list[Closer]":
+def _closer(bundles: Sequence[Bundle], comparison: Comparison) -> list[Closer]:
     # Under --rename, a name no longer says which op a tensor came from.
     if not (comparison.context and comparison.context.suite and comparison.moved) or comparison.rules.rename:
         return []

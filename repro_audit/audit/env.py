@@ -12,8 +12,8 @@ from repro_audit.audit.runs import Progress, Runs, manifest_of, runs_in
 from repro_audit.errors import not_installed
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.settings import Settings
+from repro_audit.protocol.manifest import Target
 from repro_audit.storage.baseline import Fingerprint
-from repro_audit.storage.manifest import Target
 from repro_audit.worker import probes
 from repro_audit.worker.frameworks import FRAMEWORKS, framework_named
 

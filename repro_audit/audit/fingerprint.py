@@ -1,16 +1,16 @@
 """Measures a numerical class: what a fixed set of probe ops gives, in the place and under the settings of a run."""
 
 from collections.abc import Iterable, Mapping
+from copy import replace
 
 import msgspec
 import xxhash
-from msgspec.structs import replace
 
 from repro_audit.audit.runs import Runs, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.settings import Settings
+from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.storage.baseline import Fingerprint
-from repro_audit.storage.manifest import Manifest, Target
 from repro_audit.worker import probes
 from repro_audit.worker.frameworks import FRAMEWORKS
 

@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
-
-from msgspec.structs import replace
+from copy import replace
+from typing import Any
 
 from repro_audit.audit.runs import Bits, Runs, bits_of, discard, manifest_of
 from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_settings
 from repro_audit.profiles.settings import Settings, settings_text
-from repro_audit.storage.manifest import Manifest
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
 
 # Choices are settings, and these, which say where the worker runs.
@@ -20,8 +19,6 @@ PLACES = ("python", "launcher", "cpu", "device")
 # A run has to be this much faster than another, and that other this long, before their timings say anything.
 CLEARLY_FASTER = 0.85
 MEASURABLE_SECONDS = 0.05
-
-Item = TypeVar("Item")
 
 
 class Lab:
@@ -80,7 +77,7 @@ def frameworks_of(manifest: Manifest) -> list[str]:
     return [name for name, module in versions.items() if f"version.{module}" in manifest.environment]
 
 
-def minimal(items: Sequence[Item], suffice: Callable[[list[Item]], bool]) -> list[Item]:
+def minimal[Item](items: Sequence[Item], suffice: Callable[[list[Item]], bool]) -> list[Item]:
     """A subset that suffices and has no member to spare, given that all the items suffice and none do not.
 
     This is Junker's QuickXplain: about 2 log2(n) tests for each member. Earlier items are preferred.

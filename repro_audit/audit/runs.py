@@ -13,7 +13,7 @@ from repro_audit.errors import AuditError
 from repro_audit.execute.once import run_once
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import workspace
-from repro_audit.storage.manifest import Manifest
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
 
 Progress = Callable[[str], None]

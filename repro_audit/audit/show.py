@@ -6,8 +6,8 @@ from msgspec import Struct
 from repro_audit.floats.convert import count_nonfinite, decode, widen
 from repro_audit.floats.formats import DType
 from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import DigestTensor, open_entries
-from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.readers import ReadOptions, open_bundle
 from repro_audit.storage.readers.opening import format_name
 from repro_audit.storage.tensor import Array, Bundle, Tensor, new_hasher

@@ -18,7 +18,7 @@ from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.verdicts import UnsupportedError
 from repro_audit.profiles.settings import ISA_KEYS, Settings
-from repro_audit.storage.manifest import Manifest, Value
+from repro_audit.protocol.manifest import Manifest, Value
 from repro_audit.storage.tensor import Bundle
 
 

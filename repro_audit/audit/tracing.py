@@ -1,13 +1,12 @@
 """Gets a trace that can be trusted, since intercepting ops can change what a framework computes."""
 
+from copy import replace
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from repro_audit.audit.runs import POISONS, Runs, bits_of
 from repro_audit.execute.spec import RunSpec
+from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle
-from repro_audit.worker.job import Tracing
 
 COARSER = "Tracing each op changed the outputs, so this trace is by module and source line, which did not."
 UNFAITHFUL = "Even a coarse trace changed the outputs, so the trace is of a slightly different calculation."

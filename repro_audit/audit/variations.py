@@ -6,7 +6,7 @@ from typing import NamedTuple
 from repro_audit.audit.lab import frameworks_of
 from repro_audit.profiles.settings import CANNOT, ISA_KEYS, PROCESS, TABLE
 from repro_audit.profiles.variables import variables_of
-from repro_audit.storage.manifest import Manifest, Value
+from repro_audit.protocol.manifest import Manifest, Value
 
 _FLIPPED = ("onednn", "deterministic", "flush_denormals", "approx_sqrt", "exact_sqrt", "fast_math", "fusion", "compile")
 _CHOSEN = ("matmul_precision", "conv_precision", "autocast", "layout")

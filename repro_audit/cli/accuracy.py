@@ -25,7 +25,7 @@ class _Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         try:
             number = float.fromhex(value) if "0x" in str(value).lower() else float(value)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             number = math.nan
         if math.isnan(number):
             self.fail(f"{value!r} is not a number such as 0.5, 1e-3 or 0x1.8p+0.", param, ctx)
@@ -49,7 +49,7 @@ class _Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 @profile_options
 @worker_options
 @report_options
-def command(outputs: Outputs, max_error: float | None, allow: "tuple[Allowance, ...]", **flags: Any) -> int:
+def command(outputs: Outputs, max_error: float | None, allow: tuple[Allowance, ...], **flags: Any) -> int:
     """Measure the error of ops against the exact result, in ULPs.
 
     \b
@@ -67,7 +67,7 @@ def command(outputs: Outputs, max_error: float | None, allow: "tuple[Allowance, 
     return {"over-limit": 1, "incomplete": 2}.get(result.verdict, 0)
 
 
-def _gate(max_error: float | None, allow: "tuple[Allowance, ...]") -> "Gate | None":
+def _gate(max_error: float | None, allow: tuple[Allowance, ...]) -> Gate | None:
     from repro_audit.audit.accuracy.results import Gate
 
     if max_error is None:
@@ -80,8 +80,8 @@ def _gate(max_error: float | None, allow: "tuple[Allowance, ...]") -> "Gate | No
 
 
 def _measure_dump(
-    gate: "Gate | None", reference: str | None, inputs: tuple[str, ...], dump: str | None, **flags: Any
-) -> "Accuracy":
+    gate: Gate | None, reference: str | None, inputs: tuple[str, ...], dump: str | None, **flags: Any
+) -> Accuracy:
     from repro_audit.audit.accuracy.dumps import measure_dump
     from repro_audit.audit.accuracy.subjects import reference_name
 
@@ -98,7 +98,7 @@ def _measure_dump(
         return measure_dump(reference_name(reference), inputs, dump, dtypes[0] if dtypes else None, gate, show)
 
 
-def _measure_ops(gate: "Gate | None", ops: tuple[str, ...], reference: str | None, **flags: Any) -> "Accuracy":
+def _measure_ops(gate: Gate | None, ops: tuple[str, ...], reference: str | None, **flags: Any) -> Accuracy:
     from repro_audit.audit.accuracy.ops import Plan, measure_ops
     from repro_audit.audit.accuracy.subjects import reference_name
     from repro_audit.execute.spec import RunSpec

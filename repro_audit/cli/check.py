@@ -19,7 +19,7 @@ def _audit_names(context: click.Context, parameter: click.Parameter, typed: str)
 
     try:
         return [name for name in load_config(context.params.get("file")).audits if name.startswith(typed)]
-    except (AuditError, OSError):
+    except AuditError, OSError:
         return []
 
 
@@ -55,7 +55,7 @@ def command(
             raise click.UsageError("--init takes targets, and no other flag.")
         return _init(names)
 
-    from msgspec.structs import replace
+    from copy import replace
 
     from repro_audit.audit.check.config import load_config
     from repro_audit.audit.check.project import accept_from, check

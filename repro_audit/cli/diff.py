@@ -37,7 +37,7 @@ def _without_blas_threads(command: Callable[..., int]) -> Callable[..., int]:
 @tolerance_options
 @_without_blas_threads
 @read_options
-def command(inputs: tuple[str, ...], outputs: Outputs, rules: Rules, read: "ReadOptions") -> int:
+def command(inputs: tuple[str, ...], outputs: Outputs, rules: Rules, read: ReadOptions) -> int:
     """Measure how far B is from A, the reference. With three or more inputs, find which agree.
 
     Each is a tensor file, a folder of them, or a capture; FILE:NAME picks one tensor. With no tolerance, only the

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @report_options
 def command(
     profiles: tuple[str, ...],
-    settings: "Settings",
+    settings: Settings,
     frameworks: tuple[str, ...],
     worker: dict[str, Any],
     outputs: Outputs,

@@ -9,7 +9,7 @@ from repro_audit.cli.run_options import TargetCommand, profile_options, target_o
 
 if TYPE_CHECKING:
     from repro_audit.profiles.settings import Settings
-    from repro_audit.storage.manifest import Target
+    from repro_audit.protocol.manifest import Target
 
 
 @click.command("explain", cls=TargetCommand)
@@ -22,11 +22,11 @@ if TYPE_CHECKING:
 @worker_options
 @report_options
 def command(
-    target: "Target",
+    target: Target,
     side_a: tuple[str, ...],
     side_b: tuple[str, ...],
     profiles: tuple[str, ...],
-    settings: "Settings",
+    settings: Settings,
     worker: dict[str, Any],
     emit: Path | None,
     repeat: int | None,

@@ -14,7 +14,7 @@ from repro_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from repro_audit.profiles.settings import Settings
-    from repro_audit.storage.manifest import Target
+    from repro_audit.protocol.manifest import Target
 
 _PATH = click.Path(path_type=Path)
 
@@ -33,9 +33,9 @@ _PATH = click.Path(path_type=Path)
 @tolerance_options
 @report_options
 def command(
-    target: "Target",
+    target: Target,
     profiles: tuple[str, ...],
-    settings: "Settings",
+    settings: Settings,
     worker: dict[str, Any],
     scheduler: str | None,
     workers: int | None,

@@ -9,7 +9,7 @@ from repro_audit.cli.run_options import TargetCommand, profile_options, target_o
 
 if TYPE_CHECKING:
     from repro_audit.profiles.settings import Settings
-    from repro_audit.storage.manifest import Target
+    from repro_audit.protocol.manifest import Target
 
 
 @click.command("run", cls=TargetCommand)
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 @worker_options
 @report_options
 def command(
-    target: "Target",
+    target: Target,
     profiles: tuple[str, ...],
-    settings: "Settings",
+    settings: Settings,
     worker: dict[str, Any],
     output: Path | None,
     force: bool,
@@ -41,8 +41,8 @@ def command(
     """
     from repro_audit.audit.repeat import run
     from repro_audit.execute.spec import RunSpec
+    from repro_audit.protocol.job import Tracing
     from repro_audit.report.views import run as view
-    from repro_audit.worker.job import Tracing
 
     tracing = Tracing(values=trace_values) if trace or trace_values else None
     spec = RunSpec(target=target, settings=settings, profiles=profiles, tracing=tracing, **worker)

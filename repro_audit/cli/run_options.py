@@ -11,7 +11,7 @@ from repro_audit.cli.read_options import read_options
 from repro_audit.errors import AuditError
 
 if TYPE_CHECKING:
-    from repro_audit.storage.manifest import Target
+    from repro_audit.protocol.manifest import Target
     from repro_audit.storage.readers import ReadOptions
 
 Command = Callable[..., int]
@@ -41,7 +41,7 @@ def target_options(command: Command) -> Command:
     @click.option("--ops", multiple=True, metavar="GLOB", help="Op suite: only these ops or families.")
     @read_options
     @functools.wraps(command)
-    def with_target(*args: Any, target_text: str | None, program: bool, read: "ReadOptions", **params: Any) -> int:
+    def with_target(*args: Any, target_text: str | None, program: bool, read: ReadOptions, **params: Any) -> int:
         flags = {name: params.pop(name) for name in ("inputs", "dims", "collect", "frameworks", "ops")}
         arguments = click.get_current_context().meta[_PASSED_ON]
         return command(*args, target=_target(target_text, program, arguments, read, **flags), **params)
@@ -89,8 +89,8 @@ def _device(context: click.Context, parameter: click.Parameter, value: str) -> s
 
 
 def _target(
-    text: str | None, program: bool, arguments: tuple[str, ...], read: "ReadOptions", **flags: Sequence[str]
-) -> "Target":
+    text: str | None, program: bool, arguments: tuple[str, ...], read: ReadOptions, **flags: Sequence[str]
+) -> Target:
     from repro_audit.execute.targets import build_target
 
     if program and text:

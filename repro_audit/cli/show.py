@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.argument("path")
 @read_options
 @report_options
-def command(path: str, read: "ReadOptions", outputs: Outputs) -> int:
+def command(path: str, read: ReadOptions, outputs: Outputs) -> int:
     """Describe a capture, a tensor file or a folder of them.
 
     PATH:NAME picks one tensor and lists its values. A capture's digests are verified.

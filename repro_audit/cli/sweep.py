@@ -10,7 +10,7 @@ from repro_audit.errors import AuditError
 
 if TYPE_CHECKING:
     from repro_audit.profiles.settings import Settings
-    from repro_audit.storage.manifest import Target
+    from repro_audit.protocol.manifest import Target
 
 
 @click.command("sweep", cls=TargetCommand)
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 @worker_options
 @report_options
 def command(
-    target: "Target",
+    target: Target,
     profiles: tuple[str, ...],
-    settings: "Settings",
+    settings: Settings,
     worker: dict[str, Any],
     only: tuple[str, ...],
     output: Path | None,

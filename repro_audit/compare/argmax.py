@@ -11,7 +11,7 @@ class Peak(NamedTuple):
     at: int
     value: Any
 
-    def against(self, later: "Peak") -> "Peak":
+    def against(self, later: Peak) -> Peak:
         # As in np.argmax, the first NaN wins, and so does the first of equals.
         return self if self.value != self.value or self.value >= later.value else later
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from repro_audit.storage.manifest import Manifest, Value
+from repro_audit.protocol.manifest import Manifest, Value
 
 
 class Change(Struct):

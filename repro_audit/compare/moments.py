@@ -18,7 +18,7 @@ class Moments(NamedTuple):
     rms_error: float = 0.0
     cosine: float = 0.0
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: Moments) -> Moments:
         if not self.size:
             return other
         size = self.size + other.size

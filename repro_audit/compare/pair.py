@@ -4,16 +4,13 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.storage.tensor import Array, Tensor, new_hasher
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # Large enough that NumPy's time hides Python's, and small enough to stay in cache.
 BLOCK_ELEMENTS = 1 << 19
@@ -83,7 +80,7 @@ class Pair:
                 side.verify(hasher.hexdigest())
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def in_order[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """`map` on threads, which run only a few items ahead. They inherit the caller's flush-to-zero mode."""
     if threads <= 1:
         yield from map(work, items)

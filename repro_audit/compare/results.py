@@ -122,7 +122,7 @@ class TensorDiff(Struct, kw_only=True):
                 b = decode(sample.b, DTYPES[self.dtype_b or self.dtype]).tolist()
                 ulps = zip(sample.ulp.tolist(), sample.measurable.tolist(), strict=True)
                 distances = (ulp if measurable else None for ulp, measurable in ulps)
-                rows += map(Row, sample.at.tolist(), a, b, distances, (~sample.failing).tolist())
+                rows += map(Row, sample.at.tolist(), a, b, distances, (~sample.failing).tolist(), strict=False)
         return sorted(rows, key=itemgetter(0))
 
 

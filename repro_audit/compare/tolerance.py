@@ -49,7 +49,7 @@ class Tolerance(Struct, frozen=True, omit_defaults=True):
         options = {f"--{key.replace('_', '-')}": value for key, value in self.given().items()}
         return " ".join(flag if value is True else f"{flag} {value}" for flag, value in options.items())
 
-    def with_keys(self, table: Mapping[str, Any], where: str) -> "Tolerance":
+    def with_keys(self, table: Mapping[str, Any], where: str) -> Tolerance:
         """A copy with the keys of a user's table set. `where` names the table in errors."""
         keys: dict[str, Any] = {}
         for spelling, value in table.items():
@@ -85,7 +85,7 @@ class Rules(Struct, frozen=True):
                 raise AuditError(f"the rename {old}={new} has more stars after the = than before it.")
 
     @classmethod
-    def from_dict(cls, table: Mapping[str, Any], where: str, flags: Tolerance = EXACT) -> "Rules":
+    def from_dict(cls, table: Mapping[str, Any], where: str, flags: Tolerance = EXACT) -> Rules:
         """Read a tolerances table: plain keys are the default, under `flags`, and each sub-table is a glob's own."""
         default = EXACT.with_keys(_plain(table), where).with_keys(flags.given(), where)
         inherited = Tolerance(allow_cast=default.allow_cast)
@@ -93,10 +93,10 @@ class Rules(Struct, frozen=True):
         return cls(default, tuple((glob, inherited.with_keys(keys, f'{where}, ["{glob}"]')) for glob, keys in tables))
 
     @classmethod
-    def from_file(cls, path: Path, flags: Tolerance = EXACT) -> "Rules":
+    def from_file(cls, path: Path, flags: Tolerance = EXACT) -> Rules:
         return cls.from_dict(read_toml(path), str(path), flags)
 
-    def naming(self, only: Iterable[str], ignore: Iterable[str], rename: Iterable[tuple[str, str]] = ()) -> "Rules":
+    def naming(self, only: Iterable[str], ignore: Iterable[str], rename: Iterable[tuple[str, str]] = ()) -> Rules:
         """These tolerances, for the names that are selected and paired so."""
         return Rules(self.default, self.by_name, tuple(only), tuple(ignore), tuple(rename))
 

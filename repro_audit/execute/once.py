@@ -4,9 +4,8 @@ import datetime
 import math
 import shutil
 import threading
+from copy import replace
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from repro_audit import __version__
 from repro_audit.errors import AuditError
@@ -16,10 +15,10 @@ from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.verdicts import judge_settings
 from repro_audit.profiles.secrets import scrubbed, shown_settings, shown_target
+from repro_audit.protocol.job import Job, Tracing
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import open_capture, write_manifest
-from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
-from repro_audit.worker.job import Job, Tracing
 
 _NO_TENSOR = {
     "function": "returned no tensor. Return arrays or numbers, alone or in dicts, lists, tuples or dataclasses",

@@ -20,8 +20,8 @@ from repro_audit.execute.guard import end_processes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import guarded
 from repro_audit.profiles.secrets import scrubbed
-from repro_audit.storage.manifest import Manifest
-from repro_audit.worker.job import LOST, MARKER, PROGRESS, Job, Outcome
+from repro_audit.protocol.job import LOST, MARKER, PROGRESS, Job, Outcome
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.worker.sources import is_plumbing
 
 Progress = Callable[[str], None]
@@ -60,7 +60,7 @@ def run_worker(spec: RunSpec, job: Job, progress: Progress, cancelled: threading
 
 
 def _wait(
-    worker: "subprocess.Popen[bytes]",
+    worker: subprocess.Popen[bytes],
     timeout: float | None,
     status: Path,
     progress: Progress,

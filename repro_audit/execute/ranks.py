@@ -1,12 +1,11 @@
 """Joins what the ranks of one job captured. Each has already put its number before its tensors' names."""
 
 import shutil
+from copy import replace
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.manifest import Entry, Manifest
+from repro_audit.protocol.manifest import Entry, Manifest
 from repro_audit.storage.tensor import FileTensor
 from repro_audit.storage.trace import TRACE
 

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from repro_audit.profiles.settings import Settings
-from repro_audit.storage.manifest import Target
-from repro_audit.worker.job import Tracing
+from repro_audit.protocol.job import Tracing
+from repro_audit.protocol.manifest import Target
 
 
 class RunSpec(Struct, frozen=True, kw_only=True):

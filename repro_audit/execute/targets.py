@@ -1,12 +1,11 @@
 """Turns a target as the user wrote it into what a worker runs, and refuses what cannot work before anything starts."""
 
 from collections.abc import Mapping, Sequence
+from copy import replace
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from repro_audit.errors import AuditError
-from repro_audit.storage.manifest import Target
+from repro_audit.protocol.manifest import Target
 from repro_audit.storage.readers import ReadOptions
 from repro_audit.worker.frameworks import framework_named, model_framework
 

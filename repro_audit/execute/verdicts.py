@@ -1,13 +1,12 @@
 """Decides whether a run honoured its settings well enough to count."""
 
 import itertools
-
-from msgspec.structs import replace
+from copy import replace
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.profiles.passes import PASSES
 from repro_audit.profiles.settings import PROCESS, value_text
-from repro_audit.storage.manifest import SettingReport
+from repro_audit.protocol.manifest import SettingReport
 
 
 class UnsupportedError(AuditError):

@@ -12,7 +12,7 @@ from repro_audit.execute import guard
 
 
 @contextmanager
-def guarded(folder: Path) -> Iterator["subprocess.Popen[bytes]"]:
+def guarded(folder: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Remove `folder` after the block. Write "GROUP MARKER" to the yielded process to have a worker ended too."""
     command = [sys.executable, "-I", "-S", guard.__file__, str(folder)]
     quiet = subprocess.DEVNULL

@@ -10,8 +10,8 @@ from repro_audit.errors import AuditError, suggest
 from repro_audit.profiles.settings import ISA_KEYS, TABLE, Settings, checked, setting_for
 from repro_audit.profiles.vendors.ascend_files import naming, read_ascend_file
 from repro_audit.profiles.vendors.ascend_options import UB_ALL, check_together, table_entry
+from repro_audit.protocol.manifest import Value
 from repro_audit.storage.config import read_toml
-from repro_audit.storage.manifest import Value
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries configs/ inside the package, and a checkout has it beside the package.

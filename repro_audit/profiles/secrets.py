@@ -7,7 +7,7 @@ import sys
 from msgspec.structs import replace
 
 from repro_audit.profiles.settings import Settings
-from repro_audit.storage.manifest import Target
+from repro_audit.protocol.manifest import Target
 
 HIDDEN = "<hidden>"
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.formats import DTYPES, dtype_named
-from repro_audit.storage.manifest import Value
-
-Settings = dict[str, Value]
+from repro_audit.protocol.manifest import Settings as Settings
+from repro_audit.protocol.manifest import Value
 
 # What is set for the whole worker, or done by repro-audit itself, is reported under this name.
 PROCESS = "process"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from repro_audit.profiles.passes import GRAPPLER, INDUCTOR, pass_states
 from repro_audit.profiles.settings import Settings
-from repro_audit.storage.manifest import Value
+from repro_audit.protocol.manifest import Value
 
 # The name that the source uses for each module.
 MODULES = {"torch": "torch", "inductor": "torch._inductor.config", "tf": "tensorflow", "np": "numpy"}

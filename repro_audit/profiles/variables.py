@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from repro_audit.profiles.passes import XLA, pass_states
 from repro_audit.profiles.settings import Settings, named
-from repro_audit.storage.manifest import Value
+from repro_audit.protocol.manifest import Value
 
 # None removes the variable.
 Variables = dict[str, str | None]

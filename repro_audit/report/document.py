@@ -86,7 +86,7 @@ class Details(Struct):
     """HTML only: a section that starts folded."""
 
     summary: str
-    blocks: "Sequence[Block]"
+    blocks: Sequence[Block]
 
 
 Block = Heading | Text | Code | Table | Bars | HeatMap | Plot | Details

@@ -101,7 +101,11 @@ def _table(table: Table) -> str:
             for title, numeric in zip(table.titles, right, strict=True)
         )
         lines.append(f"<thead><tr>{''.join(titles)}</tr></thead>")
-    lines += ["<tbody>", *(f"<tr>{''.join(map(_cell, row, right))}</tr>" for row in rows), "</tbody></table></div>"]
+    lines += [
+        "<tbody>",
+        *(f"<tr>{''.join(map(_cell, row, right, strict=False))}</tr>" for row in rows),
+        "</tbody></table></div>",
+    ]
     if hidden := len(table.rows) - len(rows):
         lines.append(_block(Text(left_out(hidden, table.more), "dim")))
     return "\n".join(lines)

@@ -3,19 +3,19 @@
 import gzip
 import os
 from collections.abc import Callable, Iterator, Sequence
+from copy import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.manifest import FORMAT as CAPTURE_FORMAT
+from repro_audit.protocol.manifest import Entry, Manifest
 from repro_audit.storage.capture import MANIFEST, TensorWriter, is_capture, open_capture, write_manifest
 from repro_audit.storage.config import read_text
-from repro_audit.storage.manifest import FORMAT as CAPTURE_FORMAT
-from repro_audit.storage.manifest import Entry, Manifest
 from repro_audit.storage.placing import swap_in
 from repro_audit.storage.tensor import Bundle, FileTensor
 from repro_audit.storage.trace import TRACE, Step

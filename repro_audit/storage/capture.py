@@ -11,7 +11,7 @@ import xxhash
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.manifest import FORMAT, Entry, Manifest
+from repro_audit.protocol.manifest import FORMAT, Entry, Manifest
 from repro_audit.storage.tensor import Array, Bundle, FileTensor, Tensor, new_hasher
 
 MANIFEST = "manifest.json"
@@ -44,7 +44,7 @@ def is_capture(folder: Path) -> bool:
     """Whether `folder` is ours, as opposed to another tool's folder with a manifest of its own."""
     try:
         msgspec.json.decode(_manifest_text(folder), type=_Header)
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+    except OSError, ValueError, RecursionError, msgspec.DecodeError:
         return False
     return True
 

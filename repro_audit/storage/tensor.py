@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DType
-from repro_audit.storage.manifest import Manifest
+from repro_audit.protocol.manifest import Manifest
 
 Array = NDArray[Any]
 CHUNK_BYTES = 1 << 22

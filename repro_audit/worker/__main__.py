@@ -11,7 +11,7 @@ import msgspec
 
 from repro_audit import __version__
 from repro_audit.errors import AuditError
-from repro_audit.worker.job import Job, Outcome, Rank, WorkloadError, launched_rank
+from repro_audit.protocol.job import Job, Outcome, Rank, WorkloadError, launched_rank
 from repro_audit.worker.process import die_with_parent
 from repro_audit.worker.restart import AGAIN
 from repro_audit.worker.session import Session

@@ -16,7 +16,7 @@ import msgspec
 from repro_audit.errors import AuditError
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.manifest import Target
+from repro_audit.protocol.manifest import Target
 from repro_audit.storage.tensor import Array, ArrayTensor, FileTensor, Tensor
 from repro_audit.storage.values import as_tensor
 from repro_audit.worker.frameworks import FRAMEWORKS

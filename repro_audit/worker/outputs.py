@@ -12,10 +12,10 @@ from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.profiles.settings import Settings
+from repro_audit.protocol.job import MARKER, PROGRESS
 from repro_audit.storage.capture import TensorWriter
 from repro_audit.storage.tensor import Array, Bundle, Tensor
 from repro_audit.storage.values import bundle_of
-from repro_audit.worker.job import MARKER, PROGRESS
 
 
 class Outputs:

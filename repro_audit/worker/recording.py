@@ -13,7 +13,7 @@ def record(name: str, value: object) -> None:
     module = sys.modules.get("repro_audit.worker.session")
     session = module.current() if module else None
     if session is None or session.pid != os.getpid():
-        from repro_audit.worker.job import LOST, MARKER
+        from repro_audit.protocol.job import LOST, MARKER
 
         message = (
             f"record({name!r}, ...) was called in a child process, where it would be lost.\n"

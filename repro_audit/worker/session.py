@@ -17,11 +17,11 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
 from repro_audit.profiles.secrets import scrubbed
 from repro_audit.profiles.settings import PROCESS, setting_for
-from repro_audit.storage.manifest import FORMAT, Manifest, SettingReport
+from repro_audit.protocol.job import Job, Rank
+from repro_audit.protocol.manifest import FORMAT, Manifest, SettingReport
 from repro_audit.worker.children import watch_children
 from repro_audit.worker.frameworks import FRAMEWORKS
 from repro_audit.worker.imports import Imports
-from repro_audit.worker.job import Job, Rank
 from repro_audit.worker.machine import describe_machine
 from repro_audit.worker.process import prepare_process, read_back_process, read_back_program
 from repro_audit.worker.restart import restart_for_numpy

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from repro_audit.storage.manifest import Status
+from repro_audit.protocol.manifest import Status
 
 
 class Finding(NamedTuple):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from repro_audit import AuditError, diff
+from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.storage.capture import TensorWriter, write_manifest
-from repro_audit.storage.manifest import Manifest, Target
 from repro_audit.storage.values import as_tensor
 from tests.support import write
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import xxhash
 
+from repro_audit.protocol.manifest import SettingReport
 from repro_audit.storage.capture import read_manifest, write_manifest
-from repro_audit.storage.manifest import SettingReport
 from tests.storage.readers import savers
 
 X = np.array([[0.1, np.nan, -2.5], [np.inf, -np.inf, 7]], "f4")

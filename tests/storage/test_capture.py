@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from repro_audit.audit.show import describe
 from repro_audit.errors import AuditError
+from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.report import terminal
 from repro_audit.report.views import show
 from repro_audit.storage import capture
 from repro_audit.storage.capture import TensorWriter, open_capture, write_manifest
-from repro_audit.storage.manifest import Manifest, Target
 from repro_audit.storage.readers import ReadOptions
 from repro_audit.storage.trace import read_trace, stored_values
 from repro_audit.storage.values import as_array, as_tensor

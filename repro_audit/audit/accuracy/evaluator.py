@@ -5,17 +5,17 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from copy import replace
 from typing import Self
 
 import msgspec
-from msgspec.structs import replace
 
 from repro_audit.errors import AuditError
 from repro_audit.execute.once import run_once
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import workspace
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.manifest import Manifest, Target
+from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.storage.tensor import Array, FileTensor
 from repro_audit.worker import evaluate
 from repro_audit.worker.evaluate import SOCKET, TENSORS, Reply, Request, line_of, write_arrays

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from repro_audit.storage.manifest import SettingReport
+from repro_audit.protocol.manifest import SettingReport
 
 Allowance = Literal["flushed", "special"]
 Unit = Literal["ULP", "scale ULP"]

@@ -7,7 +7,7 @@ from repro_audit.audit.accuracy.references import REFERENCES
 from repro_audit.audit.accuracy.sums import SUMS
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.manifest import Target
+from repro_audit.protocol.manifest import Target
 from repro_audit.worker.suite.catalog import FRAMEWORKS, OPS, Op, cases
 from repro_audit.worker.suite.records import Operand
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -29,7 +29,6 @@ NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,98}[A-Za-z0-9_])?")
 Word = Annotated[str, Meta(pattern=r"^[^\x00]*\Z", max_length=4096)]
 Text = Annotated[str, Meta(pattern=r"^[^\x00]+\Z", max_length=4096)]
 Texts = Text | tuple[Text, ...]
-Table = TypeVar("Table", bound=Struct)
 
 
 class _Project(Struct, kw_only=True):
@@ -194,7 +193,7 @@ def _audit(name: str, table: Any, where: str, root: Path) -> Audit:
     return Audit(name, keys, settings, Policy(rules, keys.values, keys.trace, keys.any_class))
 
 
-def _converted(table: Any, kind: type[Table], where: str, also: Sequence[str] = ()) -> Table:
+def _converted[Table: Struct](table: Any, kind: type[Table], where: str, also: Sequence[str] = ()) -> Table:
     """A key at a time, so that an error can name it. The keys in `also` are left to the caller."""
     if not isinstance(table, dict):
         raise AuditError(f"{where} has to be a table of keys.")

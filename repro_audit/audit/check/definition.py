@@ -1,14 +1,14 @@
 """What an audit computes, as opposed to where: a baseline of another definition is stale."""
 
 import os
+from copy import replace
 
 import msgspec
-from msgspec.structs import replace
 
 from repro_audit.compare.context import Change, changes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_settings, shown_target
-from repro_audit.storage.manifest import Manifest, Target, Value
+from repro_audit.protocol.manifest import Manifest, Target, Value
 
 
 def redefined(before: Manifest, after: Manifest) -> list[Change]:

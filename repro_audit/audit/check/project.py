@@ -2,10 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
+from copy import replace
 from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from repro_audit.audit.check import artifacts
 from repro_audit.audit.check.config import Audit, Config

@@ -6,9 +6,8 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import replace
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from repro_audit.audit.check.config import Policy
 from repro_audit.audit.check.definition import redefined
@@ -20,6 +19,7 @@ from repro_audit.compare.results import Comparison
 from repro_audit.compare.tolerance import matches
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.workspace import workspace
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.baseline import (
     ANY_CLASS,
     CLASS_NAME,
@@ -32,7 +32,6 @@ from repro_audit.storage.baseline import (
     open_recorded,
     write_recorded,
 )
-from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.trace import WHOLE_TRACE, Step, read_trace
 
 # What a baseline keeps of the environment: versions, and the kernels and threads that were in effect.

@@ -3,8 +3,7 @@
 import functools
 import time
 from collections.abc import Sequence
-
-from msgspec.structs import replace
+from copy import replace
 
 from repro_audit.audit.check.config import Audit
 from repro_audit.audit.fingerprint import Prober
@@ -14,10 +13,10 @@ from repro_audit.compare.bundles import bundles_agree, compare_bundles
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
+from repro_audit.protocol.job import Tracing
 from repro_audit.storage.baseline import FORMAT, Record, Recorded
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import Step, has_trace, read_trace
-from repro_audit.worker.job import Tracing
 
 # Unless the audit asks for a trace, it gets one only within these limits.
 SMALL_TRACE_STEPS = 2000

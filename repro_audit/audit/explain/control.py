@@ -1,15 +1,16 @@
 """Repeats a side before anything is blamed, and gets its trace on the way."""
 
+from copy import replace
+
 from msgspec import Struct
-from msgspec.structs import replace
 
 from repro_audit.audit.lab import Lab
 from repro_audit.audit.runs import POISONS, bits_of, discard
 from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
 from repro_audit.errors import AuditError
 from repro_audit.profiles.settings import Settings
+from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle
-from repro_audit.worker.job import Tracing
 
 
 class Control(Struct):

@@ -16,7 +16,7 @@ from repro_audit.execute.command import python_command
 from repro_audit.profiles.secrets import without_secrets
 from repro_audit.profiles.settings import Settings
 from repro_audit.profiles.variables import environment_for
-from repro_audit.worker.job import Tracing
+from repro_audit.protocol.job import Tracing
 from repro_audit.worker.trace.extract import SOURCE
 
 SCRIPT = "repro.py"

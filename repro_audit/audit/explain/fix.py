@@ -8,7 +8,7 @@ from repro_audit.audit.runs import bits_of
 from repro_audit.errors import AuditError
 from repro_audit.profiles.layers import load_profile
 from repro_audit.profiles.settings import ISA_KEYS, ISA_LEVELS, Settings, setting_for
-from repro_audit.storage.manifest import Value
+from repro_audit.protocol.manifest import Value
 from repro_audit.storage.tensor import Bundle
 
 

@@ -6,7 +6,7 @@ from repro_audit.audit.lab import Lab
 from repro_audit.audit.runs import bits_of, manifest_of
 from repro_audit.audit.variations import variations
 from repro_audit.profiles.settings import ISA_KEYS, Settings
-from repro_audit.storage.manifest import Manifest
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
 from repro_audit.worker.machine import RECORDED_VARIABLES
 

@@ -1,8 +1,7 @@
 """The order of the inquiry: control, causes, origins, fix. Every claim in the result comes from a run."""
 
+from copy import replace
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from repro_audit.audit.explain import locate
 from repro_audit.audit.explain.causes import differing_keys, find_causes, find_passes
@@ -21,9 +20,9 @@ from repro_audit.compare.results import Comparison, Detail
 from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_settings
+from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import has_trace
-from repro_audit.worker.job import Tracing
 
 # Runs of each side. With one side, these are all the evidence there is that it is repeatable.
 REPEATS = {1: 4, 2: 2}

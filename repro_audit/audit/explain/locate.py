@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from msgspec.structs import replace
+from copy import replace
 
 from repro_audit.audit.explain.control import Control
 from repro_audit.audit.lab import Lab
@@ -13,9 +12,9 @@ from repro_audit.compare.gaps import gap_of
 from repro_audit.compare.origins import Origin, Origins, find_origins, origins_between
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
+from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import Step, read_trace
-from repro_audit.worker.job import Tracing
 
 # The origins, and whether they account for all of the difference.
 Located = tuple[Origins | None, bool]

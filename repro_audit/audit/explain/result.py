@@ -8,7 +8,7 @@ from msgspec import Struct
 from repro_audit.compare.origins import Origins
 from repro_audit.compare.results import Comparison
 from repro_audit.profiles.settings import Settings
-from repro_audit.storage.manifest import Value
+from repro_audit.protocol.manifest import Value
 
 Unrest = Literal["race", "unseeded-generator", "hash-order", "autotuning", "uninitialised-memory", "passing", "unknown"]
 

@@ -12,8 +12,8 @@ from repro_audit.errors import AuditError
 from repro_audit.profiles.layers import checked_table, consistent, load_profile, parse_assignment
 from repro_audit.profiles.secrets import without_secrets
 from repro_audit.profiles.settings import Settings
+from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.storage.capture import open_capture
-from repro_audit.storage.manifest import Manifest, Target
 from repro_audit.storage.tensor import Bundle
 
 # A capture may come from anyone. Variables that choose which code a process loads are never taken from one.

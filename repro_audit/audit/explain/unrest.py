@@ -12,8 +12,8 @@ from repro_audit.audit.runs import POISONS, Bits, bits_of, discard, manifest_of
 from repro_audit.compare.origins import Origin, Origins, find_origins
 from repro_audit.errors import AuditError
 from repro_audit.profiles.settings import Settings
+from repro_audit.protocol.job import Tracing
 from repro_audit.storage.trace import read_trace
-from repro_audit.worker.job import Tracing
 
 # Runs can agree by luck. A setting gets the credit once so many agree that the chance of that is below LUCK.
 AGREEING_RUNS = 4

@@ -6,12 +6,12 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from repro_audit import __version__
 from repro_audit.audit.fleet import remote
@@ -20,8 +20,8 @@ from repro_audit.errors import AuditError, require
 from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.formats import DTYPES
 from repro_audit.profiles.secrets import scrubbed, shown_settings, shown_target
+from repro_audit.protocol.manifest import Entry, Manifest
 from repro_audit.storage.capture import TensorWriter, write_manifest
-from repro_audit.storage.manifest import Entry, Manifest
 from repro_audit.storage.tensor import CHUNK_BYTES, Array, Tensor
 from repro_audit.storage.trace import TRACE
 

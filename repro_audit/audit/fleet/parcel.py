@@ -4,13 +4,12 @@ import os
 import re
 import zipfile
 from collections.abc import Iterator, Sequence
+from copy import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from repro_audit.errors import AuditError
-from repro_audit.storage.manifest import Target
+from repro_audit.protocol.manifest import Target
 
 
 class Parcel(NamedTuple):

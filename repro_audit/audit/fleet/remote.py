@@ -15,7 +15,7 @@ from repro_audit.errors import AuditError
 from repro_audit.execute.workspace import guarded
 
 _MARKER = "REPRO_AUDIT_FLEET"
-_visits: dict[str, "_Visit"] = {}
+_visits: dict[str, _Visit] = {}
 
 
 async def call(tool: str, visit: str, action: str, *args: Any, dask_worker: Any) -> Any:

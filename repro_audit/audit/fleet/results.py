@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from repro_audit.compare.results import Comparison
-from repro_audit.storage.manifest import Target
+from repro_audit.protocol.manifest import Target
 
 
 class Row(Struct):

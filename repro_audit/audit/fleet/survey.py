@@ -6,9 +6,8 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import replace
 from pathlib import Path
-
-from msgspec.structs import replace
 
 from repro_audit.audit.fleet.cluster import Machine, machines_of
 from repro_audit.audit.fleet.parcel import Parcel, pack
@@ -22,8 +21,8 @@ from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import workspace
 from repro_audit.profiles.secrets import shown_target
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import open_capture, open_entries
-from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.placing import place_beside
 from repro_audit.storage.tensor import Bundle
 

@@ -2,7 +2,7 @@
 
 from repro_audit.profiles.export.comments import header, joined
 from repro_audit.profiles.settings import Settings, setting_for
-from repro_audit.storage.manifest import Value
+from repro_audit.protocol.manifest import Value
 
 _FRAMEWORKS = {"torch": "PyTorch", "tensorflow": "TensorFlow", "numpy": "Numpy", "onnx": "ONNX"}
 # Each flag relaxes the arithmetic. This is the value of the key that asks for it.

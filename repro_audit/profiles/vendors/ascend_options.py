@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.profiles.settings import Settings, named, scalar_text
-from repro_audit.storage.manifest import Value
+from repro_audit.protocol.manifest import Value
 
 GRAPH, UB = GROUPS = ("GraphFusion", "UBFusion")
 # `fusion` is ALL of both groups. Where the groups differ it is GraphFusion's, and this key holds UBFusion's.

@@ -1,9 +1,8 @@
 """The report of `diff`."""
 
 from collections import Counter
+from copy import replace
 from typing import Any
-
-from msgspec.structs import replace
 
 from repro_audit.audit.diff import DRAWN, MAX_ROWS, DiffResult
 from repro_audit.compare.results import USUAL, Comparison

@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 
 from repro_audit.compare.context import Change, Context
+from repro_audit.protocol.manifest import Value
 from repro_audit.report.document import Block, Heading, Table, Text
 from repro_audit.report.text import count, some
-from repro_audit.storage.manifest import Value
 
 CHANGE_ROWS = 10
 

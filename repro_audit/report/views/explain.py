@@ -7,13 +7,13 @@ from repro_audit.audit.explain.result import Cause, Explanation, Fix, Unrest
 from repro_audit.audit.lab import MEASURABLE_SECONDS
 from repro_audit.compare.context import Change
 from repro_audit.profiles.settings import Settings, value_text
+from repro_audit.protocol.manifest import Value
 from repro_audit.report.document import Block, Case, Document, Heading, Text, Tone
 from repro_audit.report.text import count, some
 from repro_audit.report.views.diff_context import changes_table, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.diff_table import other_entries, tensor_table
 from repro_audit.report.views.origins import origin_blocks, origins_data
-from repro_audit.storage.manifest import Value
 
 TENSORS_SHOWN = 4
 

@@ -7,11 +7,11 @@ from typing import Any
 from repro_audit.audit.repeat import RunResult
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.settings import value_text
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, shape_text, some
 from repro_audit.report.views.diff_table import tensor_table
 from repro_audit.report.views.settings import settings_data, settings_table
-from repro_audit.storage.manifest import Manifest
 
 TENSORS_SHOWN = 12
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from repro_audit.profiles.settings import PROCESS, value_text
+from repro_audit.protocol.manifest import SettingReport, Status
 from repro_audit.report.document import Cell, Table, Tone
-from repro_audit.storage.manifest import SettingReport, Status
 
 _TONES: dict[Status, Tone] = {
     "applied": "good",

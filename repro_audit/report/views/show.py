@@ -5,11 +5,11 @@ from typing import Any
 
 from repro_audit.audit.show import MAX_VALUES, Description, Number, Summary
 from repro_audit.floats.formats import DType
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.report.document import Block, Case, Cell, Document, Heading, Table, Text
 from repro_audit.report.text import count, left_out, shape_text, size_text, some
 from repro_audit.report.views.diff_words import value_texts
 from repro_audit.report.views.settings import settings_data, settings_table
-from repro_audit.storage.manifest import Manifest
 
 ROWS = 20
 SHORT_ROWS = 8

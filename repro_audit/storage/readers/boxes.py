@@ -16,7 +16,7 @@ Pieces = Iterator[tuple[int, Array]]
 
 def pieces(shape: Shape, extents: Shape, read: Callable[[Box], Array]) -> Pieces:
     """The whole array as runs in C order, from one box of `extents` at a time."""
-    for corner in itertools.product(*map(range, [0] * len(shape), shape, extents)):
+    for corner in itertools.product(*map(range, [0] * len(shape), shape, extents, strict=True)):
         box = tuple(slice(at, min(at + step, end)) for at, step, end in zip(corner, extents, shape, strict=True))
         starts, length = runs(shape, box)
         yield from zip(starts, read(box).reshape(-1, length), strict=True)

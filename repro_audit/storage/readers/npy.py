@@ -86,7 +86,7 @@ def _parse_header(text: str) -> tuple[np.dtype[Any], tuple[int, ...], bool, bool
         try:
             fields = ast.literal_eval(text)
             descr, shape, fortran = fields["descr"], fields["shape"], fields["fortran_order"]
-        except (SyntaxError, ValueError, KeyError, TypeError):
+        except SyntaxError, ValueError, KeyError, TypeError:
             raise ValueError("its header is not a table of descr, fortran_order and shape") from None
         if not isinstance(fortran, bool) or not isinstance(shape, tuple):
             raise ValueError("its header's fortran_order or shape is of the wrong type")

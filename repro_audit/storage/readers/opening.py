@@ -9,8 +9,8 @@ import msgspec
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import MANIFEST, MAX_MANIFEST_BYTES, is_capture, open_capture
-from repro_audit.storage.manifest import Manifest
 from repro_audit.storage.readers import table
 from repro_audit.storage.readers.options import ReadOptions
 from repro_audit.storage.readers.settling import Rename, settle
@@ -92,7 +92,7 @@ def _is_damaged_manifest(path: Path) -> bool:
         return True
     try:
         fields = msgspec.json.decode(path.read_text("utf-8-sig"))
-    except (ValueError, RecursionError, msgspec.DecodeError):
+    except ValueError, RecursionError, msgspec.DecodeError:
         return True
     # Another tool may use a few of our field names, but not most of them.
     ours = Manifest.__struct_fields__

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from repro_audit.errors import AuditError, suggest
-from repro_audit.storage import manifest
+from repro_audit.protocol import manifest
 from repro_audit.worker import sources
 from repro_audit.worker.targets.base import Workload
 from repro_audit.worker.targets.feed import feed, read_inputs

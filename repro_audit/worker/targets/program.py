@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 from repro_audit.errors import AuditError
-from repro_audit.worker.job import WorkloadError
+from repro_audit.protocol.job import WorkloadError
 from repro_audit.worker.targets.base import Workload
 
 

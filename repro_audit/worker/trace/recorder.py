@@ -17,11 +17,11 @@ import xxhash
 
 from repro_audit.floats.convert import all_finite, count_nonfinite
 from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.job import Tracing
+from repro_audit.protocol.manifest import Entry
 from repro_audit.storage.capture import open_capture
-from repro_audit.storage.manifest import Entry
 from repro_audit.storage.tensor import Array, FileTensor, Tensor, new_hasher
 from repro_audit.storage.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, read_trace
-from repro_audit.worker.job import Tracing
 from repro_audit.worker.trace.lines import LineTracer
 
 if TYPE_CHECKING:

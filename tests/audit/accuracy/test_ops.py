@@ -1,6 +1,6 @@
 from repro_audit.audit.accuracy import ops
 from repro_audit.execute.spec import RunSpec
-from repro_audit.storage.manifest import Target
+from repro_audit.protocol.manifest import Target
 
 NOTES_ITS_PROCESS = """
 import os, numpy as np

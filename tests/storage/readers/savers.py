@@ -151,8 +151,8 @@ def csv(array, stem):
 def capture(array, stem):
     from pathlib import Path
 
+    from repro_audit.protocol.manifest import Manifest, Target
     from repro_audit.storage.capture import TensorWriter, write_manifest
-    from repro_audit.storage.manifest import Manifest, Target
     from repro_audit.storage.values import as_tensor
 
     entry = TensorWriter(Path(stem), "tensors").add("x", as_tensor(array))

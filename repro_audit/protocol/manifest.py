@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 FORMAT = 1
 
 Value = bool | int | str
+Settings = dict[str, Value]
 Status = Literal["applied", "emulated", "not-applicable", "overridden", "unsupported"]
 
 

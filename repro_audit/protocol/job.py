@@ -6,8 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from repro_audit.errors import AuditError
-from repro_audit.profiles.settings import Settings
-from repro_audit.storage.manifest import Manifest, Target
+from repro_audit.protocol.manifest import Manifest, Settings, Target
 
 # Set in every process that a run starts, to the run's own folder.
 MARKER = "REPRO_AUDIT_RUN"
