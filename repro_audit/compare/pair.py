@@ -61,7 +61,7 @@ class Pair:
         (cast_a, lost_a), (cast_b, lost_b) = _cast(a, self.a.dtype, self.dtype), _cast(b, self.b.dtype, self.dtype)
         return Block(start, cast_a, cast_b, a, b, lost_a | lost_b)
 
-    def scan(self, work: Callable[[Block], R], *, verify: bool = False) -> Iterator[R]:
+    def scan[R](self, work: Callable[[Block], R], *, verify: bool = False) -> Iterator[R]:
         """The result of `work` for each block, in order. With `verify`, reaching the end checks stored digests."""
 
         def task(start: int) -> tuple[Block, R]:
