@@ -15,8 +15,8 @@ from repro_audit.storage.readers import ReadOptions, open_all
 from repro_audit.storage.tensor import Bundle
 
 if TYPE_CHECKING:
+    from repro_audit.align.origins import Origins
     from repro_audit.audit.accuracy.results import Closer
-    from repro_audit.compare.origins import Origins
 
 # With --all, the most differing elements that one comparison lists.
 MAX_ROWS = 1_000_000
@@ -89,7 +89,7 @@ def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> Origins | Non
         comparison.notes.append(f"Only {traced[0]} has a trace. With --trace on both runs, diff names the op.")
     if len(traced) < 2:
         return None
-    from repro_audit.compare.origins import origins_between
+    from repro_audit.align.origins import origins_between
 
     comparison.notes += (
         f"{bundle.label}: {note}"

@@ -8,14 +8,14 @@ from typing import Any
 from msgspec import Struct
 
 from repro_audit.audit.fingerprint import Prober, fingerprint_in
-from repro_audit.audit.runs import Progress, Runs, manifest_of, runs_in
 from repro_audit.errors import not_installed
+from repro_audit.execute.runs import Progress, Runs, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
+from repro_audit.frameworks import FRAMEWORKS, framework_named
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Target
 from repro_audit.storage.baseline import Fingerprint
 from repro_audit.worker import probes
-from repro_audit.worker.frameworks import FRAMEWORKS, framework_named
 
 
 class EnvResult(Struct):

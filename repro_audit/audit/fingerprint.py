@@ -6,13 +6,13 @@ from copy import replace
 import msgspec
 import xxhash
 
-from repro_audit.audit.runs import Runs, discard, manifest_of
+from repro_audit.execute.runs import Runs, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
+from repro_audit.frameworks import FRAMEWORKS
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.storage.baseline import Fingerprint
 from repro_audit.worker import probes
-from repro_audit.worker.frameworks import FRAMEWORKS
 
 # These act on a workload's inputs, outputs or graphs. The probes have none of those to act on.
 _OF_THE_WORKLOAD = ("batch_split", "layout", "output_dtype", "overflow", "compile", "passes", "ascend")

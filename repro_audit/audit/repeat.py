@@ -10,14 +10,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from repro_audit.audit.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in
 from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import Comparison, Detail
+from repro_audit.execute.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.storage.atomic_move import check_destination, place, place_beside
 from repro_audit.storage.capture import open_capture, write_manifest
-from repro_audit.storage.placing import check_destination, place, place_beside
 from repro_audit.storage.tensor import Bundle
 
 CAPTURES = Path("captures")

@@ -9,12 +9,12 @@ from msgspec import Struct
 
 from repro_audit.audit.explain.control import control
 from repro_audit.audit.explain.unrest import diagnose
-from repro_audit.audit.lab import CLEARLY_FASTER, MEASURABLE_SECONDS, Lab, describe, idle_keys
-from repro_audit.audit.runs import Progress, bits_of, discard, manifest_of, runs_in
 from repro_audit.audit.variations import Variation, effective, variations
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY, TensorDiff
 from repro_audit.errors import AuditError, suggest
+from repro_audit.execute.run_cache import CLEARLY_FASTER, MEASURABLE_SECONDS, RunCache, describe, idle_keys
+from repro_audit.execute.runs import Progress, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.verdicts import UnsupportedError
 from repro_audit.profiles.settings import ISA_KEYS, Settings
@@ -55,7 +55,7 @@ class Sweep(Struct, kw_only=True):
 
 def sweep(spec: RunSpec, only: Sequence[str], progress: Progress) -> Sweep:
     with runs_in(Path() if spec.launcher else None, progress) as runs:
-        lab, choices = Lab(runs, spec), spec.settings
+        lab, choices = RunCache(runs, spec), spec.settings
         base = lab.run(choices, "the base")
         result = Sweep(base=manifest_of(base))
         chosen = _chosen(variations(result.base), only)
@@ -90,7 +90,7 @@ def _chosen(every: list[Variation], only: Sequence[str]) -> list[Variation]:
     return [variation for variation in every if not globs or any(fnmatchcase(variation.key, glob) for glob in globs)]
 
 
-def _try(lab: Lab, choices: Settings, base: Bundle, variation: Variation) -> Row:
+def _try(lab: RunCache, choices: Settings, base: Bundle, variation: Variation) -> Row:
     key, value, obstacle = variation
     if obstacle:
         return Row(key, value, "skipped", obstacle)
@@ -120,7 +120,7 @@ def _try(lab: Lab, choices: Settings, base: Bundle, variation: Variation) -> Row
     return row
 
 
-def _pin(lab: Lab, choices: Settings, base: Bundle, result: Sweep) -> None:
+def _pin(lab: RunCache, choices: Settings, base: Bundle, result: Sweep) -> None:
     pins = {key: value for key in result.moving if (value := _cheapest(key, result)) is not None}
     if loose := [key for key in result.moving if key not in pins]:
         result.notes.append(f"No setting pins {', '.join(loose)}: keep it the same yourself.")

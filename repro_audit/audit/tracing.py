@@ -3,7 +3,7 @@
 from copy import replace
 from typing import NamedTuple
 
-from repro_audit.audit.runs import POISONS, Runs, bits_of
+from repro_audit.execute.runs import POISONS, Runs, bits_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle

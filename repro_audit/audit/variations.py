@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from repro_audit.audit.lab import frameworks_of
+from repro_audit.execute.run_cache import frameworks_of
 from repro_audit.profiles.settings import CANNOT, ISA_KEYS, PROCESS, TABLE
 from repro_audit.profiles.variables import variables_of
 from repro_audit.protocol.manifest import Manifest, Value

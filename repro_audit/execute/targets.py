@@ -5,9 +5,9 @@ from copy import replace
 from pathlib import Path
 
 from repro_audit.errors import AuditError
+from repro_audit.frameworks import framework_named, model_framework
 from repro_audit.protocol.manifest import Target
 from repro_audit.storage.readers import ReadOptions
-from repro_audit.worker.frameworks import framework_named, model_framework
 
 # The kinds of target that each option is for, and how to say so.
 _FOR = {

@@ -14,9 +14,9 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.manifest import FORMAT as CAPTURE_FORMAT
 from repro_audit.protocol.manifest import Entry, Manifest
+from repro_audit.storage.atomic_move import swap_in
 from repro_audit.storage.capture import MANIFEST, TensorWriter, is_capture, open_capture, write_manifest
 from repro_audit.storage.config import read_text
-from repro_audit.storage.placing import swap_in
 from repro_audit.storage.tensor import Bundle, FileTensor
 from repro_audit.storage.trace import TRACE, Step
 

@@ -16,14 +16,14 @@ import msgspec
 from repro_audit.errors import AuditError
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES
+from repro_audit.frameworks import FRAMEWORKS
 from repro_audit.protocol.manifest import Target
 from repro_audit.storage.tensor import Array, ArrayTensor, FileTensor, Tensor
 from repro_audit.storage.values import as_tensor
-from repro_audit.worker.frameworks import FRAMEWORKS
+from repro_audit.suite.backends import Backend, Function, backend_for
+from repro_audit.suite.catalog import OPS
+from repro_audit.suite.runner import reason_for
 from repro_audit.worker.session import current
-from repro_audit.worker.suite.backends import Backend, Function, backend_for
-from repro_audit.worker.suite.catalog import OPS
-from repro_audit.worker.suite.runner import reason_for
 from repro_audit.worker.targets.function import load_function
 from repro_audit.worker.targets.suite import is_installed
 
@@ -97,7 +97,7 @@ class _Server:
             if isinstance(error, AuditError) or isinstance(request.op, Target):
                 raise
             return Reply(failure=reason_for(error))
-        with self._session.aside():
+        with self._session.suspend_hooks():
             result = self._result(request, backend.fetch(value))
             write_arrays(self._file, result.chunks())
         return Reply(result.dtype.name)

@@ -20,7 +20,7 @@ from repro_audit.storage.values import bundle_of
 
 class Outputs:
     def __init__(
-        self, capture: Path, prefix: str, settings: Settings, aside: Callable[[], AbstractContextManager[None]]
+        self, capture: Path, prefix: str, settings: Settings, suspend_hooks: Callable[[], AbstractContextManager[None]]
     ) -> None:
         self.tensors = TensorWriter(capture, "tensors")
         self.inputs = TensorWriter(capture, "inputs")
@@ -29,7 +29,7 @@ class Outputs:
         self._prefix = prefix
         self._cast = DTYPES.get(str(settings.get("output_dtype")))
         self._saturate = settings.get("overflow") == "saturate"
-        self._aside = aside
+        self._suspend_hooks = suspend_hooks
         self._recorded: Counter[str] = Counter()
         self._lock = threading.RLock()
 
@@ -66,7 +66,7 @@ class Outputs:
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
-        with self._lock, self._aside(), keep_subnormals():
+        with self._lock, self._suspend_hooks(), keep_subnormals():
             yield
 
 

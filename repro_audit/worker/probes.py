@@ -12,7 +12,7 @@ import numpy as np
 
 from repro_audit.errors import require
 from repro_audit.storage.tensor import Array
-from repro_audit.worker.suite.inputs import draw
+from repro_audit.suite.inputs import draw
 from repro_audit.worker.targets.suite import is_installed
 
 VERSION = 1
@@ -45,7 +45,7 @@ def measure(frameworks: Sequence[str], device: str, estimate: bool = False) -> R
         for name in frameworks:
             results[name] |= {f"{probe}_cuda": value for probe, value in _PROBES[name](True).items()}
     if estimate:
-        from repro_audit.worker.emulation.estimate import estimate_table
+        from repro_audit.arithmetic.estimate import estimate_table
 
         results["numpy"]["estimate"] = estimate_table()[::251]
     return results

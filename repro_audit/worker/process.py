@@ -8,7 +8,7 @@ from repro_audit.floats import fpu
 from repro_audit.profiles.settings import ISA_KEYS, Settings
 from repro_audit.profiles.variables import variables_hold, variables_of
 from repro_audit.worker.machine import cpu_features, glibc_features
-from repro_audit.worker.status import APPLIED, VARIABLE_CHANGED, Finding, read_as
+from repro_audit.worker.status import APPLIED, VARIABLE_CHANGED, SettingStatus, read_as
 
 
 def prepare_process(settings: Settings) -> None:
@@ -31,20 +31,20 @@ def die_with_parent() -> None:
         ctypes.CDLL(None).prctl(1, signal.SIGKILL)
 
 
-def read_back_process(key: str, settings: Settings) -> Finding:
+def read_back_process(key: str, settings: Settings) -> SettingStatus:
     if key.startswith("ascend."):
-        return Finding("not-applicable", "for Ascend hardware")
+        return SettingStatus("not-applicable", "for Ascend hardware")
     if key == "isa_libm" and settings[key] != "native":
         active = glibc_features(active=True)
         if active is None:
-            return Finding("not-applicable", "the C library is not glibc 2.33 or later on x86")
+            return SettingStatus("not-applicable", "the C library is not glibc 2.33 or later on x86")
         hidden = "avx512f" if settings[key] == "avx2" else "fma"
         return read_as(hidden not in active, " ".join(active), "unsupported")
     return APPLIED if variables_hold(key, settings, os.environ) else VARIABLE_CHANGED
 
 
-def read_back_program(key: str, settings: Settings, neutral: bool) -> Finding:
+def read_back_program(key: str, settings: Settings, neutral: bool) -> SettingStatus:
     """Another program gets the environment variables and nothing else, and cannot be asked what it did with them."""
     if names := [name for name, value in variables_of(key, settings).items() if value is not None]:
-        return Finding("applied", f"through {', '.join(names)}")
-    return Finding("not-applicable" if neutral else "unsupported", "a program takes only environment variables")
+        return SettingStatus("applied", f"through {', '.join(names)}")
+    return SettingStatus("not-applicable" if neutral else "unsupported", "a program takes only environment variables")

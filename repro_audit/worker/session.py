@@ -15,23 +15,23 @@ from typing import TYPE_CHECKING, Any
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
+from repro_audit.frameworks import FRAMEWORKS
 from repro_audit.profiles.secrets import scrubbed
 from repro_audit.profiles.settings import PROCESS, setting_for
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.protocol.manifest import FORMAT, Manifest, SettingReport
 from repro_audit.worker.children import watch_children
-from repro_audit.worker.frameworks import FRAMEWORKS
 from repro_audit.worker.imports import Imports
 from repro_audit.worker.machine import describe_machine
 from repro_audit.worker.process import prepare_process, read_back_process, read_back_program
 from repro_audit.worker.restart import restart_for_numpy
 from repro_audit.worker.seeding import Entropy, seed_python
 from repro_audit.worker.sources import is_users
-from repro_audit.worker.status import Finding
+from repro_audit.worker.status import SettingStatus
 
 if TYPE_CHECKING:
-    from repro_audit.worker.frameworks.base import Framework
-    from repro_audit.worker.suite.catalog import Op
+    from repro_audit.frameworks.base import Framework
+    from repro_audit.suite.catalog import Op
     from repro_audit.worker.trace.recorder import Recorder
 
 _current: Session
@@ -53,11 +53,11 @@ class Session:
         self.settings = job.settings
         self.notes: list[str] = []
         # What a target found out about the settings that it carries out itself.
-        self.findings: dict[str, Finding] = {}
+        self.statuses: dict[str, SettingStatus] = {}
         self.frameworks: dict[str, Framework] = {}
         self.recorder: Recorder | None = None
         self.imports = Imports()
-        self._seconds_aside = 0.0
+        self._seconds_untimed = 0.0
         self._local = threading.local()
 
         prepare_process(self.settings)
@@ -70,7 +70,7 @@ class Session:
         # NumPy comes in with this, and so starts its threads in the mode that was set above.
         from repro_audit.worker.outputs import Outputs
 
-        self.outputs = Outputs(Path(job.capture), rank.prefix, self.settings, self.aside)
+        self.outputs = Outputs(Path(job.capture), rank.prefix, self.settings, self.suspend_hooks)
 
     def attach(self) -> None:
         """Have the settings follow the workload into its frameworks, threads and processes."""
@@ -98,7 +98,7 @@ class Session:
             raise failures[0]
 
         trace = self.recorder.close() if self.recorder else None
-        with self.aside():
+        with self.suspend_hooks():
             self._check_device()
             self._note_flushing()
             reports = [report for key in self.settings for report in self._read_back(key)]
@@ -135,19 +135,19 @@ class Session:
         return self.frameworks[framework].wrap(op, function)
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
+    def suspend_hooks(self) -> Iterator[None]:
         """Our own work in the middle of the workload's: not emulated, traced or timed."""
-        if self.is_aside():
+        if self.hooks_suspended():
             yield
             return
-        self._local.aside = True
+        self._local.suspended = True
         try:
             with self.untimed(), ExitStack() as stack:
                 for framework in list(self.frameworks.values()):
                     stack.enter_context(framework.unhooked())
                 yield
         finally:
-            self._local.aside = False
+            self._local.suspended = False
 
     @contextmanager
     def untimed(self) -> Iterator[None]:
@@ -155,16 +155,16 @@ class Session:
         try:
             yield
         finally:
-            self._seconds_aside += self._clock() - started
+            self._seconds_untimed += self._clock() - started
 
-    def is_aside(self) -> bool:
-        return getattr(self._local, "aside", False)
+    def hooks_suspended(self) -> bool:
+        return getattr(self._local, "suspended", False)
 
     def _clock(self) -> float:
-        return time.perf_counter() - self.imports.seconds - self._seconds_aside
+        return time.perf_counter() - self.imports.seconds - self._seconds_untimed
 
     def _adopt(self, name: str) -> None:
-        framework: Framework = importlib.import_module(f"repro_audit.worker.frameworks.{name}").Support(self)
+        framework: Framework = importlib.import_module(f"repro_audit.frameworks.{name}.runtime").ADAPTER(self)
         framework.start()
         self.frameworks[name] = framework
 
@@ -175,11 +175,11 @@ class Session:
 
     def _read_back(self, key: str) -> Iterator[SettingReport]:
         row, value = setting_for(key), self.settings[key]
-        findings: dict[str, Finding] = {}
+        findings: dict[str, SettingStatus] = {}
         if self.job.target.kind == "exec" and key != "output_dtype" and not key.startswith("ascend."):
             findings[PROCESS] = read_back_program(key, self.settings, value == row.neutral)
         elif PROCESS in row.meaning:
-            findings[PROCESS] = self.findings.get(key) or read_back_process(key, self.settings)
+            findings[PROCESS] = self.statuses.get(key) or read_back_process(key, self.settings)
         if set(row.meaning) != {PROCESS}:
             findings |= {name: framework.read_back(key) for name, framework in list(self.frameworks.items())}
         for name, finding in findings.items():

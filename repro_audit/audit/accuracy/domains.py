@@ -10,7 +10,7 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DType
 from repro_audit.storage.tensor import Array
-from repro_audit.worker.suite.inputs import draw_integers
+from repro_audit.suite.inputs import draw_integers
 
 Bounds = tuple[float, float]
 

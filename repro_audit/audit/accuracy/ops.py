@@ -20,8 +20,8 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DType
 from repro_audit.storage.tensor import Array
-from repro_audit.worker.suite.catalog import FRAMEWORKS
-from repro_audit.worker.suite.inputs import generate
+from repro_audit.suite.catalog import FRAMEWORKS
+from repro_audit.suite.inputs import generate
 
 # Each worker holds its own copy of the frameworks.
 _MOST_WORKERS = 8

@@ -6,6 +6,7 @@ from copy import replace
 from pathlib import Path
 from typing import Any
 
+from repro_audit.align.origins import Origins, find_origins
 from repro_audit.audit.check import artifacts
 from repro_audit.audit.check.config import Audit, Config
 from repro_audit.audit.check.definition import departures
@@ -15,10 +16,9 @@ from repro_audit.audit.check.source import definition_line
 from repro_audit.audit.check.trial import Trial
 from repro_audit.audit.check.upkeep import upkeep_notes
 from repro_audit.audit.fingerprint import Prober
-from repro_audit.audit.runs import Progress, runs_in
 from repro_audit.compare.bundles import bundles_agree
-from repro_audit.compare.origins import Origins, find_origins
 from repro_audit.errors import AuditError, suggest
+from repro_audit.execute.runs import Progress, runs_in
 from repro_audit.storage.baseline import Recorded, open_recorded
 from repro_audit.storage.trace import has_trace, read_trace
 

@@ -5,8 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from repro_audit.align.origins import Origins
 from repro_audit.compare.context import Change
-from repro_audit.compare.origins import Origins
 from repro_audit.compare.results import Comparison
 
 # docs/ci.md defines each.

@@ -7,11 +7,11 @@ from copy import replace
 
 from repro_audit.audit.check.config import Audit
 from repro_audit.audit.fingerprint import Prober
-from repro_audit.audit.runs import POISONS, Runs, bits_of, discard, manifest_of
 from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
 from repro_audit.compare.bundles import bundles_agree, compare_bundles
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
+from repro_audit.execute.runs import POISONS, Runs, bits_of, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
 from repro_audit.storage.baseline import FORMAT, Record, Recorded

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from repro_audit.audit.lab import Lab, idle_keys, minimal
-from repro_audit.audit.runs import bits_of, manifest_of
+from repro_audit.execute.run_cache import RunCache, idle_keys, minimal
+from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.profiles.passes import PASSES
 from repro_audit.profiles.settings import Settings
 from repro_audit.storage.tensor import Bundle
@@ -18,7 +18,7 @@ def moved(a: Settings, b: Settings, keys: Sequence[str]) -> Settings:
     return {key: value for key, value in a.items() if key not in keys} | {key: b[key] for key in keys if key in b}
 
 
-def find_causes(lab: Lab, a: Settings, b: Settings, captures: tuple[Bundle, Bundle]) -> list[str]:
+def find_causes(lab: RunCache, a: Settings, b: Settings, captures: tuple[Bundle, Bundle]) -> list[str]:
     wanted, keys, idle = bits_of(captures[1]), differing_keys(a, b), idle_keys(*captures)
 
     def suffice(some: list[str]) -> bool:
@@ -29,7 +29,9 @@ def find_causes(lab: Lab, a: Settings, b: Settings, captures: tuple[Bundle, Bund
     return likely if likely and suffice(likely) else minimal(sorted(keys, key=idle.__contains__), suffice)
 
 
-def find_passes(lab: Lab, a: Settings, b: Settings, causes: list[str], captures: Sequence[Bundle]) -> dict[str, bool]:
+def find_passes(
+    lab: RunCache, a: Settings, b: Settings, causes: list[str], captures: Sequence[Bundle]
+) -> dict[str, bool]:
     """The fewest rewrites to turn off for the bits of `fusion=false`, and whether each alone changes those bits."""
     pair = moved(a, b, causes), moved(a, b, [key for key in causes if key != "fusion"])
     unfused, fused = pair if pair[0].get("fusion") is False else pair[::-1]

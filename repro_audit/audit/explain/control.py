@@ -4,10 +4,10 @@ from copy import replace
 
 from msgspec import Struct
 
-from repro_audit.audit.lab import Lab
-from repro_audit.audit.runs import POISONS, bits_of, discard
 from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
 from repro_audit.errors import AuditError
+from repro_audit.execute.run_cache import RunCache
+from repro_audit.execute.runs import POISONS, bits_of, discard
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle
@@ -22,7 +22,9 @@ class Control(Struct):
     notes: list[str] = []
 
 
-def control(lab: Lab, name: str, choices: Settings, plain: Bundle, repeats: int, tracing: Tracing | None) -> Control:
+def control(
+    lab: RunCache, name: str, choices: Settings, plain: Bundle, repeats: int, tracing: Tracing | None
+) -> Control:
     """A traced run that gives the same bits as the plain one serves as a repeat too."""
     result = Control(choices, plain)
     # Each of the suite's outputs is one op's, so it needs no trace, and a program can have none.
@@ -39,7 +41,7 @@ def control(lab: Lab, name: str, choices: Settings, plain: Bundle, repeats: int,
     return result
 
 
-def _trace(lab: Lab, name: str, result: Control, tracing: Tracing) -> None:
+def _trace(lab: RunCache, name: str, result: Control, tracing: Tracing) -> None:
     spec = lab.spec(result.choices)
     for how in (tracing, replace(tracing, coarse=True)):
         traced = lab.runs.attempt(replace(spec, tracing=how, poison=POISONS[1]), f"tracing {name}")

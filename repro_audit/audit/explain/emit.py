@@ -8,11 +8,11 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from repro_audit.align.origins import Origin
 from repro_audit.audit.explain.result import Emitted
-from repro_audit.audit.lab import Lab, describe
-from repro_audit.compare.origins import Origin
 from repro_audit.errors import AuditError
 from repro_audit.execute.command import python_command
+from repro_audit.execute.run_cache import RunCache, describe
 from repro_audit.profiles.secrets import without_secrets
 from repro_audit.profiles.settings import Settings
 from repro_audit.profiles.variables import environment_for
@@ -79,7 +79,7 @@ def check_emit_folder(folder: Path) -> None:
         raise AuditError(f"--emit {folder}: it exists and is not an empty folder. Choose another.")
 
 
-def emit(lab: Lab, folder: Path, sides: Mapping[str, Settings], origins: Sequence[Origin], racy: bool) -> Emitted:
+def emit(lab: RunCache, folder: Path, sides: Mapping[str, Settings], origins: Sequence[Origin], racy: bool) -> Emitted:
     """`origins` are the first origin as each side sees it. The script is kept only if it reproduces."""
     problem = "there is no origin to reproduce"
     for number, origin in enumerate(origins):
@@ -100,7 +100,7 @@ def emit(lab: Lab, folder: Path, sides: Mapping[str, Settings], origins: Sequenc
     return Emitted(None, problem)
 
 
-def _script(lab: Lab, sides: Mapping[str, Settings], origin: Origin, compute: str, racy: bool) -> str:
+def _script(lab: RunCache, sides: Mapping[str, Settings], origin: Origin, compute: str, racy: bool) -> str:
     from repro_audit.profiles.export.python import python_lines
 
     used = [name for name in ("torch", "tensorflow") if f"import {name}" in compute]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from repro_audit.audit.explain.result import Fix
-from repro_audit.audit.lab import PLACES, Lab, describe, minimal
-from repro_audit.audit.runs import bits_of
 from repro_audit.errors import AuditError
+from repro_audit.execute.run_cache import PLACES, RunCache, describe, minimal
+from repro_audit.execute.runs import bits_of
 from repro_audit.profiles.layers import load_profile
 from repro_audit.profiles.settings import ISA_KEYS, ISA_LEVELS, Settings, setting_for
 from repro_audit.protocol.manifest import Value
@@ -13,7 +13,7 @@ from repro_audit.storage.tensor import Bundle
 
 
 def find_fix(
-    lab: Lab, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], causes: list[str], passes: list[str]
+    lab: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], causes: list[str], passes: list[str]
 ) -> Fix | None:
     a, b = sides.values()
 
@@ -59,7 +59,9 @@ def _safest(key: str, a: Value | None, b: Value | None) -> Value:
     return given[0] if strict is None or key == "seed" else strict
 
 
-def _verified(lab: Lab, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings) -> Fix | None:
+def _verified(
+    lab: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings
+) -> Fix | None:
     """Fresh runs, one at a time, so that their timings count too."""
     changed = {name: choices for name, choices in sides.items() if choices | fix != choices}
     try:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from repro_audit.audit.lab import Lab
-from repro_audit.audit.runs import bits_of, manifest_of
 from repro_audit.audit.variations import variations
+from repro_audit.execute.run_cache import RunCache
+from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.profiles.settings import ISA_KEYS, Settings
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
@@ -14,7 +14,7 @@ from repro_audit.worker.machine import RECORDED_VARIABLES
 _MACHINE_KEYS = ("threads", *ISA_KEYS, "onednn", "flush_denormals", "matmul_precision", "conv_precision")
 
 
-def reproduce(lab: Lab, choices: Settings, capture: Bundle, local: Manifest) -> Settings | None:
+def reproduce(lab: RunCache, choices: Settings, capture: Bundle, local: Manifest) -> Settings | None:
     """`choices` are the capture's own settings, and `local` describes a run of the target on this machine."""
     wanted, theirs = bits_of(capture), manifest_of(capture).environment
     likely = dict(_implied(theirs, local.environment)) | choices

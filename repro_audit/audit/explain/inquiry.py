@@ -3,6 +3,7 @@
 from copy import replace
 from pathlib import Path
 
+from repro_audit.align.origins import Origin, origins_between
 from repro_audit.audit.explain import locate
 from repro_audit.audit.explain.causes import differing_keys, find_causes, find_passes
 from repro_audit.audit.explain.control import Control, control
@@ -12,12 +13,11 @@ from repro_audit.audit.explain.foreign import reproduce
 from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability
 from repro_audit.audit.explain.sides import Side, target_for
 from repro_audit.audit.explain.unrest import diagnose
-from repro_audit.audit.lab import Lab, describe, idle_keys
-from repro_audit.audit.runs import Progress, bits_of, manifest_of, runs_in
 from repro_audit.compare.bundles import compare_bundles
-from repro_audit.compare.origins import Origin, origins_between
 from repro_audit.compare.results import Comparison, Detail
 from repro_audit.errors import AuditError
+from repro_audit.execute.run_cache import RunCache, describe, idle_keys
+from repro_audit.execute.runs import Progress, bits_of, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_settings
 from repro_audit.protocol.job import Tracing
@@ -38,7 +38,7 @@ def explain(
     sides = {"A": a} if alone else {"A": a, "B": b}
     launched = base.launcher or any("launcher" in side.choices for side in sides.values())
     with runs_in(Path() if launched else None, progress) as runs:
-        inquiry = _Inquiry(Lab(runs, base), sides, repeats or REPEATS[len(sides)], emit_to)
+        inquiry = _Inquiry(RunCache(runs, base), sides, repeats or REPEATS[len(sides)], emit_to)
         inquiry.conduct()
         result = inquiry.result
         if emit_to and not result.emitted:
@@ -49,7 +49,7 @@ def explain(
 
 
 class _Inquiry:
-    def __init__(self, lab: Lab, sides: dict[str, Side], repeats: int, emit_to: Path | None) -> None:
+    def __init__(self, lab: RunCache, sides: dict[str, Side], repeats: int, emit_to: Path | None) -> None:
         self._lab = lab
         self._sides = sides
         self._repeats = repeats

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import replace
 
+from repro_audit.align.gaps import gap_of
+from repro_audit.align.origins import Origin, Origins, find_origins, origins_between
 from repro_audit.audit.explain.control import Control
-from repro_audit.audit.lab import Lab
-from repro_audit.audit.runs import bits_of
-from repro_audit.compare.gaps import gap_of
-from repro_audit.compare.origins import Origin, Origins, find_origins, origins_between
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
+from repro_audit.execute.run_cache import RunCache
+from repro_audit.execute.runs import bits_of
 from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import Step, read_trace
@@ -28,7 +28,7 @@ def of_suite(comparison: Comparison) -> Origins:
 
 
 @contextmanager
-def locating(lab: Lab, a: Control, b: Control) -> Iterator[Callable[[], Located]]:
+def locating(lab: RunCache, a: Control, b: Control) -> Iterator[Callable[[], Located]]:
     """The replay goes on beside whatever the block runs. A's trace holds the values that B's does not have."""
     plain = origins_between(a.traced, b.traced)
     if not (plain and a.traced and b.traced and a.tracing and b.tracing) or a.tracing.coarse != b.tracing.coarse:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from repro_audit.compare.origins import Origins
+from repro_audit.align.origins import Origins
 from repro_audit.compare.results import Comparison
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Value

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from repro_audit.audit.lab import PLACES, describe
-from repro_audit.audit.runs import manifest_of
 from repro_audit.errors import AuditError
+from repro_audit.execute.run_cache import PLACES, describe
+from repro_audit.execute.runs import manifest_of
 from repro_audit.profiles.layers import checked_table, consistent, load_profile, parse_assignment
 from repro_audit.profiles.secrets import without_secrets
 from repro_audit.profiles.settings import Settings

@@ -5,12 +5,12 @@ from collections import Counter
 
 from msgspec import Struct
 
+from repro_audit.align.origins import Origin, Origins, find_origins
 from repro_audit.audit.explain.control import Control
 from repro_audit.audit.explain.result import Fix, Unrest
-from repro_audit.audit.lab import Lab, describe, frameworks_of, minimal
-from repro_audit.audit.runs import POISONS, Bits, bits_of, discard, manifest_of
-from repro_audit.compare.origins import Origin, Origins, find_origins
 from repro_audit.errors import AuditError
+from repro_audit.execute.run_cache import RunCache, describe, frameworks_of, minimal
+from repro_audit.execute.runs import POISONS, Bits, bits_of, discard, manifest_of
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import Tracing
 from repro_audit.storage.trace import read_trace
@@ -38,7 +38,7 @@ class Diagnosis(Struct):
     fix: Fix | None = None
 
 
-def diagnose(lab: Lab, side: Control) -> Diagnosis:
+def diagnose(lab: RunCache, side: Control) -> Diagnosis:
     found = _origins(lab, side)
     origins = found.origins if found else []
     if any(origin.reason == "unwritten" for origin in origins):
@@ -71,7 +71,7 @@ def diagnose(lab: Lab, side: Control) -> Diagnosis:
     return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.needed))
 
 
-def _origins(lab: Lab, side: Control) -> Origins | None:
+def _origins(lab: RunCache, side: Control) -> Origins | None:
     if side.traced is None or side.tracing is None:
         return None
     first = read_trace(side.traced)
@@ -117,7 +117,7 @@ def _poisons(runs: int) -> list[int]:
 
 
 class _Trials:
-    def __init__(self, lab: Lab, side: Control) -> None:
+    def __init__(self, lab: RunCache, side: Control) -> None:
         self._lab = lab
         self._choices = side.choices
         self._steady: dict[frozenset[object], bool] = {}

@@ -13,17 +13,17 @@ from repro_audit.audit.fleet.cluster import Machine, machines_of
 from repro_audit.audit.fleet.parcel import Parcel, pack
 from repro_audit.audit.fleet.results import Distinction, FleetResult, Group, Row
 from repro_audit.audit.repeat import CAPTURES
-from repro_audit.audit.runs import POISONS, Bits, Progress, bits_of
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY
 from repro_audit.compare.tolerance import Rules
 from repro_audit.errors import AuditError
+from repro_audit.execute.runs import POISONS, Bits, Progress, bits_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import workspace
 from repro_audit.profiles.secrets import shown_target
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.storage.atomic_move import place_beside
 from repro_audit.storage.capture import open_capture, open_entries
-from repro_audit.storage.placing import place_beside
 from repro_audit.storage.tensor import Bundle
 
 

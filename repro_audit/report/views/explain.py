@@ -4,8 +4,8 @@ import shlex
 from typing import Any
 
 from repro_audit.audit.explain.result import Cause, Explanation, Fix, Unrest
-from repro_audit.audit.lab import MEASURABLE_SECONDS
 from repro_audit.compare.context import Change
+from repro_audit.execute.run_cache import MEASURABLE_SECONDS
 from repro_audit.profiles.settings import Settings, value_text
 from repro_audit.protocol.manifest import Value
 from repro_audit.report.document import Block, Case, Document, Heading, Text, Tone

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from repro_audit.compare.origins import Origin, Origins, Reason
+from repro_audit.align.origins import Origin, Origins, Reason
 from repro_audit.report.document import Block, Heading, Text
 from repro_audit.report.text import count, some
 from repro_audit.report.views.diff_words import share_text, short_figure

@@ -88,7 +88,7 @@ def _verdict(result: RunResult) -> tuple[str, Tone]:
 
 
 def _by_family(manifest: Manifest) -> Table:
-    from repro_audit.worker.suite.catalog import OPS
+    from repro_audit.suite.catalog import OPS
 
     totals: Counter[tuple[str, str]] = Counter()
     changed: Counter[tuple[str, str]] = Counter()

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from repro_audit.audit.lab import MEASURABLE_SECONDS, describe
 from repro_audit.audit.sweep import Row, Sweep
+from repro_audit.execute.run_cache import MEASURABLE_SECONDS, describe
 from repro_audit.profiles.layers import profile_text
 from repro_audit.profiles.secrets import shown_settings
 from repro_audit.profiles.settings import value_text

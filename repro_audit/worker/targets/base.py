@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.storage.tensor import Bundle
-from repro_audit.worker.status import Finding
+from repro_audit.worker.status import SettingStatus
 
 if TYPE_CHECKING:
     from repro_audit.worker.session import Session
@@ -23,7 +23,7 @@ class Workload:
         self._before = {path: _stamp(path) for pattern in self.target.collect for path in _files(pattern)}
         for key in ("batch_split", "layout"):
             status = "not-applicable" if session.settings.get(key) == "contiguous" else "unsupported"
-            session.findings[key] = Finding(status, "there is no --input to feed")  # type: ignore[arg-type]
+            session.statuses[key] = SettingStatus(status, "there is no --input to feed")  # type: ignore[arg-type]
 
     def run(self) -> None:
         raise NotImplementedError
@@ -41,7 +41,7 @@ class Workload:
         from repro_audit.storage.readers.opening import format_name
 
         options = ReadOptions(DTYPES.get(self.target.dtype, headerless), self.target.shape, self.target.byte_order)
-        with self.session.aside():
+        with self.session.suspend_hooks():
             if format_name(spec, options) not in (table.RAW.kind, table.TEXT.kind):
                 options = ReadOptions(DTYPES.get(self.target.dtype))
             bundle = open_bundle(spec, options)

@@ -11,7 +11,7 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DType
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 from repro_audit.storage.values import as_array, bundle_of
-from repro_audit.worker.status import APPLIED, Finding
+from repro_audit.worker.status import APPLIED, SettingStatus
 
 if TYPE_CHECKING:
     from repro_audit.worker.targets.base import Workload
@@ -39,26 +39,26 @@ def feed(
 ) -> None:
     session = workload.session
     layout, rows = str(session.settings.get("layout", "contiguous")), int(session.settings.get("batch_split", 0))
-    with session.aside():
+    with session.suspend_hooks():
         for name, tensor in inputs.items():
             session.outputs.input(name, tensor)
         arrays = {name: as_array(tensor) for name, tensor in inputs.items()}
     if arrays:
         moved = layout == "contiguous" or any(_laid_out(x, layout).strides != x.strides for x in arrays.values())
-        session.findings["layout"] = (
-            APPLIED if moved and keeps_layout else Finding("not-applicable", "no strides change")
+        session.statuses["layout"] = (
+            APPLIED if moved and keeps_layout else SettingStatus("not-applicable", "no strides change")
         )
 
     def run(batch: dict[str, Array]) -> Bundle:
         result = call({name: _laid_out(values, layout) for name, values in batch.items()})
-        with session.aside():
+        with session.suspend_hooks():
             return bundle_of({} if result is None else result, "the workload's result")
 
     total = next((len(values) for values in arrays.values() if values.ndim), 0)
     if not (rows and total):
         session.outputs.add(run(arrays))
         return
-    session.findings["batch_split"] = APPLIED
+    session.statuses["batch_split"] = APPLIED
     batched = {name for name, values in arrays.items() if values.shape[:1] == (total,)}
     parts = []
     for start in range(0, total, rows):

@@ -3,8 +3,8 @@
 import importlib.util
 
 from repro_audit.errors import AuditError, not_installed
-from repro_audit.worker.frameworks import FRAMEWORKS
-from repro_audit.worker.suite.runner import run_suite
+from repro_audit.frameworks import FRAMEWORKS
+from repro_audit.suite.runner import run_suite
 from repro_audit.worker.targets.base import Workload
 
 

@@ -93,10 +93,10 @@ class FrameTracer:
             tracer.frames.pop(frame, None)
             _tell_caller(tracer, frame, arg)
         starts = statement is not None and statement.op and self._within_budget(frame, statement)
-        if (run or starts) and not tracer.stopped and not tracer.recorder.session.is_aside():
+        if (run or starts) and not tracer.stopped and not tracer.recorder.session.hooks_suspended():
             # Changes to this reach the frame when the event ends. Asking for it again would undo them.
             scope = frame.f_locals
-            with tracer.recorder.session.aside():
+            with tracer.recorder.session.suspend_hooks():
                 if run:
                     run.finish(arg if event == "return" else None)
                 if statement and starts:

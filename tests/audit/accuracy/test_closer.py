@@ -4,7 +4,7 @@ import pytest
 from repro_audit.audit.accuracy.closer import closer_sides
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import as_tensor
-from tests.worker.suite.test_ops import record
+from tests.suite.test_ops import record
 
 NAMES = ["numpy.sqrt_table.float32", "numpy.sum_rows.float32", "numpy.softmax.float32"]
 

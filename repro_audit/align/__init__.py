@@ -1,0 +1,1 @@
+"""Pairs the steps of two traces, and finds where they part."""

@@ -1,0 +1,153 @@
+"""NumPy, and the BLAS library under it."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from repro_audit.arithmetic.emulation import Call
+from repro_audit.floats.fpu import flushing
+from repro_audit.frameworks.base import Framework
+from repro_audit.frameworks.numpy.ops import NumpyOps
+from repro_audit.profiles.variables import NUMPY_DISABLED
+from repro_audit.worker.sources import is_users
+from repro_audit.worker.status import APPLIED, SettingStatus, read_as
+
+if TYPE_CHECKING:
+    from repro_audit.suite.catalog import Op
+
+# These need every op intercepted, and NumPy's operators cannot be.
+_SUITE_ONLY = ("matmul_precision", "conv_precision", "autocast", "overflow")
+_ELEMENTWISE = ("elementwise", "arithmetic", "activation", "cast", "range")
+_OPENBLAS_CORES = {"avx2": "Haswell", "baseline": "Nehalem"}
+
+
+class NumpyAdapter(Framework):
+    name = "numpy"
+
+    def start(self) -> None:
+        self._in_suite = False
+        self._reseeded: object = None
+        self.readers = {
+            "seed": lambda: read_as(self._reseeded in (None, self.settings["seed"]), self._reseeded),
+            "threads": self._read_threads,
+            "isa_numpy": self._read_isa,
+            "isa_openblas": self._read_openblas,
+            "flush_denormals": lambda: read_as(flushing() == self.settings["flush_denormals"], flushing()),
+            "exact_sqrt": lambda: SettingStatus("not-applicable", "its sqrt and division are exact already"),
+            **{key: functools.partial(self._read_suite_only, key) for key in _SUITE_ONLY},
+        }
+        if "seed" in self.settings:
+            self.session.imports.after("numpy.random", self._seed)
+        if "threads" in self.settings:
+            # The variable alone is capped at the number of cores.
+            _blas_pools().limit(limits=int(self.settings["threads"]))
+        if self.settings.get("approx_sqrt"):
+            self._replace_sqrt()
+
+    def wrap(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._in_suite = True
+        if not self.emulation.touches(op.role):
+            return function
+        return self._emulated(op.role, function, range(len(op.operands) if op.family in _ELEMENTWISE else 0))
+
+    def environment(self) -> dict[str, str]:
+        facts = {"version.numpy": np.__version__, "numpy.kernels": " ".join(_dispatched()) or "baseline"}
+        if blas := _blas():
+            facts["numpy.blas"] = " ".join(str(blas[0].get(key) or "") for key in ("internal_api", "version"))
+            facts["numpy.blas_kernels"] = str(blas[0].get("architecture", "unknown"))
+            facts["numpy.threads"] = str(blas[0]["num_threads"])
+        return facts
+
+    def _emulated(self, role: str, function: Callable[..., Any], elementwise: range) -> Callable[..., Any]:
+        def run(*operands: Any) -> Any:
+            call = Call(role, operands, lambda given: [np.asarray(function(*given))], elementwise=elementwise)
+            with np.errstate(all="ignore"):
+                return self.emulation.run(NumpyOps(), call)[0]
+
+        return run
+
+    def _seed(self) -> None:
+        random: Any = sys.modules["numpy.random"]
+        random.seed(self.settings["seed"])
+        random.bit_generator.randbits = self.session.entropy.draw_for_caller
+        seed = random.seed
+
+        @functools.wraps(seed)
+        def noted_seed(seed_value: object = None, **named: object) -> None:
+            self._reseeded = repr(value) if not isinstance(value := named.get("seed", seed_value), int) else value
+            seed(value)
+
+        random.seed = noted_seed
+
+    def _replace_sqrt(self) -> None:
+        """Only the user's code gets the replacement: libraries need the real ufunc, some of them from C."""
+        sqrt, look_up = np.sqrt, np.__getattr__
+
+        def approximate(x: Any, out: Any = None, **options: Any) -> Any:
+            plain = type(x) is np.ndarray or isinstance(x, np.generic)
+            if options or not plain or x.dtype.name not in ("float16", "float32"):
+                return sqrt(x, out, **options)
+            result = self._emulated("sqrt", sqrt, range(1))(np.asarray(x))
+            if out is None:
+                return result[()]
+            out[...] = result
+            return out
+
+        def attribute(name: str) -> Any:
+            if name != "sqrt":
+                return look_up(name)
+            return approximate if is_users(sys._getframe(1).f_code.co_filename) else sqrt
+
+        del np.sqrt
+        vars(np)["__getattr__"] = attribute
+
+    def _read_suite_only(self, key: str) -> SettingStatus | None:
+        if key not in self.emulation.active:
+            return SettingStatus("not-applicable", "it has no other mode")
+        return None if self._in_suite else SettingStatus("unsupported", "its operators cannot be intercepted")
+
+    def _read_threads(self) -> SettingStatus:
+        counts = {library["num_threads"] for library in _blas()}
+        if not counts:
+            return SettingStatus("not-applicable", "no threaded BLAS is loaded")
+        return read_as(counts == {self.settings["threads"]}, ", ".join(map(str, counts)))
+
+    def _read_isa(self) -> SettingStatus:
+        unwanted = set(NUMPY_DISABLED.get(str(self.settings["isa_numpy"]), "").split())
+        built_in = set(_core().__cpu_baseline__)
+        return read_as(not unwanted & {*_dispatched(), *built_in}, " ".join(_dispatched()), "unsupported")
+
+    def _read_openblas(self) -> SettingStatus:
+        cores = {library["architecture"] for library in _blas() if library["internal_api"] == "openblas"}
+        if not cores:
+            return SettingStatus("not-applicable", "it does not use OpenBLAS")
+        wanted = _OPENBLAS_CORES.get(str(self.settings["isa_openblas"]))
+        return read_as(cores == {wanted}, ", ".join(cores), "unsupported") if wanted else APPLIED
+
+
+def _core() -> Any:
+    return importlib.import_module(f"numpy.{'core' if np.__version__.startswith('1.') else '_core'}._multiarray_umath")
+
+
+def _dispatched() -> list[str]:
+    return [name for name in _core().__cpu_dispatch__ if _core().__cpu_features__.get(name)]
+
+
+def _blas() -> list[dict[str, Any]]:
+    return list(_blas_pools().info())
+
+
+def _blas_pools() -> Any:
+    # Importing it sets an environment variable, which a workload under `default` must not see.
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+ADAPTER = NumpyAdapter
