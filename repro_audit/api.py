@@ -18,8 +18,8 @@ from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.report import json, terminal
 from repro_audit.report.views import diff as view
 from repro_audit.storage.readers import ReadOptions, open_bundle
-from repro_audit.storage.readers.base import flatten
-from repro_audit.storage.readers.options import parse_shape
+from repro_audit.storage.reading.base import flatten
+from repro_audit.storage.reading.options import parse_shape
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import BARE_NAME, bundle_of
 

@@ -8,8 +8,7 @@ from repro_audit.floats.formats import DType
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import DigestTensor, open_entries
-from repro_audit.storage.readers import ReadOptions, open_bundle
-from repro_audit.storage.readers.opening import format_name
+from repro_audit.storage.readers import ReadOptions, format_name, open_bundle
 from repro_audit.storage.tensor import Array, Bundle, Tensor, new_hasher
 
 # How many values of a lone tensor are listed, and how many when everything is asked for.

@@ -24,7 +24,7 @@ def read_options(command: Callable[..., int]) -> Callable[..., int]:
     ) -> int:
         # The readers import NumPy, which --help does not wait for.
         from repro_audit.floats.formats import dtype_named
-        from repro_audit.storage.readers.options import ReadOptions, parse_shape
+        from repro_audit.storage.reading.options import ReadOptions, parse_shape
 
         read = ReadOptions(
             None if dtype is None else dtype_named(dtype), None if shape is None else parse_shape(shape), byte_order

@@ -18,7 +18,7 @@ from repro_audit.floats.formats import dtype_named
 from repro_audit.profiles.layers import checked_table, consistent, layered
 from repro_audit.profiles.settings import Settings
 from repro_audit.storage.config import read_toml
-from repro_audit.storage.readers.options import ReadOptions, parse_shape
+from repro_audit.storage.reading.options import ReadOptions, parse_shape
 
 FILE = "repro-audit.toml"
 PYPROJECT = "pyproject.toml"

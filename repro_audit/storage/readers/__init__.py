@@ -1,6 +1,10 @@
-"""Opens any tensor file, folder or capture as a Bundle. Reading never runs code from a file."""
+"""Opens any tensor file, folder or capture as a Bundle. Reading never runs code from a file.
 
-from repro_audit.storage.readers.opening import open_all, open_bundle
-from repro_audit.storage.readers.options import ReadOptions
+Each module of this package reads one format, and has a row in `storage/reading/formats.py`.
+"""
 
-__all__ = ["ReadOptions", "open_all", "open_bundle"]
+from repro_audit.storage.reading.formats import reads_by_value
+from repro_audit.storage.reading.opening import format_name, open_all, open_bundle
+from repro_audit.storage.reading.options import ReadOptions
+
+__all__ = ["ReadOptions", "format_name", "open_all", "open_bundle", "reads_by_value"]

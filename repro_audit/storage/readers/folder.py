@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from repro_audit.errors import AuditError
-from repro_audit.storage.readers import raw, table
-from repro_audit.storage.readers.base import NotTensors, absorb, fingerprint, parsing, put
+from repro_audit.storage.readers import raw
+from repro_audit.storage.reading import formats
+from repro_audit.storage.reading.base import NotTensors, absorb, fingerprint, parsing, put
 from repro_audit.storage.tensor import CHUNK_BYTES, Bundle
 
 MAX_DEPTH = 100
@@ -21,10 +22,10 @@ class _File(NamedTuple):
     path: Path
     name: str
     stem: str
-    format: table.Format | None
+    format: formats.Format | None
 
 
-def read_folder(folder: Path) -> Bundle:
+def read(folder: Path) -> Bundle:
     bundle = Bundle(str(folder), {})
     files = list(islice(_walk(folder, "", (), bundle), MAX_FILES + 1))
     if len(files) > MAX_FILES:
@@ -72,7 +73,7 @@ def _walk(folder: Path, prefix: str, above: tuple[str, ...], bundle: Bundle) -> 
         if entry.is_dir():
             yield from _walk(folder / entry.name, f"{name}/", (*above, real), bundle)
         elif entry.is_file():
-            stem, row = table.split_name(entry.name)
+            stem, row = formats.split_name(entry.name)
             yield _File(folder / entry.name, name, prefix + stem, row)
         elif not os.path.exists(entry.path):
             raise AuditError(f"{entry.path} is a link to {os.readlink(entry.path)}, which does not exist.")
@@ -89,14 +90,14 @@ def _members(file: _File) -> list[Path]:
 
 def _read(file: _File) -> Bundle | None:
     """None for a file that was never meant to hold tensors. A damaged tensor file stays an error."""
-    row = file.format and table.identify(file.path, file.format)
-    if row is None or (row is table.JSON and not row.reader().is_polygraphy(table.head_of(file.path))):
+    row = file.format and formats.identify(file.path, file.format)
+    if row is None or (row is formats.JSON and not row.reader().is_polygraphy(formats.head_of(file.path))):
         return None
-    if row is table.RAW:
+    if row is formats.RAW:
         return raw.read(file.path, in_folder=True)
-    if row is table.TEXT and not file.path.stat().st_size:
+    if row is formats.TEXT and not file.path.stat().st_size:
         return None
-    return table.read_file(file.path, row)
+    return formats.read_file(file.path, row)
 
 
 def _whole(path: Path) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.readers import boxes
-from repro_audit.storage.readers.base import absorb, brief, check_expansion, checked_shape, fingerprint, put
-from repro_audit.storage.readers.opaque import Opaque, Retyped
-from repro_audit.storage.readers.spool import SpooledTensor
+from repro_audit.storage.reading import tiling
+from repro_audit.storage.reading.base import absorb, brief, check_expansion, checked_shape, fingerprint, put
+from repro_audit.storage.reading.opaque import Opaque, Retyped
+from repro_audit.storage.reading.spool import SpooledTensor
 from repro_audit.storage.tensor import ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import MAX_DEPTH, bundle_of
 
@@ -95,12 +95,12 @@ class Reader:
             return FileTensor(self.path, dtype, shape, offset=self.start + offset, big_endian=element.str[0] == ">")
         if dataset.nbytes <= _READ_AT_ONCE:
             return ArrayTensor(np.asarray(dataset[()]).view(element), dtype)
-        extents, address = boxes.chunk_extents(shape, dtype.itemsize, dataset.chunks), dataset.name
+        extents, address = tiling.chunk_extents(shape, dtype.itemsize, dataset.chunks), dataset.name
 
-        def pieces() -> boxes.Pieces:
+        def pieces() -> tiling.Pieces:
             with self.open() as file:
                 stored = file[address]
-                yield from boxes.pieces(shape, extents, lambda box: np.asarray(stored[box]).view(element))
+                yield from tiling.pieces(shape, extents, lambda tile: np.asarray(stored[tile]).view(element))
 
         return SpooledTensor(dtype, shape, pieces, f"{self.path}:{name}")
 

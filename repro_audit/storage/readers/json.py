@@ -7,10 +7,10 @@ from typing import Any
 
 from repro_audit.errors import AuditError
 from repro_audit.storage.readers import polygraphy
-from repro_audit.storage.readers.base import NotTensors, flatten
-from repro_audit.storage.readers.numbers import BATCH, Numbers
-from repro_audit.storage.readers.table import head_of
-from repro_audit.storage.readers.written import Written, open_text
+from repro_audit.storage.reading.base import NotTensors, flatten
+from repro_audit.storage.reading.formats import head_of
+from repro_audit.storage.reading.numbers import BATCH, Numbers
+from repro_audit.storage.reading.text_tensor import TextTensor, open_text
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import MAX_DEPTH, bundle_of
 
@@ -67,7 +67,7 @@ def _with_tensors(value: Any, path: Path, name: str, depth: int) -> Any:
                 for index, word in enumerate(batch, start):
                     if not numbers.add(str(word), f"element {index:,}"):
                         raise NotTensors(f"{path}: the number {word[:40]}... is too long.")
-        return Written(numbers, shape, f"{path}:{name}" if name else str(path), fixed_shape=len(shape) > 1)
+        return TextTensor(numbers, shape, f"{path}:{name}" if name else str(path), fixed_shape=len(shape) > 1)
     if not isinstance(value, dict | list):
         return value
     members = value.items() if isinstance(value, dict) else enumerate(value)

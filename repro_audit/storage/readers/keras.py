@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from repro_audit.storage.readers import hdf5
-from repro_audit.storage.readers.archive import data_offset, member_fingerprint
-from repro_audit.storage.readers.base import NotTensors, check_expansion, put
-from repro_audit.storage.readers.table import head_of
+from repro_audit.storage.reading.base import NotTensors, check_expansion, put
+from repro_audit.storage.reading.formats import head_of
+from repro_audit.storage.reading.zip_members import data_offset, member_fingerprint
 from repro_audit.storage.tensor import Bundle
 
 WEIGHTS = "model.weights.h5"

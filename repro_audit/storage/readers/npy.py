@@ -13,8 +13,8 @@ import numpy as np
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.readers.base import NotTensors, checked_shape
-from repro_audit.storage.readers.opaque import Opaque
+from repro_audit.storage.reading.base import NotTensors, checked_shape
+from repro_audit.storage.reading.opaque import Opaque
 from repro_audit.storage.tensor import ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import BARE_NAME, bundle_of
 
@@ -61,7 +61,7 @@ def read_stream(file: IO[bytes], size: int, where: str, stored: Callable[[Header
         return bundle_of(values, where)
     tensor = stored(header, dtype)
     if header.fortran and tensor.size > max(tensor.shape, default=1):
-        from repro_audit.storage.readers.spool import from_fortran
+        from repro_audit.storage.reading.spool import from_fortran
 
         tensor = from_fortran(tensor)
     return Bundle(where, {BARE_NAME: Opaque(tensor) if header.opaque else tensor}, bare=True)

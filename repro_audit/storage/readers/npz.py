@@ -8,10 +8,10 @@ import numpy as np
 
 from repro_audit.floats.formats import DType
 from repro_audit.storage.readers import npy
-from repro_audit.storage.readers.archive import data_offset, member_fingerprint
-from repro_audit.storage.readers.base import NotTensors, absorb, check_expansion, put
-from repro_audit.storage.readers.boxes import Pieces
-from repro_audit.storage.readers.spool import SpooledTensor
+from repro_audit.storage.reading.base import NotTensors, absorb, check_expansion, put
+from repro_audit.storage.reading.spool import SpooledTensor
+from repro_audit.storage.reading.tiling import Pieces
+from repro_audit.storage.reading.zip_members import data_offset, member_fingerprint
 from repro_audit.storage.tensor import CHUNK_BYTES, Bundle, FileTensor, Tensor
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from repro_audit.errors import require
-from repro_audit.storage.readers.base import fingerprint, put
 from repro_audit.storage.readers.onnx_tensor import entry_of
+from repro_audit.storage.reading.base import fingerprint, put
 from repro_audit.storage.tensor import Bundle
 
 GRAPH = "(graph)"

@@ -8,7 +8,7 @@ import numpy as np
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.readers.base import NotTensors, brief, checked_shape, fingerprint, put, sibling
+from repro_audit.storage.reading.base import NotTensors, brief, checked_shape, fingerprint, put, sibling
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import BARE_NAME
 

@@ -8,8 +8,8 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.protocol.manifest import Entry
 from repro_audit.storage.capture import MANIFEST, is_capture, open_entries, read_manifest
-from repro_audit.storage.readers.base import Settled, Untyped, single
-from repro_audit.storage.readers.options import ReadOptions
+from repro_audit.storage.reading.base import Inferred, Untyped, single
+from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.tensor import Bundle, FileTensor, Tensor
 
 
@@ -24,7 +24,7 @@ class _Headerless(FileTensor, Untyped):
         super().__init__(path, DTYPES["uint8"], (path.stat().st_size,))
         self._in_folder = in_folder
 
-    def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+    def infer(self, options: ReadOptions, like: Tensor | None) -> Inferred:
         layout, like = like, None if isinstance(like, Untyped) else like
         if not self.size and not (like and like.size == 0):
             raise AuditError(f"{self.path} is empty.")

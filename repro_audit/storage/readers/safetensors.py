@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.readers.base import brief, checked_shape, fingerprint, put
+from repro_audit.storage.reading.base import brief, checked_shape, fingerprint, put
 from repro_audit.storage.tensor import Bundle, FileTensor
 
 METADATA = "__metadata__"

@@ -5,8 +5,8 @@ from pathlib import Path
 import msgspec
 
 from repro_audit.errors import AuditError
-from repro_audit.storage.readers import table
-from repro_audit.storage.readers.base import absorb, sibling
+from repro_audit.storage.reading import formats
+from repro_audit.storage.reading.base import absorb, sibling
 from repro_audit.storage.tensor import Bundle
 
 MAX_INDEX_BYTES = 1 << 28
@@ -19,10 +19,10 @@ class _Index(msgspec.Struct):
 def read(path: Path) -> Bundle:
     bundle = Bundle(str(path), {})
     for shard in members(path):
-        row = table.identify(shard, table.split_name(shard.name)[1])
+        row = formats.identify(shard, formats.split_name(shard.name)[1])
         if row is None or row.module not in ("safetensors", "torch"):
             raise AuditError(f"{path} lists {shard.name!r}, which is neither a safetensors nor a PyTorch file.")
-        part = table.read_file(shard, row)
+        part = formats.read_file(shard, row)
         # Each shard repeats the metadata.
         part.others = {name: text for name, text in part.others.items() if bundle.others.get(name) != text}
         absorb(bundle, part)

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from repro_audit.storage.readers.base import NotTensors, Settled, put
-from repro_audit.storage.readers.numbers import BATCH, Numbers, is_number
-from repro_audit.storage.readers.options import ReadOptions
-from repro_audit.storage.readers.written import Written, open_text
+from repro_audit.storage.reading.base import Inferred, NotTensors, put
+from repro_audit.storage.reading.numbers import BATCH, Numbers, is_number
+from repro_audit.storage.reading.options import ReadOptions
+from repro_audit.storage.reading.text_tensor import TextTensor, open_text
 from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
 from repro_audit.storage.values import BARE_NAME
 
@@ -103,14 +103,14 @@ def _cells(line: _Line, delimiter: str | None, path: Path) -> list[str]:
     return cells
 
 
-class _Columns(Written):
+class _Columns(TextTensor):
     """A table's numbers, with what only the options or the other side can tell about its layout."""
 
     titles: Sequence[str] = ()
     # The first line, if all are like `1,5`: two columns only if something else says so.
     doubtful: _Line | None = None
 
-    def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+    def infer(self, options: ReadOptions, like: Tensor | None) -> Inferred:
         other = like if isinstance(like, _Columns) else None
         if other and other.titles != self.titles and sorted(other.titles) == sorted(self.titles):
             raise NotTensors(f"{self} and {other} have the same columns in different orders.\nSave them in one order.")
@@ -120,7 +120,7 @@ class _Columns(Written):
                 f"{self}, {self.doubtful}: {self.doubtful.text[:40]!r} is either two columns or one number with a "
                 "decimal comma.\nFor two columns, add a header or pass --shape -1,2. Write decimals with a point."
             )
-        return super().settle(options, like)
+        return super().infer(options, like)
 
 
 class _Table:

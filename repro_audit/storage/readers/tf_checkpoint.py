@@ -13,9 +13,9 @@ import numpy as np
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.readers.base import NotTensors, brief, checked_shape, put
-from repro_audit.storage.readers.boxes import Pieces
-from repro_audit.storage.readers.spool import SpooledTensor
+from repro_audit.storage.reading.base import NotTensors, brief, checked_shape, put
+from repro_audit.storage.reading.spool import SpooledTensor
+from repro_audit.storage.reading.tiling import Pieces
 from repro_audit.storage.tensor import Bundle
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"

@@ -10,10 +10,10 @@ from typing import Any
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.readers import boxes
-from repro_audit.storage.readers.archive import data_offset
-from repro_audit.storage.readers.base import NotTensors, check_expansion
-from repro_audit.storage.readers.spool import SpooledTensor, from_fortran
+from repro_audit.storage.reading import tiling
+from repro_audit.storage.reading.base import NotTensors, check_expansion
+from repro_audit.storage.reading.spool import SpooledTensor, from_fortran
+from repro_audit.storage.reading.zip_members import data_offset
 from repro_audit.storage.tensor import Array, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import as_tensor, bundle_of
 
@@ -106,10 +106,10 @@ def _in_place(value: Any, path: Path, offsets: dict[int, int]) -> object:
         if value.permute(*reversed(range(value.dim()))).is_contiguous():
             return from_fortran(stored)
 
-    def read_box(box: boxes.Box) -> Array:
-        part: Tensor | None = as_tensor(value[box])
+    def read_tile(tile: tiling.Tile) -> Array:
+        part: Tensor | None = as_tensor(value[tile])
         assert part is not None
         return part.load()
 
-    extents = boxes.chunk_extents(shape, dtype.itemsize)
-    return SpooledTensor(dtype, shape, lambda: boxes.pieces(shape, extents, read_box), str(path))
+    extents = tiling.chunk_extents(shape, dtype.itemsize)
+    return SpooledTensor(dtype, shape, lambda: tiling.pieces(shape, extents, read_tile), str(path))

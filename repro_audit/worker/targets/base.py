@@ -37,15 +37,15 @@ class Workload:
 
     def open(self, spec: str, headerless: DType | None = None) -> Bundle:
         """Read a file. One that states no dtype has that of `--dtype`, or else `headerless`."""
-        from repro_audit.storage.readers import ReadOptions, open_bundle, table
-        from repro_audit.storage.readers.opening import format_name
+        from repro_audit.storage.readers import ReadOptions, format_name, open_bundle
+        from repro_audit.storage.reading import formats
 
         options = ReadOptions(DTYPES.get(self.target.dtype, headerless), self.target.shape, self.target.byte_order)
         with self.session.suspend_hooks():
-            if format_name(spec, options) not in (table.RAW.kind, table.TEXT.kind):
+            if format_name(spec, options) not in (formats.RAW.kind, formats.TEXT.kind):
                 options = ReadOptions(DTYPES.get(self.target.dtype))
-            bundle = open_bundle(spec, options)
-        self.session.notes += (note for note in bundle.notes if "had no effect" not in note)
+            bundle = open_bundle(spec, options._replace(note_if_unused=False))
+        self.session.notes += bundle.notes
         return bundle
 
     def _collect(self) -> None:

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from repro_audit.cli.main import exit_code
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.readers import ReadOptions, boxes, open_all, open_bundle, spool
+from repro_audit.storage.readers import ReadOptions, open_all, open_bundle
+from repro_audit.storage.reading import spool, tiling
 from repro_audit.storage.tensor import ArrayTensor
 from tests.storage.readers import savers
 from tests.storage.readers.savers import contents, only
@@ -114,11 +115,11 @@ def test_any_box_size_gives_c_order(shape, box_bytes, data):
     array = np.arange(np.prod(shape), dtype="i4").reshape(shape)
     chunk = tuple(data.draw(st.integers(1, length)) for length in shape)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(boxes, "BOX_BYTES", box_bytes)
+        patch.setattr(tiling, "TILE_BYTES", box_bytes)
         patch.setattr(spool, "IN_MEMORY_BYTES", 64)
         stored = ArrayTensor(array.ravel("F").reshape(shape), DTYPES["int32"])
         assert holds(spool.from_fortran(stored), array)
-        pieces = boxes.pieces(array.shape, boxes.chunk_extents(array.shape, 4, chunk), array.__getitem__)
+        pieces = tiling.pieces(array.shape, tiling.chunk_extents(array.shape, 4, chunk), array.__getitem__)
         assert holds(spool.SpooledTensor(DTYPES["int32"], array.shape, lambda: pieces, "x"), array)
 
 

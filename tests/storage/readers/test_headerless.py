@@ -4,7 +4,7 @@ import pytest
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.readers import ReadOptions, open_all, open_bundle
-from repro_audit.storage.readers.options import parse_shape
+from repro_audit.storage.reading.options import parse_shape
 from tests.storage.readers import savers
 from tests.storage.readers.savers import contents, only
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from repro_audit.errors import AuditError
 from repro_audit.floats import fpu
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.readers import ReadOptions, numbers, open_all, text
+from repro_audit.storage.readers import ReadOptions, open_all, text
+from repro_audit.storage.reading import numbers
 from tests.storage.readers import savers
 from tests.storage.readers.savers import only
 

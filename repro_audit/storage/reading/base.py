@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from repro_audit.errors import AuditError
-from repro_audit.storage.readers.options import MAX_DIMENSIONS, ReadOptions
+from repro_audit.storage.reading.options import MAX_DIMENSIONS, ReadOptions
 from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
 from repro_audit.storage.values import BARE_NAME
 
@@ -18,7 +18,7 @@ MAX_EXPANSION = 2000
 MAX_UNCHECKED_BYTES = 1 << 30
 
 # A tensor, and what was assumed about it, as phrases that follow its file's name.
-Settled = tuple[Tensor, list[str]]
+Inferred = tuple[Tensor, list[str]]
 
 
 class NotTensors(AuditError):
@@ -29,10 +29,10 @@ class Untyped(Tensor):
     """A tensor whose file does not say all of its dtype and shape. No opened Bundle holds one."""
 
     # Text can become any dtype, so it waits for the files of bits to settle.
-    settles_last = False
+    inferred_last = False
 
     @abstractmethod
-    def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+    def infer(self, options: ReadOptions, like: Tensor | None) -> Inferred:
         """Take what is missing from the options, else from the tensor on the other side, else assume it.
 
         `like` is itself untyped where no side knows more.

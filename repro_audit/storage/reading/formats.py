@@ -1,4 +1,4 @@
-"""The table of file formats. A format is one row here, and one module of this package with `read(path) -> Bundle`."""
+"""The table of file formats. A format is one row here, and one module of `readers` with `read(path) -> Bundle`."""
 
 import importlib
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro_audit.errors import AuditError
-from repro_audit.storage.readers.base import parsing
+from repro_audit.storage.reading.base import parsing
 from repro_audit.storage.tensor import Bundle
 
 
@@ -23,6 +23,7 @@ class Format(NamedTuple):
         return importlib.import_module(f"repro_audit.storage.readers.{self.module}")
 
 
+FOLDER = Format("folder", "folder", ())
 RAW = Format("raw", "headerless file", (".raw", ".bin"))
 TEXT = Format("text", "text file", (".txt", ".csv", ".tsv"))
 JSON = Format("json", "JSON file", (".json",))
@@ -68,6 +69,14 @@ def identify(path: Path, named: Format | None) -> Format | None:
         return named
     head = head_of(path)
     return next((row for row in FORMATS if row.magic and re.match(row.magic, head, re.DOTALL)), named)
+
+
+def reads_by_value(path: Path) -> bool:
+    """Whether the file's name or first bytes are those of a tensor or table format. It imports no reader.
+
+    Headerless files do not count, since they state no dtype. Opening the file can still raise `NotTensors`.
+    """
+    return identify(path, split_name(path.name)[1]) not in (None, RAW)
 
 
 def head_of(path: Path) -> bytes:

@@ -4,7 +4,7 @@ import struct
 import zipfile
 from typing import IO
 
-from repro_audit.storage.readers.base import fingerprint
+from repro_audit.storage.reading.base import fingerprint
 from repro_audit.storage.tensor import CHUNK_BYTES
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

@@ -10,9 +10,9 @@ import numpy as np
 
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.readers.base import NotTensors, Settled, Untyped
-from repro_audit.storage.readers.numbers import SLACK, Numbers
-from repro_audit.storage.readers.options import ReadOptions
+from repro_audit.storage.reading.base import Inferred, NotTensors, Untyped
+from repro_audit.storage.reading.numbers import SLACK, Numbers
+from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
 
 
@@ -27,10 +27,10 @@ def open_text(path: Path, limit: int) -> Iterator[TextIO]:
         raise NotTensors(f"{path} is not UTF-8 text.\nSave it as UTF-8.") from None
 
 
-class Written(ArrayTensor, Untyped):
+class TextTensor(ArrayTensor, Untyped):
     """A tensor from text. It takes another dtype only if that holds every number."""
 
-    settles_last = True
+    inferred_last = True
 
     def __init__(self, numbers: Numbers, shape: tuple[int, ...], where: str, fixed_shape: bool = False) -> None:
         values = numbers.widest()
@@ -42,7 +42,7 @@ class Written(ArrayTensor, Untyped):
     def __str__(self) -> str:
         return self._where
 
-    def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+    def infer(self, options: ReadOptions, like: Tensor | None) -> Inferred:
         values, notes = self.read(0, self.size), []
         other_text = isinstance(like, Untyped)
         wanted = options.dtype or (like.dtype if like and (like.dtype.inexact or not other_text) else self.dtype)

@@ -16,6 +16,8 @@ class ReadOptions(NamedTuple):
     # One length may be -1: whatever the size of the file leaves.
     shape: tuple[int, ...] | None = None
     byte_order: Literal["little", "big"] = "little"
+    # Whether to leave a note when the files state their own dtype and shape, so that these options had no effect.
+    note_if_unused: bool = True
 
     def shape_for(self, size: int, where: str) -> tuple[int, ...] | None:
         """`shape` for a tensor of `size` values, which it has to fit."""

@@ -11,8 +11,8 @@ import numpy as np
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DType
-from repro_audit.storage.readers import boxes
-from repro_audit.storage.readers.base import parsing
+from repro_audit.storage.reading import tiling
+from repro_audit.storage.reading.base import parsing
 from repro_audit.storage.tensor import Array, Tensor
 
 IN_MEMORY_BYTES = 1 << 22
@@ -53,7 +53,7 @@ _recent: deque[_Copy] = deque(maxlen=8)
 class SpooledTensor(Tensor):
     """Unpacks itself when it is first read. `pieces` has to cover each element once."""
 
-    def __init__(self, dtype: DType, shape: tuple[int, ...], pieces: Callable[[], boxes.Pieces], where: str) -> None:
+    def __init__(self, dtype: DType, shape: tuple[int, ...], pieces: Callable[[], tiling.Pieces], where: str) -> None:
         super().__init__(dtype, shape)
         self._pieces = pieces
         self._where = where
@@ -88,14 +88,14 @@ def from_fortran(stored: Tensor) -> Tensor:
     """The tensor of the same shape whose elements `stored` holds in Fortran order."""
     shape = stored.shape
 
-    def read(box: boxes.Box) -> Array:
-        starts, length = boxes.runs(shape[::-1], box[::-1])
+    def read(tile: tiling.Tile) -> Array:
+        starts, length = tiling.runs(shape[::-1], tile[::-1])
         values = np.empty((len(starts), length), stored.dtype.storage)
         for row, start in zip(values, starts, strict=True):
             row[:] = stored.read(start, start + length)
-        return values.reshape([side.stop - side.start for side in reversed(box)]).T
+        return values.reshape([side.stop - side.start for side in reversed(tile)]).T
 
-    def pieces() -> boxes.Pieces:
-        return boxes.pieces(shape, boxes.transposing_extents(shape, stored.dtype.itemsize), read)
+    def pieces() -> tiling.Pieces:
+        return tiling.pieces(shape, tiling.transposing_extents(shape, stored.dtype.itemsize), read)
 
     return SpooledTensor(stored.dtype, shape, pieces, str(stored))

@@ -12,7 +12,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from repro_audit.storage.readers.decimals import read_decimals
+from repro_audit.storage.reading.decimals import read_decimals
 from repro_audit.storage.tensor import Array
 
 # In units of the last digit. Rounding gives 1/2; the shortest spelling of a power of two can be 2/3 away.

@@ -2,8 +2,8 @@
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.readers.base import Settled, Untyped
-from repro_audit.storage.readers.options import ReadOptions
+from repro_audit.storage.reading.base import Inferred, Untyped
+from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.tensor import Array, Tensor
 
 
@@ -25,7 +25,7 @@ class Opaque(Retyped, Untyped):
     def __init__(self, bits: Tensor) -> None:
         super().__init__(bits, bits.dtype)
 
-    def settle(self, options: ReadOptions, like: Tensor | None) -> Settled:
+    def infer(self, options: ReadOptions, like: Tensor | None) -> Inferred:
         width = self.dtype.itemsize
         for dtype in (options.dtype, like.dtype if like and not like.dtype.native else None):
             if dtype and dtype.itemsize == width:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from repro_audit.storage.readers.base import Untyped
-from repro_audit.storage.readers.options import ReadOptions
+from repro_audit.storage.reading.base import Untyped
+from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.tensor import Bundle, Tensor
 
 Rename = Callable[[str], str]
@@ -12,16 +12,16 @@ Rename = Callable[[str], str]
 Pending = tuple[str, Untyped, Tensor | None]
 
 
-def settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Rename) -> None:
+def infer_dtypes(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Rename) -> None:
     """Replace the untyped tensors of `bundles`. Those of `more` only serve as counterparts."""
     if not any(isinstance(tensor, Untyped) for bundle in bundles for tensor in bundle.tensors.values()):
-        bundles[0].notes += _unused(options, bundles)
+        bundles[0].notes += _unused(options, bundles) if options.note_if_unused else []
         return
     sides = [*bundles, *more]
     for last in (False, True):
         # All are paired before any settles, so that one side's assumption never passes for a fact about another.
         likes = [_likes(bundle, sides, last, rename) for bundle in bundles]
-        said = [_settle_one(bundle, pending, options) for bundle, pending in zip(bundles, likes, strict=True)]
+        said = [_infer_bundle(bundle, pending, options) for bundle, pending in zip(bundles, likes, strict=True)]
         for bundle, phrases in zip(bundles, said, strict=True):
             for phrase, names in phrases.items():
                 # Equal notes are shown once.
@@ -29,11 +29,11 @@ def settle(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rena
                 bundle.notes.append(f"{_where('each side' if shared else bundle.label, bundle, names)}: {phrase}")
 
 
-def _settle_one(bundle: Bundle, pending: list[Pending], options: ReadOptions) -> dict[str, list[str]]:
+def _infer_bundle(bundle: Bundle, pending: list[Pending], options: ReadOptions) -> dict[str, list[str]]:
     """Returns what was assumed, with the names of the tensors that it was assumed of."""
     said: defaultdict[str, list[str]] = defaultdict(list)
     for name, tensor, like in pending:
-        bundle.tensors[name], phrases = tensor.settle(options, like)
+        bundle.tensors[name], phrases = tensor.infer(options, like)
         for phrase in phrases:
             said[phrase].append(name)
     return said
@@ -51,7 +51,7 @@ def _unused(options: ReadOptions, bundles: list[Bundle]) -> list[str]:
 
 def _likes(own: Bundle, sides: list[Bundle], last: bool, rename: Rename) -> list[Pending]:
     """The tensors whose turn it is to settle, each with the best of its counterparts."""
-    due = {name: t for name, t in own.tensors.items() if isinstance(t, Untyped) and t.settles_last == last}
+    due = {name: t for name, t in own.tensors.items() if isinstance(t, Untyped) and t.inferred_last == last}
     others = [_counterparts(own, side, rename) for side in sides if due and side is not own]
     return [
         (name, tensor, min((other[name] for other in others if name in other), key=_vagueness, default=None))

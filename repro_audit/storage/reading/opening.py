@@ -11,9 +11,9 @@ from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import MANIFEST, MAX_MANIFEST_BYTES, is_capture, open_capture
-from repro_audit.storage.readers import table
-from repro_audit.storage.readers.options import ReadOptions
-from repro_audit.storage.readers.settling import Rename, settle
+from repro_audit.storage.reading import formats
+from repro_audit.storage.reading.infer_dtype import Rename, infer_dtypes
+from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import BARE_NAME
 
@@ -24,7 +24,7 @@ NO_OPTIONS = ReadOptions()
 def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | None = None) -> Bundle:
     """Open a path or FILE:NAME. Headerless and text files take what `options` leaves open from `like`."""
     bundle = _scan(spec, options)
-    settle([bundle], [like] if like else [], options, str)
+    infer_dtypes([bundle], [like] if like else [], options, str)
     return bundle
 
 
@@ -32,7 +32,7 @@ def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | Non
 def open_all(specs: Sequence[str], options: ReadOptions = NO_OPTIONS, rename: Rename = str) -> list[Bundle]:
     """Open the sides of a comparison, each like the others. Two names also pair if `rename` makes them equal."""
     bundles = [_scan(spec, options) for spec in specs]
-    settle(bundles, [], options, rename)
+    infer_dtypes(bundles, [], options, rename)
     return bundles
 
 
@@ -47,18 +47,16 @@ def format_name(spec: str, options: ReadOptions = NO_OPTIONS) -> str:
 def _scan(spec: str, options: ReadOptions) -> Bundle:
     path, name = _locate(spec)
     if not path.is_dir():
-        bundle = table.read_file(path, _format_of(path, options))
+        bundle = formats.read_file(path, _format_of(path, options))
     elif _claims_to_be_capture(path):
         bundle = open_capture(path)
     else:
-        from repro_audit.storage.readers.folder import read_folder
-
-        bundle = read_folder(path)
+        bundle = formats.FOLDER.reader().read(path)
     bundle.label = spec
     if name is not None:
         bundle = _pick(bundle, name, path)
     if bundle.bare and options.dtype:
-        from repro_audit.storage.readers.opaque import retype
+        from repro_audit.storage.reading.opaque import retype
 
         bundle.tensors = {name: retype(tensor, options.dtype) for name, tensor in bundle.tensors.items()}
     # A workload that returned one tensor gave it no name.
@@ -99,16 +97,16 @@ def _is_damaged_manifest(path: Path) -> bool:
     return not fields or (isinstance(fields, dict) and 2 * len(fields.keys() & ours) > len(ours))
 
 
-def _format_of(path: Path, options: ReadOptions) -> table.Format:
+def _format_of(path: Path, options: ReadOptions) -> formats.Format:
     if not path.is_file():
         raise AuditError(f"{path} is a pipe or a device, and tensors are read more than once. Save it to a file first.")
-    if row := table.identify(path, table.split_name(path.name)[1]):
+    if row := formats.identify(path, formats.split_name(path.name)[1]):
         return row
-    if re.fullmatch(rb"(\xef\xbb\xbf)?[\t\n\r -~]*[0-9][\t\n\r -~]*", table.head_of(path)):
-        return table.TEXT
+    if re.fullmatch(rb"(\xef\xbb\xbf)?[\t\n\r -~]*[0-9][\t\n\r -~]*", formats.head_of(path)):
+        return formats.TEXT
     if options.dtype or not path.stat().st_size:
-        return table.RAW
-    known = ", ".join(suffix for row in table.FORMATS for suffix in row.suffixes if suffix.count(".") == 1)
+        return formats.RAW
+    known = ", ".join(suffix for row in formats.FORMATS for suffix in row.suffixes if suffix.count(".") == 1)
     raise AuditError(f"{path} is not in a known format. If it is headerless data, pass --dtype.\nKnown: {known}.")
 
 
