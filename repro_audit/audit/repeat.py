@@ -10,9 +10,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
+from repro_audit.audit.tracing import checked_trace
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import Comparison, Detail
+from repro_audit.execute.repeats import differing_repeats
 from repro_audit.execute.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.manifest import Manifest
@@ -57,17 +58,16 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
         checked = checked_trace(runs, plain, spec.tracing, traced, first)
         pairs += filter(None, [checked.disagreement])
         notes += filter(None, [checked.note])
-        kept = _with_trace_of(first, checked.capture) if checked.note == UNFAITHFUL else checked.capture
+        kept = _with_trace_of(first, checked.capture) if not checked.faithful else checked.capture
         # The traced run counts as a repeat, if one was asked for.
         done = min(repeats, 2)
     unstable = {name for pair in pairs for name in _differing(*pair)}
-    for number in range(done, repeats):
-        again = runs.run(replace(plain, poison=POISONS[number % 2]), f"repeat {number + 1} of {repeats}")
-        unstable |= (moved := _differing(first, again))
-        if moved and not pairs:
-            pairs.append((first, again))
-        else:
+    for _, again in differing_repeats(runs, plain, first, repeats, done=done):
+        unstable |= _differing(first, again)
+        if pairs:
             discard(again)
+        else:
+            pairs.append((first, again))
 
     manifest = manifest_of(kept)
     notes += _input_notes(*pairs[0]) if pairs else []

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from repro_audit.audit.explain.control import control
-from repro_audit.audit.explain.unrest import diagnose
+from repro_audit.audit.explain.nondeterminism import diagnose
 from repro_audit.audit.variations import Variation, effective, variations
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY, TensorDiff
@@ -55,29 +55,29 @@ class Sweep(Struct, kw_only=True):
 
 def sweep(spec: RunSpec, only: Sequence[str], progress: Progress) -> Sweep:
     with runs_in(Path() if spec.launcher else None, progress) as runs:
-        lab, choices = RunCache(runs, spec), spec.settings
-        base = lab.run(choices, "the base")
+        cache, choices = RunCache(runs, spec), spec.settings
+        base = cache.run(choices, "the base")
         result = Sweep(base=manifest_of(base))
         chosen = _chosen(variations(result.base), only)
-        checked = control(lab, "the base", choices, base, 3, None)
+        checked = control(cache, "the base", choices, base, 3, None)
         settled = False
         if checked.disagreement:
             result.repeatable = False
-            diagnosis = diagnose(lab, checked)
+            diagnosis = diagnose(cache, checked)
             if diagnosis.fix:
                 result.steadied, choices = diagnosis.fix.settings, choices | diagnosis.fix.settings
             elif settled := diagnosis.kinds == ["passing"]:
                 result.notes.append("The base's first runs disagreed, and later ones did not. Those are the base here.")
         if result.repeatable or result.steadied or settled:
             # The first run may have had to fill caches, so this is the one to time against.
-            base = lab.run(choices, "timing the base")
+            base = cache.run(choices, "timing the base")
             result.base = manifest_of(base)
             chosen = [variation for variation in chosen if variation.key not in result.steadied]
-            result.rows = [_try(lab, choices, base, variation) for variation in chosen]
+            result.rows = [_try(cache, choices, base, variation) for variation in chosen]
             if result.repeatable and not any(row.time_ratio for row in result.rows):
                 reasons = "\n".join(dict.fromkeys(f"{row.key}: {row.detail}" for row in result.rows))
                 raise AuditError(f"no variation could run, so nothing was compared.\n{reasons}")
-            _pin(lab, choices, base, result)
+            _pin(cache, choices, base, result)
         result.runs = runs.count
         return result
 
@@ -90,14 +90,14 @@ def _chosen(every: list[Variation], only: Sequence[str]) -> list[Variation]:
     return [variation for variation in every if not globs or any(fnmatchcase(variation.key, glob) for glob in globs)]
 
 
-def _try(lab: RunCache, choices: Settings, base: Bundle, variation: Variation) -> Row:
+def _try(cache: RunCache, choices: Settings, base: Bundle, variation: Variation) -> Row:
     key, value, obstacle = variation
     if obstacle:
         return Row(key, value, "skipped", obstacle)
     rival = {"approx_sqrt": "exact_sqrt", "exact_sqrt": "approx_sqrt"}.get(key)
     varied = {name: given for name, given in choices.items() if name != rival} | {key: value}
     try:
-        capture = lab.run(varied, describe({key: value}))
+        capture = cache.run(varied, describe({key: value}))
     except AuditError as error:
         lines = str(error).splitlines()
         detail = lines[-1] if lines[0].endswith("failed:") else lines[0]
@@ -120,7 +120,7 @@ def _try(lab: RunCache, choices: Settings, base: Bundle, variation: Variation) -
     return row
 
 
-def _pin(lab: RunCache, choices: Settings, base: Bundle, result: Sweep) -> None:
+def _pin(cache: RunCache, choices: Settings, base: Bundle, result: Sweep) -> None:
     pins = {key: value for key in result.moving if (value := _cheapest(key, result)) is not None}
     if loose := [key for key in result.moving if key not in pins]:
         result.notes.append(f"No setting pins {', '.join(loose)}: keep it the same yourself.")
@@ -128,7 +128,7 @@ def _pin(lab: RunCache, choices: Settings, base: Bundle, result: Sweep) -> None:
         result.pinned = Pinned(choices, 1.0, True)
         return
     try:
-        first, second = (lab.run(choices | pins, "verifying the profile") for _ in range(2))
+        first, second = (cache.run(choices | pins, "verifying the profile") for _ in range(2))
     except AuditError as error:
         result.notes.append(f"The profile {describe(pins)} did not run: {error}")
         return

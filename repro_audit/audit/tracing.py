@@ -18,6 +18,8 @@ class Traced(NamedTuple):
     # A run that differs from another with the same settings and the same tracing, with that other.
     disagreement: tuple[Bundle, Bundle] | None = None
     note: str = ""
+    # False if even the coarse trace changed the outputs.
+    faithful: bool = True
 
 
 def checked_trace(runs: Runs, spec: RunSpec, tracing: Tracing, traced: Bundle, plain: Bundle) -> Traced:
@@ -32,4 +34,4 @@ def checked_trace(runs: Runs, spec: RunSpec, tracing: Tracing, traced: Bundle, p
     retraced = runs.run(replace(spec, tracing=coarse), "a coarser trace")
     if bits_of(retraced) == bits_of(plain):
         return Traced(retraced, coarse, note=COARSER)
-    return Traced(traced, tracing, note=UNFAITHFUL)
+    return Traced(traced, tracing, note=UNFAITHFUL, faithful=False)

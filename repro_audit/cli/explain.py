@@ -38,7 +38,7 @@ def command(
     that is left out is `default`. --profile and --set go under both sides. With no -a or -b, this finds out whether
     TARGET disagrees with itself, and why.
     """
-    from repro_audit.audit.explain.inquiry import explain
+    from repro_audit.audit.explain.pipeline import explain
     from repro_audit.audit.explain.sides import parse_side
     from repro_audit.execute.spec import RunSpec
     from repro_audit.report.views import explain as view

@@ -29,7 +29,7 @@ class RunCache:
         self._seconds: defaultdict[frozenset[object], list[float]] = defaultdict(list)
 
     def spec(self, choices: Settings, **changes: Any) -> RunSpec:
-        places = {key: str(choices[key]) for key in PLACES if key in choices}
+        places: dict[str, Any] = {key: str(choices[key]) for key in PLACES if key in choices}
         settings = {key: value for key, value in choices.items() if key not in PLACES}
         return replace(self.base, settings=settings, **places, **changes)
 

@@ -47,7 +47,7 @@ class Runs:
             return error
 
     @contextmanager
-    def meanwhile(self, spec: RunSpec, purpose: str) -> Iterator[Callable[[], Bundle | AuditError]]:
+    def run_in_background(self, spec: RunSpec, purpose: str) -> Iterator[Callable[[], Bundle | AuditError]]:
         """Make this run beside those in the block, if it may go side by side. Yields what fetches its result."""
         if side_by_side(spec) == 1:
             yield lambda: self.attempt(spec, purpose)

@@ -18,11 +18,11 @@ def moved(a: Settings, b: Settings, keys: Sequence[str]) -> Settings:
     return {key: value for key, value in a.items() if key not in keys} | {key: b[key] for key in keys if key in b}
 
 
-def find_causes(lab: RunCache, a: Settings, b: Settings, captures: tuple[Bundle, Bundle]) -> list[str]:
+def find_causes(cache: RunCache, a: Settings, b: Settings, captures: tuple[Bundle, Bundle]) -> list[str]:
     wanted, keys, idle = bits_of(captures[1]), differing_keys(a, b), idle_keys(*captures)
 
     def suffice(some: list[str]) -> bool:
-        return lab.bits(moved(a, b, some)) == wanted
+        return cache.bits(moved(a, b, some)) == wanted
 
     # Those that had nothing to act on are tried only if the others turn out not to be enough.
     likely = minimal([key for key in keys if key not in idle], suffice)
@@ -30,7 +30,7 @@ def find_causes(lab: RunCache, a: Settings, b: Settings, captures: tuple[Bundle,
 
 
 def find_passes(
-    lab: RunCache, a: Settings, b: Settings, causes: list[str], captures: Sequence[Bundle]
+    cache: RunCache, a: Settings, b: Settings, causes: list[str], captures: Sequence[Bundle]
 ) -> dict[str, bool]:
     """The fewest rewrites to turn off for the bits of `fusion=false`, and whether each alone changes those bits."""
     pair = moved(a, b, causes), moved(a, b, [key for key in causes if key != "fusion"])
@@ -39,13 +39,13 @@ def find_passes(
     names = list(dict.fromkeys(name for row in reports if row.status == "applied" for name in PASSES[row.framework]))
     if unfused.get("fusion") is not False or not names:
         return {}
-    wanted = lab.bits(unfused)
+    wanted = cache.bits(unfused)
 
     def without(some: Sequence[str]) -> Settings:
         return fused | {f"passes.{name}": False for name in some}
 
-    if wanted is None or lab.bits(without(names)) != wanted:
+    if wanted is None or cache.bits(without(names)) != wanted:
         return {}
-    needed = minimal(names, lambda some: lab.bits(without(some)) == wanted)
-    alone = lab.bits_of_each([without([other for other in needed if other != name]) for name in needed])
+    needed = minimal(names, lambda some: cache.bits(without(some)) == wanted)
+    alone = cache.bits_of_each([without([other for other in needed if other != name]) for name in needed])
     return {name: bits != wanted for name, bits in zip(needed, alone, strict=True)}

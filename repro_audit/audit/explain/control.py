@@ -4,7 +4,7 @@ from copy import replace
 
 from msgspec import Struct
 
-from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
+from repro_audit.audit.tracing import checked_trace
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache
 from repro_audit.execute.runs import POISONS, bits_of, discard
@@ -23,17 +23,17 @@ class Control(Struct):
 
 
 def control(
-    lab: RunCache, name: str, choices: Settings, plain: Bundle, repeats: int, tracing: Tracing | None
+    cache: RunCache, name: str, choices: Settings, plain: Bundle, repeats: int, tracing: Tracing | None
 ) -> Control:
     """A traced run that gives the same bits as the plain one serves as a repeat too."""
     result = Control(choices, plain)
     # Each of the suite's outputs is one op's, so it needs no trace, and a program can have none.
-    if tracing and lab.base.target.kind not in ("suite", "exec"):
-        _trace(lab, name, result, tracing)
+    if tracing and cache.base.target.kind not in ("suite", "exec"):
+        _trace(cache, name, result, tracing)
     for number in range(2 if result.traced else 1, repeats):
         if result.disagreement:
             break
-        again = lab.run(choices, f"repeating {name}", POISONS[number % 2])
+        again = cache.run(choices, f"repeating {name}", POISONS[number % 2])
         if bits_of(again) != bits_of(plain):
             result.disagreement = plain, again
         else:
@@ -41,18 +41,18 @@ def control(
     return result
 
 
-def _trace(lab: RunCache, name: str, result: Control, tracing: Tracing) -> None:
-    spec = lab.spec(result.choices)
+def _trace(cache: RunCache, name: str, result: Control, tracing: Tracing) -> None:
+    spec = cache.spec(result.choices)
     for how in (tracing, replace(tracing, coarse=True)):
-        traced = lab.runs.attempt(replace(spec, tracing=how, poison=POISONS[1]), f"tracing {name}")
+        traced = cache.runs.attempt(replace(spec, tracing=how, poison=POISONS[1]), f"tracing {name}")
         if not isinstance(traced, AuditError):
             break
         how_far = "even by module and source line" if how.coarse else "op by op"
         result.notes.append(f"{name} could not be traced {how_far}: {str(traced).strip().splitlines()[-1]}")
     else:
         return
-    checked = checked_trace(lab.runs, spec, how, traced, result.plain)
+    checked = checked_trace(cache.runs, spec, how, traced, result.plain)
     result.traced, result.tracing, result.disagreement = checked.capture, checked.tracing, checked.disagreement
     result.notes += filter(None, [checked.note])
-    if checked.note == UNFAITHFUL:
+    if not checked.faithful:
         result.tracing = None

@@ -79,18 +79,20 @@ def check_emit_folder(folder: Path) -> None:
         raise AuditError(f"--emit {folder}: it exists and is not an empty folder. Choose another.")
 
 
-def emit(lab: RunCache, folder: Path, sides: Mapping[str, Settings], origins: Sequence[Origin], racy: bool) -> Emitted:
+def emit(
+    cache: RunCache, folder: Path, sides: Mapping[str, Settings], origins: Sequence[Origin], racy: bool
+) -> Emitted:
     """`origins` are the first origin as each side sees it. The script is kept only if it reproduces."""
     problem = "there is no origin to reproduce"
     for number, origin in enumerate(origins):
-        draft = lab.runs.folder / f"emit-{number}"
+        draft = cache.runs.folder / f"emit-{number}"
         draft.mkdir()
         tracing = Tracing(extract=(origin.step.op, tuple(origin.step.inputs), str(draft)))
-        lab.runs.attempt(lab.spec(sides[origin.side.upper()], tracing=tracing), f"saving the inputs of {origin.op}")
+        cache.runs.attempt(cache.spec(sides[origin.side.upper()], tracing=tracing), f"saving the inputs of {origin.op}")
         if not (draft / SOURCE).exists():
             problem = f"{origin.op} cannot be run apart from the workload"
             continue
-        (draft / SCRIPT).write_text(_script(lab, sides, origin, (draft / SOURCE).read_text(), racy))
+        (draft / SCRIPT).write_text(_script(cache, sides, origin, (draft / SOURCE).read_text(), racy))
         (draft / SOURCE).unlink()
         if _reproduces(draft):
             check_emit_folder(folder)
@@ -100,14 +102,14 @@ def emit(lab: RunCache, folder: Path, sides: Mapping[str, Settings], origins: Se
     return Emitted(None, problem)
 
 
-def _script(lab: RunCache, sides: Mapping[str, Settings], origin: Origin, compute: str, racy: bool) -> str:
+def _script(cache: RunCache, sides: Mapping[str, Settings], origin: Origin, compute: str, racy: bool) -> str:
     from repro_audit.profiles.export.python import python_lines
 
     used = [name for name in ("torch", "tensorflow") if f"import {name}" in compute]
     framework = used[0] if used else "onnx" if "onnx_session" in compute else "numpy"
     entries, setup = [], []
     for name, choices in sides.items():
-        spec = lab.spec(choices)
+        spec = cache.spec(choices)
         settings = without_secrets(spec.settings)
         command = ", ".join("sys.executable" if word == sys.executable else repr(word) for word in python_command(spec))
         entries.append(f"    # {describe(choices)!r}\n    {name!r}: ([{command}], {environment_for(settings, {})!r}),")

@@ -13,12 +13,12 @@ from repro_audit.storage.tensor import Bundle
 
 
 def find_fix(
-    lab: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], causes: list[str], passes: list[str]
+    cache: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], causes: list[str], passes: list[str]
 ) -> Fix | None:
     a, b = sides.values()
 
     def agree(fix: Settings) -> bool:
-        first, second = lab.bits_of_each([a | fix, b | fix])
+        first, second = cache.bits_of_each([a | fix, b | fix])
         return first is not None and first == second
 
     for candidate in _candidates(a, b, causes, passes):
@@ -26,7 +26,7 @@ def find_fix(
             if not agree(candidate):
                 continue
             candidate = dict(minimal(list(candidate.items()), lambda some: agree(dict(some))))
-        if fix := _verified(lab, sides, captures, candidate):
+        if fix := _verified(cache, sides, captures, candidate):
             return fix
     return None
 
@@ -60,14 +60,14 @@ def _safest(key: str, a: Value | None, b: Value | None) -> Value:
 
 
 def _verified(
-    lab: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings
+    cache: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings
 ) -> Fix | None:
     """Fresh runs, one at a time, so that their timings count too."""
     changed = {name: choices for name, choices in sides.items() if choices | fix != choices}
     try:
-        fixed = {name: lab.run(each | fix, f"verifying {describe(fix)} on {name}") for name, each in changed.items()}
+        fixed = {name: cache.run(each | fix, f"verifying {describe(fix)} on {name}") for name, each in changed.items()}
     except AuditError:
         return None
     if len(set(map(bits_of, {**captures, **fixed}.values()))) > 1:
         return None
-    return Fix(fix, {name: lab.seconds(choices, choices | fix) for name, choices in changed.items()}, len(changed))
+    return Fix(fix, {name: cache.seconds(choices, choices | fix) for name, choices in changed.items()}, len(changed))

@@ -28,7 +28,7 @@ def of_suite(comparison: Comparison) -> Origins:
 
 
 @contextmanager
-def locating(lab: RunCache, a: Control, b: Control) -> Iterator[Callable[[], Located]]:
+def locating(cache: RunCache, a: Control, b: Control) -> Iterator[Callable[[], Located]]:
     """The replay goes on beside whatever the block runs. A's trace holds the values that B's does not have."""
     plain = origins_between(a.traced, b.traced)
     if not (plain and a.traced and b.traced and a.tracing and b.tracing) or a.tracing.coarse != b.tracing.coarse:
@@ -40,13 +40,13 @@ def locating(lab: RunCache, a: Control, b: Control) -> Iterator[Callable[[], Loc
     if swapped := any(origin.side == "a" for origin in plain.origins) or _has_smaller_batches(a.traced, plain):
         leader, follower = b, a
         tracing = replace(b.tracing, values=True, unless_in=str(a.traced.folder))
-        values = lab.runs.run(lab.spec(b.choices, tracing=tracing), "storing B's values")
+        values = cache.runs.run(cache.spec(b.choices, tracing=tracing), "storing B's values")
     if any(step.rank is not None for step in (origin.step for origin in plain.origins)):
         yield lambda: (plain, False)
         return
-    spec = lab.spec(follower.choices, tracing=Tracing(follow=str(values.folder), coarse=a.tracing.coarse))
+    spec = cache.spec(follower.choices, tracing=Tracing(follow=str(values.folder), coarse=a.tracing.coarse))
 
-    with lab.runs.meanwhile(spec, "replaying with the other side's values") as result:
+    with cache.runs.run_in_background(spec, "replaying with the other side's values") as result:
 
         def located() -> Located:
             replay = result()

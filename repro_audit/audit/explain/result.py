@@ -10,7 +10,9 @@ from repro_audit.compare.results import Comparison
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Value
 
-Unrest = Literal["race", "unseeded-generator", "hash-order", "autotuning", "uninitialised-memory", "passing", "unknown"]
+Nondeterminism = Literal[
+    "race", "unseeded-generator", "hash-order", "autotuning", "uninitialised-memory", "passing", "unknown"
+]
 
 
 class Cause(Struct):
@@ -31,7 +33,7 @@ class Fix(Struct):
 class Instability(Struct):
     # "A" or "B", or empty when there is only one side.
     side: str
-    kinds: list[Unrest]
+    kinds: list[Nondeterminism]
 
 
 class Emitted(Struct):

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from repro_audit.audit.explain.result import Cause, Explanation, Fix, Unrest
+from repro_audit.audit.explain.result import Cause, Explanation, Fix, Nondeterminism
 from repro_audit.compare.context import Change
 from repro_audit.execute.run_cache import MEASURABLE_SECONDS
 from repro_audit.profiles.settings import Settings, value_text
@@ -17,7 +17,7 @@ from repro_audit.report.views.origins import origin_blocks, origins_data
 
 TENSORS_SHOWN = 4
 
-_UNREST: dict[Unrest, str] = {
+_NONDETERMINISM: dict[Nondeterminism, str] = {
     "race": "a race between threads",
     "unseeded-generator": "an unseeded random number generator",
     "hash-order": "the hash order of a set",
@@ -91,9 +91,7 @@ def _headline(result: Explanation) -> str:
     title = result.verdict.upper()
     if instability := result.instability:
         who = f"side {instability.side}" if instability.side else "the workload"
-        return (
-            f"{title}: {who} disagrees with itself, from {', and '.join(_UNREST[kind] for kind in instability.kinds)}"
-        )
+        return f"{title}: {who} disagrees with itself, from {', and '.join(_NONDETERMINISM[kind] for kind in instability.kinds)}"
     if not result.causes:
         return f"{title}: A and B differ, and no setting on this machine accounts for it"
     first = result.origins.origins[:1] if result.origins else []

@@ -14,7 +14,7 @@ from repro_audit.worker.machine import RECORDED_VARIABLES
 _MACHINE_KEYS = ("threads", *ISA_KEYS, "onednn", "flush_denormals", "matmul_precision", "conv_precision")
 
 
-def reproduce(lab: RunCache, choices: Settings, capture: Bundle, local: Manifest) -> Settings | None:
+def reproduce(cache: RunCache, choices: Settings, capture: Bundle, local: Manifest) -> Settings | None:
     """`choices` are the capture's own settings, and `local` describes a run of the target on this machine."""
     wanted, theirs = bits_of(capture), manifest_of(capture).environment
     likely = dict(_implied(theirs, local.environment)) | choices
@@ -32,7 +32,7 @@ def reproduce(lab: RunCache, choices: Settings, capture: Bundle, local: Manifest
     ]
     pairs = (one_more[start : start + 2] for start in range(0, len(one_more), 2))
     for batch in ([choices], [likely], [likely | variables, choices | variables], one_less, *pairs):
-        for candidate, bits in zip(batch, lab.bits_of_each(batch), strict=True):
+        for candidate, bits in zip(batch, cache.bits_of_each(batch), strict=True):
             if bits == wanted:
                 return candidate
     return None

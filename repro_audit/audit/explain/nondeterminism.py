@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from repro_audit.align.origins import Origin, Origins, find_origins
 from repro_audit.audit.explain.control import Control
-from repro_audit.audit.explain.result import Fix, Unrest
+from repro_audit.audit.explain.result import Fix, Nondeterminism
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, describe, frameworks_of, minimal
 from repro_audit.execute.runs import POISONS, Bits, bits_of, discard, manifest_of
@@ -23,7 +23,7 @@ UNAIDED_RUNS = 8
 # What fresh memory holds in each try at tracing a difference. 0 leaves it as it comes.
 TRACE_POISONS = (POISONS[0], 0, 0)
 
-_REMEDIES: dict[str, tuple[bool | int, Unrest]] = {
+_REMEDIES: dict[str, tuple[bool | int, Nondeterminism]] = {
     "deterministic": (True, "race"),
     "seed": (0, "unseeded-generator"),
     "autotune": (False, "autotuning"),
@@ -33,17 +33,17 @@ _REMEDIES: dict[str, tuple[bool | int, Unrest]] = {
 
 
 class Diagnosis(Struct):
-    kinds: list[Unrest]
+    kinds: list[Nondeterminism]
     origins: Origins | None
     fix: Fix | None = None
 
 
-def diagnose(lab: RunCache, side: Control) -> Diagnosis:
-    found = _origins(lab, side)
+def diagnose(cache: RunCache, side: Control) -> Diagnosis:
+    found = _origins(cache, side)
     origins = found.origins if found else []
     if any(origin.reason == "unwritten" for origin in origins):
         return Diagnosis(["uninitialised-memory"], found)
-    trials = _Trials(lab, side)
+    trials = _Trials(cache, side)
     allocations = _allocations(side)
     if (allocations or not origins) and trials.follows_poison():
         if found and allocations:
@@ -67,18 +67,18 @@ def diagnose(lab: RunCache, side: Control) -> Diagnosis:
         hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
         if trials.steady(hashing):
             kinds[kinds.index("unseeded-generator")] = "hash-order"
-    seconds = lab.seconds(side.choices, side.choices | fix)
+    seconds = cache.seconds(side.choices, side.choices | fix)
     return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.needed))
 
 
-def _origins(lab: RunCache, side: Control) -> Origins | None:
+def _origins(cache: RunCache, side: Control) -> Origins | None:
     if side.traced is None or side.tracing is None:
         return None
     first = read_trace(side.traced)
     for poison in TRACE_POISONS:
         # Following the first run measures each origin, and keeps one from hiding the next.
         tracing = Tracing(coarse=side.tracing.coarse, follow=str(side.traced.folder) if side.tracing.values else "")
-        again = lab.runs.attempt(lab.spec(side.choices, tracing=tracing, poison=poison), "tracing again")
+        again = cache.runs.attempt(cache.spec(side.choices, tracing=tracing, poison=poison), "tracing again")
         if isinstance(again, AuditError):
             return None
         if (found := find_origins(first, read_trace(again), replayed="b")).origins:
@@ -117,8 +117,8 @@ def _poisons(runs: int) -> list[int]:
 
 
 class _Trials:
-    def __init__(self, lab: RunCache, side: Control) -> None:
-        self._lab = lab
+    def __init__(self, cache: RunCache, side: Control) -> None:
+        self._cache = cache
         self._choices = side.choices
         self._steady: dict[frozenset[object], bool] = {}
         self.needed = AGREEING_RUNS
@@ -158,7 +158,7 @@ class _Trials:
         seen = set()
         for poison in poisons:
             try:
-                capture = self._lab.run(self._choices | fix, f"repeating with {describe(fix)}", poison)
+                capture = self._cache.run(self._choices | fix, f"repeating with {describe(fix)}", poison)
             except AuditError:
                 return None
             seen.add(bits_of(capture))
