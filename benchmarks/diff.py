@@ -18,8 +18,9 @@ import numpy as np
 from repro_audit.floats.convert import encode
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.manifest import FORMAT, Manifest, Target
-from repro_audit.storage.capture import TensorWriter, write_manifest
+from repro_audit.storage.capture import write_manifest
 from repro_audit.storage.tensor import ArrayTensor, FileTensor
+from repro_audit.storage.writer import TensorWriter
 
 DIFF = [Path(sys.executable).with_name("repro-audit"), "diff"]
 SIZE, TILE = 512 << 20, 8 << 20

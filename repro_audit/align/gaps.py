@@ -1,22 +1,21 @@
-"""The figures of one step of a trace."""
+"""The figures of one step of a trace. A worker measures them too, so they do without the rest of `compare`."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
 
-from repro_audit.compare.results import FIGURES_ONLY, TensorDiff
-from repro_audit.compare.tensors import compare_tensors
-from repro_audit.floats.convert import decode
+from repro_audit.compare import histogram
+from repro_audit.compare.pair import Pair
+from repro_audit.floats.convert import decode, widen
+from repro_audit.floats.distance import distance
 from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.floats.tables import spacing
+from repro_audit.protocol.trace import Gap
 from repro_audit.storage.tensor import Tensor
-from repro_audit.storage.trace import Gap
 
 BLOCK = 1 << 15
-
-
-def gap_of(found: TensorDiff) -> Gap:
-    return Gap(found.elements, found.mismatches or 0, found.max_ulp, found.median_ulp, found.max_scale_ulp)
 
 
 def worst_gap(
@@ -24,17 +23,45 @@ def worst_gap(
 ) -> Gap | None:
     """The gap of the result that differs most. `exact` are the same results in a wider format, if there are any."""
     measured = [
-        (index, a, b, compare_tensors("", a, b, detail=FIGURES_ONLY, threads=1))
+        (index, a, b, gap_between(a, b))
         for index, (a, b) in enumerate(zip(theirs, ours, strict=False))
         if a is not None and b is not None and a.shape == b.shape
     ]
     if not measured:
         return None
-    index, a, b, worst = max(measured, key=lambda each: (each[3].max_scale_ulp or 0, each[3].mismatches or 0))
-    gap = gap_of(worst)
+    index, a, b, gap = max(measured, key=lambda each: (each[3].scale_ulp or 0, each[3].mismatches))
     if len(exact) == len(ours) and exact[index].shape == a.shape and exact[index].dtype.itemsize > a.dtype.itemsize:
         gap.errors = _rms_errors(a, b, exact[index])
     return gap
+
+
+@keep_subnormals()
+def gap_between(a: Tensor, b: Tensor) -> Gap:
+    """For tensors of one shape. The figures are those that `diff` gives."""
+    pair = Pair(a, b, threads=1)
+    counts, mismatches, max_ulp, max_abs, scale = np.zeros(histogram.CODES, np.int64), 0, 0, 0.0, 0.0
+    with np.errstate(all="ignore"):
+        for block in pair.scan(lambda block: block):
+            unequal = block.unequal()
+            x, y = (widen(side, pair.dtype) for side in (block.a, block.b))
+            finite = np.isfinite(x) & np.isfinite(y) & (True if block.lost is None else ~block.lost)
+            sizes = np.abs(x.view(x.real.dtype))
+            scale = max(scale, float(sizes.max(initial=0, where=np.isfinite(sizes))))
+            mismatches += int(np.count_nonzero(unequal))
+            # Two NaNs with different payloads are no distance apart.
+            counts[0] += np.count_nonzero(unequal & np.isnan(x) & np.isnan(y))
+            if (measurable := unequal & finite).any():
+                steps = distance(block.a[measurable], block.b[measurable], pair.dtype)
+                counts += histogram.count_distances(steps, largest := int(steps.max()))
+                differences = x[measurable].astype(np.result_type(x, np.float64)) - y[measurable]
+                max_ulp, max_abs = max(max_ulp, largest), max(max_abs, float(np.abs(differences).max()))
+        if mismatches and not counts.any():
+            return Gap(pair.size, mismatches, None, None, None)
+        median = histogram.percentile(histogram.bins(counts, max_ulp), 0.5, pair.size - mismatches)
+        scale_ulp = (
+            min(max_abs / spacing(scale, pair.dtype.component), sys.float_info.max) if pair.dtype.inexact else None
+        )
+    return Gap(pair.size, mismatches, max_ulp, median, scale_ulp)
 
 
 @keep_subnormals()
@@ -48,4 +75,6 @@ def _rms_errors(a: Tensor, b: Tensor, exact: Tensor) -> tuple[float, float] | No
             finite = np.isfinite(errors).all(axis=0)
             squares += np.square(errors).sum(axis=1, where=finite)
             count += int(np.count_nonzero(finite))
-    return (math.sqrt(squares[0] / count), math.sqrt(squares[1] / count)) if count else None
+    return (
+        (math.sqrt(squares[0] / count), math.sqrt(squares[1] / count)) if count and np.isfinite(squares).all() else None
+    )

@@ -13,8 +13,10 @@ from typing import Literal
 from msgspec import Struct
 
 from repro_audit.align.gaps import worst_gap
+from repro_audit.protocol.trace import Gap, Step, gc_paused
 from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.trace import Gap, Step, gc_paused, has_trace, read_trace, stored_values
+from repro_audit.storage.trace import has_trace, read_trace
+from repro_audit.storage.trace_values import stored_values
 
 # same-inputs: the same op, given the same bits, gave other bits. random: it is a random number generator.
 # other-ops: from the same values, one side runs ops that the other does not. unwritten: it allocated memory that was

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from repro_audit.audit.fingerprint import Prober, fingerprint_in
 from repro_audit.errors import not_installed
+from repro_audit.execute.interpreter import is_own
 from repro_audit.execute.runs import Progress, Runs, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.frameworks import FRAMEWORKS, framework_named
@@ -44,7 +45,7 @@ def describe(
 
 
 def _installed(runs: Runs, python: str) -> list[str]:
-    if not python:
+    if is_own(python):
         return [name for name, found in probes.installed().items() if found]
     target = Target("function", probes.__name__, probes.installed.__name__)
     capture = runs.run(RunSpec(target=target, python=python), "looking for frameworks")

@@ -6,10 +6,11 @@ from msgspec import Struct
 from repro_audit.floats.convert import count_nonfinite, decode, widen
 from repro_audit.floats.formats import DType
 from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.protocol.digests import new_hasher
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import DigestTensor, open_entries
 from repro_audit.storage.readers import ReadOptions, format_name, open_bundle
-from repro_audit.storage.tensor import Array, Bundle, Tensor, new_hasher
+from repro_audit.storage.tensor import Array, Bundle, Tensor
 
 # How many values of a lone tensor are listed, and how many when everything is asked for.
 FIRST_VALUES = 20

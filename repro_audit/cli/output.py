@@ -141,5 +141,5 @@ def _paths_in(value: object) -> Iterator[Path]:
     elif isinstance(value, list | tuple | dict):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _paths_in(member)
-    elif hasattr(value, "__struct_fields__"):
-        yield from _paths_in([getattr(value, field) for field in value.__struct_fields__])
+    elif fields := getattr(value, "__struct_fields__", None) or getattr(value, "__dataclass_fields__", None):
+        yield from _paths_in([getattr(value, field) for field in fields])

@@ -4,18 +4,22 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.tensor import Array, Tensor, new_hasher
+from repro_audit.protocol.digests import new_hasher
+from repro_audit.storage.tensor import Array, Tensor
 
 # Large enough that NumPy's time hides Python's, and small enough to stay in cache.
 BLOCK_ELEMENTS = 1 << 19
 # More threads than this only wait for the interpreter's lock.
 THREADS = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 class Block(NamedTuple):
@@ -61,7 +65,7 @@ class Pair:
         (cast_a, lost_a), (cast_b, lost_b) = _cast(a, self.a.dtype, self.dtype), _cast(b, self.b.dtype, self.dtype)
         return Block(start, cast_a, cast_b, a, b, lost_a | lost_b)
 
-    def scan[R](self, work: Callable[[Block], R], *, verify: bool = False) -> Iterator[R]:
+    def scan(self, work: Callable[[Block], R], *, verify: bool = False) -> Iterator[R]:
         """The result of `work` for each block, in order. With `verify`, reaching the end checks stored digests."""
 
         def task(start: int) -> tuple[Block, R]:
@@ -80,7 +84,7 @@ class Pair:
                 side.verify(hasher.hexdigest())
 
 
-def in_order[T, R](work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """`map` on threads, which run only a few items ahead. They inherit the caller's flush-to-zero mode."""
     if threads <= 1:
         yield from map(work, items)

@@ -6,17 +6,16 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
-from repro_audit import __version__
 from repro_audit.errors import AuditError, suggest
+from repro_audit.execute.interpreter import audited_python, is_own
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.variables import environment_for
+from repro_audit.protocol.borrowed import borrowed_paths
 
 QEMU = "qemu-x86_64"
-# Where the package is missing, Python prints this and nothing else tells.
-NOT_INSTALLED = re.compile(r"No module named '?repro_audit|Unknown option: -P")
+_LAUNCH_SCRIPT = str(Path(__file__).absolute().parents[1] / "worker" / "launch" / "repro_audit.py")
 
 _QUIET = {
     "ORT_DISABLE_TELEMETRY": "1",
@@ -29,12 +28,13 @@ _FORCE_KERNELS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "ATEN_CPU_CAPABILITY"
 
 
 def worker_command(spec: RunSpec, job_file: Path) -> list[str]:
-    # -P keeps the user's folder off the path until the worker's own imports are done.
-    return [*python_command(spec), "-P", "-m", "repro_audit.worker", __version__, str(job_file)]
+    # With -B, the worker keeps bytecode out of an environment that is not ours.
+    return [*python_command(spec), *([] if is_own(spec.python) else ["-B"]), _LAUNCH_SCRIPT, str(job_file)]
 
 
 def python_command(spec: RunSpec) -> list[str]:
-    return [*_launcher(spec.launcher), *emulator(spec.cpu), _python(spec.python)]
+    python = audited_python(spec.python)
+    return [*_launcher(spec.launcher, python), *emulator(spec.cpu), python]
 
 
 def worker_environment(spec: RunSpec) -> dict[str, str]:
@@ -52,7 +52,9 @@ def worker_environment(spec: RunSpec) -> dict[str, str]:
         changes["CUDA_VISIBLE_DEVICES"] = _visible_gpu(int(spec.device.removeprefix("cuda:")))
     elif spec.device == "cpu" or (not spec.device and spec.target.kind in ("suite", "model")):
         changes["CUDA_VISIBLE_DEVICES"] = ""
-    return {name: value for name, value in (os.environ | _QUIET | changes).items() if value is not None}
+    return {
+        name: value for name, value in (os.environ | _QUIET | borrowed_paths() | changes).items() if value is not None
+    }
 
 
 def emulator(cpu: str) -> tuple[str, ...]:
@@ -74,40 +76,14 @@ def emulator_defects(with_tensorflow: bool) -> list[str]:
     return defects
 
 
-def install_hint(python: str) -> str:
-    """How to install this same copy of repro-audit for another Python."""
-    import importlib.metadata
-    import json
-
-    source = f"repro-audit=={__version__}"
-    if origin := importlib.metadata.distribution("repro-audit").read_text("direct_url.json"):
-        record = json.loads(origin)
-        vcs = record.get("vcs_info")
-        source = f"{vcs['vcs']}+{record['url']}@{vcs['commit_id']}" if vcs else record["url"]
-    return (
-        f"repro-audit is not installed for {python}, or that is older than Python 3.11.\n"
-        f"Install it with: {shlex.join([_python(python), '-m', 'pip', 'install', source])}"
-    )
-
-
-def _python(python: str) -> str:
-    if not python:
-        return sys.executable
-    found = shutil.which(os.path.join(python, "bin", "python") if os.path.isdir(python) else python)
-    if found is None:
-        raise AuditError(f"there is no Python at {python}. Give the interpreter, or its virtual environment's folder.")
-    # Not resolved: a virtual environment's Python is a link to one that does not see its packages.
-    return os.path.abspath(found)
-
-
-def _launcher(launcher: str) -> list[str]:
+def _launcher(launcher: str, python: str) -> list[str]:
     try:
         words = shlex.split(launcher)
     except ValueError as error:
         raise AuditError(f"cannot read the launcher {launcher!r}: {error}.") from None
     if not words:
         return []
-    program = shutil.which(words[0]) or shutil.which(words[0], path=os.path.dirname(sys.executable))
+    program = shutil.which(words[0]) or shutil.which(words[0], path=os.path.dirname(python))
     if program is None:
         raise AuditError(f"there is no launcher {words[0]!r}, or it is not executable.")
     # torchrun expects a script, and is given a whole command line.

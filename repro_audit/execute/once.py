@@ -4,17 +4,21 @@ import datetime
 import math
 import shutil
 import threading
+from contextlib import ExitStack
 from copy import replace
 from pathlib import Path
 
 from repro_audit import __version__
 from repro_audit.errors import AuditError
 from repro_audit.execute.command import emulator, emulator_defects
+from repro_audit.execute.interpreter import is_own, shown_environment
 from repro_audit.execute.process import Progress, run_worker
 from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.verdicts import judge_settings
-from repro_audit.profiles.secrets import scrubbed, shown_settings, shown_target
+from repro_audit.execute.workspace import workspace
+from repro_audit.floats.formats import DTYPES, DType
+from repro_audit.profiles.secrets import Scrubber, scrubbed, shown_settings, shown_target
 from repro_audit.protocol.job import Job, Tracing
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import open_capture, write_manifest
@@ -42,11 +46,19 @@ def run_once(
     )
     folder.mkdir()
     try:
-        manifest = merged(run_worker(spec, job, progress, cancelled), folder)
-        if again := _second_try(job, manifest):
-            shutil.rmtree(folder)
-            folder.mkdir()
-            manifest = merged(run_worker(spec, again, progress, cancelled), folder)
+        with ExitStack() as stack:
+            notes: list[str] = []
+            if spec.target.inputs:
+                from repro_audit.execute.inputs import stage_inputs
+
+                staging = stack.enter_context(workspace(folder.parent))
+                job.inputs, notes = stage_inputs(spec.target, staging, lambda: _model_dtypes(spec, job))
+            manifest = _captured(spec, job, progress, cancelled)
+            if again := _second_try(job, manifest):
+                shutil.rmtree(folder)
+                folder.mkdir()
+                manifest = _captured(spec, again, progress, cancelled)
+        manifest.notes = [*notes, *manifest.notes]
         if not manifest.tensors:
             raise AuditError(f"{spec.target} {_NO_TENSOR.get(spec.target.kind, 'gave no tensor')}.")
         if not any(math.prod(entry.shape) for entry in manifest.tensors):
@@ -56,6 +68,21 @@ def run_once(
         shutil.rmtree(folder, ignore_errors=True)
         raise
     return open_capture(folder)
+
+
+def _captured(spec: RunSpec, job: Job, progress: Progress, cancelled: threading.Event | None) -> Manifest:
+    folder = Path(job.capture)
+    if not spec.target.collect:
+        return merged(run_worker(spec, job, progress, cancelled), folder)
+    from repro_audit.execute.collect import Collector
+
+    collector = Collector(spec)
+    return collector.added_to(merged(run_worker(spec, job, progress, cancelled), folder), folder)
+
+
+def _model_dtypes(spec: RunSpec, job: Job) -> dict[str, DType]:
+    question = replace(job, describe_inputs=True, tracing=None, settings={}, device="")
+    return {name: DTYPES[dtype] for name, dtype in run_worker(spec, question, lambda _: None)[0].others.items()}
 
 
 def _records_nothing(spec: RunSpec) -> bool:
@@ -76,10 +103,16 @@ def _second_try(job: Job, manifest: Manifest) -> Job | None:
 def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
     shown = shown_settings(spec.settings)
     reports, notes = judge_settings([replace(row, value=shown[row.key]) for row in manifest.settings])
-    environment = manifest.environment | {"device": spec.device.partition(":")[0] or "cpu"}
+    scrubber = Scrubber(spec.target.args, spec.settings)
+    environment = {
+        key: scrubber.text(text) if key.startswith("env.") else text for key, text in manifest.environment.items()
+    }
+    environment |= {"device": spec.device.partition(":")[0] or "cpu"}
     if "gpu.model" in environment:
         environment["device"] = "cuda"
     environment.pop("env.CUDA_VISIBLE_DEVICES", None)
+    if not spec.python and not is_own(""):
+        notes.append(f"It ran in the environment {shown_environment()}. --python chooses another.")
     if spec.launcher:
         environment["launcher"] = scrubbed(spec.launcher, spec.settings)
     if spec.cpu:
@@ -94,6 +127,7 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         target=shown_target(spec.target, spec.settings),
         profiles=spec.profiles,
+        others={name: scrubber.text(text) for name, text in manifest.others.items()},
         requested=shown,
         settings=reports,
         environment=dict(sorted(environment.items())),

@@ -1,6 +1,7 @@
 """Starts one worker, waits for it, and leaves no process of it behind."""
 
 import os
+import pickle
 import re
 import signal
 import subprocess
@@ -15,7 +16,7 @@ from pathlib import Path
 import msgspec
 
 from repro_audit.errors import AuditError
-from repro_audit.execute.command import NOT_INSTALLED, install_hint, worker_command, worker_environment
+from repro_audit.execute.command import worker_command, worker_environment
 from repro_audit.execute.guard import end_processes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import guarded
@@ -34,7 +35,7 @@ def run_worker(spec: RunSpec, job: Job, progress: Progress, cancelled: threading
     """What each rank captured, in order. Without a launcher there is one."""
     scratch = Path(tempfile.mkdtemp(prefix=".worker-", dir=Path(job.capture).parent))
     with guarded(scratch) as guard:
-        (scratch / "job").write_bytes(msgspec.json.encode(job))
+        (scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
         command, environment = worker_command(spec, scratch / "job"), worker_environment(spec) | {MARKER: str(scratch)}
         with (scratch / "log").open("wb") as log:
             output = sys.stderr if spec.verbose else log
@@ -100,8 +101,6 @@ def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
     if outcomes and len(outcomes) == started and status == 0:
         return [outcome.manifest for outcome in sorted(outcomes, key=lambda each: each.rank) if outcome.manifest]
     log = _log_end(scratch)
-    if spec.python and not started and NOT_INSTALLED.search(log):
-        raise AuditError(install_hint(spec.python))
     if status == -signal.SIGABRT and "isa_xla" in spec.settings and _OLD_XLA.search(_tail(scratch)):
         raise AuditError(
             f"isa_xla={spec.settings['isa_xla']} is unsupported in this TensorFlow, whose XLA lacks the flags for it.\n"

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.manifest import Entry, Manifest
+from repro_audit.protocol.trace import TRACE
 from repro_audit.storage.tensor import FileTensor
-from repro_audit.storage.trace import TRACE
 
 
 def merged(parts: list[Manifest], folder: Path) -> Manifest:

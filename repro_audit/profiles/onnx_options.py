@@ -1,17 +1,18 @@
 """The options of an ONNX Runtime session behind each setting."""
 
-from msgspec import Struct
+from dataclasses import dataclass, field
 
 from repro_audit.profiles.passes import ONNX_RULE_RUNNER, ONNX_RULES, PASSES, pass_states
 from repro_audit.profiles.settings import Settings, named
 
 
-class SessionPlan(Struct):
+@dataclass
+class SessionPlan:
     # Attributes of SessionOptions, each as a Python expression in which `ort` is the module.
-    attributes: dict[str, str] = {}
-    entries: dict[str, str] = {}
+    attributes: dict[str, str] = field(default_factory=dict)
+    entries: dict[str, str] = field(default_factory=dict)
     # Options of the CUDA provider.
-    cuda: dict[str, str] = {}
+    cuda: dict[str, str] = field(default_factory=dict)
     disabled: tuple[str, ...] = ()
     enabled: tuple[str, ...] = ()
 

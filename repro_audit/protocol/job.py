@@ -1,9 +1,8 @@
 """What a parent tells a worker, and what the worker answers."""
 
 import os
+from dataclasses import dataclass, field
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Manifest, Settings, Target
@@ -19,7 +18,8 @@ class WorkloadError(AuditError):
     """The workload failed, and what it printed may say why."""
 
 
-class Tracing(Struct, frozen=True):
+@dataclass(frozen=True)
+class Tracing:
     # Store the values of outputs too, except those that the traced capture `unless_in` also has.
     values: bool = False
     unless_in: str = ""
@@ -31,13 +31,30 @@ class Tracing(Struct, frozen=True):
     coarse: bool = False
 
 
-class Job(Struct, kw_only=True):
+@dataclass(frozen=True)
+class StagedInput:
+    """An `--input` tensor, in C order and little-endian, at an offset of a file."""
+
+    path: str
+    dtype: str
+    shape: tuple[int, ...]
+    offset: int
+    digest: str | None
+
+
+@dataclass(kw_only=True)
+class Job:
+    """The parent pickles it, so it holds only built-in types and these records."""
+
     tool: str
     target: Target
     settings: Settings
     # "cpu", "cuda", or empty to leave the choice to the workload.
     device: str
     capture: str
+    inputs: dict[str, StagedInput] = field(default_factory=dict)
+    # Do not run the model, and give the dtype of each of its inputs in the manifest's `others`.
+    describe_inputs: bool = False
     tracing: Tracing | None = None
     # Compile the target function itself, since it called no model that could be compiled.
     compile_target: bool = False
@@ -47,7 +64,8 @@ class Job(Struct, kw_only=True):
     emulator: tuple[str, ...] = ()
 
 
-class Outcome(Struct):
+@dataclass
+class Outcome:
     rank: int
     manifest: Manifest | None = None
     error: str = ""

@@ -1,5 +1,6 @@
 """Renders a result as strict JSON."""
 
+import dataclasses
 import json
 import math
 import os
@@ -9,6 +10,8 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+
+from repro_audit.protocol.records import fields_of
 
 SCHEMA = 1
 
@@ -43,6 +46,8 @@ def strict(value: Any) -> Any:
         return [strict(member) for member in value]
     if isinstance(value, Ready):
         return value.value
+    if dataclasses.is_dataclass(value):
+        return strict(fields_of(value))
     return strict(msgspec.to_builtins(value, enc_hook=_simplify))
 
 

@@ -8,8 +8,8 @@ import shutil
 from pathlib import Path
 
 from repro_audit.errors import AuditError
+from repro_audit.protocol.trace import TRACE, VALUES
 from repro_audit.storage.capture import MANIFEST, is_capture
-from repro_audit.storage.trace import TRACE, VALUES
 
 _OURS = (MANIFEST, "tensors", "inputs", TRACE)
 

@@ -14,11 +14,13 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.manifest import FORMAT as CAPTURE_FORMAT
 from repro_audit.protocol.manifest import Entry, Manifest
+from repro_audit.protocol.records import to_json
+from repro_audit.protocol.trace import TRACE, Step
 from repro_audit.storage.atomic_move import swap_in
-from repro_audit.storage.capture import MANIFEST, TensorWriter, is_capture, open_capture, write_manifest
+from repro_audit.storage.capture import MANIFEST, is_capture, open_capture, write_manifest
 from repro_audit.storage.config import read_text
 from repro_audit.storage.tensor import Bundle, FileTensor
-from repro_audit.storage.trace import TRACE, Step
+from repro_audit.storage.writer import TensorWriter
 
 FORMAT = 1
 RECORD = "audit.json"
@@ -149,5 +151,5 @@ def _refuse_newer(folder: Path, version: int, known: int) -> None:
 def _write_trace(path: Path, steps: Sequence[Step]) -> Entry:
     # A file outside the project is in another place on each machine.
     moved = (replace(s, source=os.path.basename(s.source)) if os.path.isabs(s.source) else s for s in steps)
-    size = path.write_bytes(gzip.compress(msgspec.json.Encoder().encode_lines(moved), mtime=0))
+    size = path.write_bytes(gzip.compress(b"".join(to_json(step) + b"\n" for step in moved), mtime=0))
     return Entry("trace", "uint8", (size,), FileTensor(path, DTYPES["uint8"], (size,)).digest(), TRACE)

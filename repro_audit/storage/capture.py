@@ -2,22 +2,19 @@
 
 import functools
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
-import xxhash
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.manifest import FORMAT, Entry, Manifest
-from repro_audit.storage.tensor import Array, Bundle, FileTensor, Tensor, new_hasher
+from repro_audit.protocol.records import fields_of, to_json
+from repro_audit.storage.tensor import Array, Bundle, FileTensor, Tensor
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 1 << 28
-
-_UNSAFE = re.compile(r"[^A-Za-z0-9_.+=-]|^[.-]|^(?=(?:CON|PRN|AUX|NUL|COM\d|LPT\d)(?:\.|$))", re.IGNORECASE)
 
 
 class DigestTensor(Tensor):
@@ -112,44 +109,8 @@ def _size_inside(folder: Path, file: str, real_folder: Callable[[str], str]) -> 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """The last step of writing a capture. The manifest appears whole or not at all."""
     draft = folder / f".{MANIFEST}"
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest), indent=1) + b"\n")
+    draft.write_bytes(msgspec.json.format(to_json(fields_of(manifest, defaults=True)), indent=1) + b"\n")
     draft.replace(folder / MANIFEST)
-
-
-class TensorWriter:
-    """Writes tensors into one subfolder of a capture, under file names that are safe on every file system."""
-
-    def __init__(self, capture: Path, subfolder: str) -> None:
-        self.entries: dict[str, Entry] = {}
-        self._capture = capture
-        self._subfolder = subfolder
-        self._taken: set[str] = set()
-
-    def add(self, name: str, tensor: Tensor) -> Entry:
-        from repro_audit.floats.convert import count_nonfinite
-
-        if name in self.entries:
-            raise AuditError(f"two tensors are named {name!r}. Give each its own name.")
-        file = self._claim(name)
-        hasher, nan, inf = new_hasher(), 0, 0
-        with open(self._capture / file, "wb") as out:
-            for chunk in tensor.chunks():
-                out.write(chunk.data)
-                hasher.update(chunk.data)
-                nans, infs = count_nonfinite(chunk, tensor.dtype)
-                nan, inf = nan + nans, inf + infs
-        tensor.verify(hasher.hexdigest())
-        self.entries[name] = Entry(name, tensor.dtype.name, tensor.shape, hasher.hexdigest(), file, nan, inf)
-        return self.entries[name]
-
-    def _claim(self, name: str) -> str:
-        if not self._taken:
-            (self._capture / self._subfolder).mkdir(parents=True, exist_ok=True)
-        stem = _UNSAFE.sub("_", name)[:120]
-        if stem != name or not stem or stem.lower() in self._taken:
-            stem = f"{stem}~{xxhash.xxh3_64_hexdigest(name.encode())}"
-        self._taken.add(stem.lower())
-        return f"{self._subfolder}/{stem}.raw"
 
 
 def _manifest_text(folder: Path) -> str:

@@ -3,16 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DType
+from repro_audit.protocol.digests import new_hasher
 from repro_audit.protocol.manifest import Manifest
 
 Array = NDArray[Any]
@@ -108,27 +108,24 @@ class FileTensor(Tensor):
         return values.byteswap(inplace=True) if self.big_endian else values
 
 
-class Bundle(Struct):
+@dataclass
+class Bundle:
     """Everything found in one file, folder, capture or Python value."""
 
     label: str
     tensors: dict[str, Tensor]
     # Entries that are not tensors, as text, so that they are compared too.
-    others: dict[str, str] = {}
+    others: dict[str, str] = field(default_factory=dict)
     # What the reader assumed, or wants the user to know.
-    notes: list[str] = []
+    notes: list[str] = field(default_factory=list)
     # Set for a capture, with its folder and the inputs that it stored.
     manifest: Manifest | None = None
     folder: Path | None = None
-    inputs: dict[str, Tensor] = {}
+    inputs: dict[str, Tensor] = field(default_factory=dict)
     # One unnamed or picked tensor, which pairs with the other side's only tensor whatever its name.
     bare: bool = False
 
 
-def new_hasher() -> xxhash.xxh3_128:
-    return xxhash.xxh3_128()
-
-
 def digest_of(values: Array) -> str:
     """XXH3-128 of an array's bytes in C order."""
-    return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+    return str(new_hasher(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).hexdigest())

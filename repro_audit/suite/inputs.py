@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-import xxhash
 
 from repro_audit.floats.convert import encode, infinity_bits
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.protocol.digests import xxh64
 from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
 from repro_audit.suite.records import Operand
 
@@ -36,7 +36,7 @@ def draw(name: str, shape: tuple[int, ...], dtype: DType | str, low: float, high
 def draw_integers(name: str, count: int, low: int, high: int) -> Array:
     """int64 values in [low, high), from SplitMix64: NumPy does not promise to keep its own streams."""
     state = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    state += np.uint64(xxhash.xxh64_intdigest(name.encode()))
+    state += np.uint64(xxh64(name.encode()))
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state ^= state >> np.uint64(shift)
         state *= np.uint64(factor)

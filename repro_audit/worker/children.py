@@ -1,33 +1,42 @@
-"""The workload's own processes. A forked one inherits the settings; a fresh interpreter starts without them."""
+"""The workload's own processes. A forked one inherits the settings; a fresh interpreter has to be given them."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import importlib.util
 import os
+import pickle
 import sys
+from importlib.machinery import ModuleSpec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
-from repro_audit.worker.sources import is_users
+from repro_audit.protocol.job import Job, Rank
+from repro_audit.worker.bytecode import manage_bytecode
+from repro_audit.worker.sources import ALIAS, is_users
 
 if TYPE_CHECKING:
     from repro_audit.worker.session import Session
 
 # Each has a `get_preparation_data`, whose result is the first thing that a new process unpickles.
 _SPAWNERS = ("multiprocessing.spawn", "loky.backend.spawn", "joblib.externals.loky.backend.spawn")
+_FORK_SERVER = "from multiprocessing.forkserver import main"
+
+# In a child process, the job that it has been set up for.
+_inherited: Job | None = None
 
 
 def watch_children(session: Session) -> None:
-    if all(key.startswith(("env.", "ascend.")) for key in session.settings):
-        return
     for name in _SPAWNERS:
-        session.imports.after(name, functools.partial(_pass_settings_on, session, name))
-    session.imports.after("subprocess", lambda: _note_interpreters(session))
+        session.imports.after(name, functools.partial(_set_up_spawned, session, name))
+    session.imports.after("multiprocessing.util", lambda: _set_up_fork_server(session))
+    if _needs_session(session.job):
+        session.imports.after("subprocess", lambda: _note_interpreters(session))
 
 
 class _Inheritance:
-    """Unpickling this attaches a session to the process."""
+    """Unpickling this sets a child process up as its parent is."""
 
     def __init__(self, parent: Session) -> None:
         self._parent = parent
@@ -36,18 +45,59 @@ class _Inheritance:
         parent = self._parent
         # Processes that would have drawn different numbers still do.
         seed = {"seed": parent.entropy.draw("spawn") % 2**32} if "seed" in parent.settings else {}
-        job = replace(parent.job, settings=parent.settings | seed, tracing=None)
-        return _attach, (type(parent), job, parent.rank, parent.scratch, parent.pid)
+        job = dataclasses.replace(parent.job, settings=parent.settings | seed, tracing=None)
+        aliased = getattr(sys.modules.get(ALIAS), "__file__", None)
+        return _inherit, (type(parent), job, parent.rank, str(parent.scratch), parent.pid, aliased)
 
 
-def _attach(kind: type[Session], *arguments: Any) -> None:
-    kind(*arguments).attach()
+def _inherit(kind: type[Session], job: Job, rank: Rank, scratch: str, pid: int, aliased: str | None) -> None:
+    global _inherited
+    if aliased:
+        sys.meta_path.append(_AliasFinder(aliased))
+    if _inherited:
+        # This is a fork of the fork server. Frameworks that the server had not imported get this child's own seed.
+        _inherited.settings.update(job.settings)
+        return
+    _inherited = job
+    manage_bytecode()
+    if _needs_session(job):
+        kind(job, rank, Path(scratch), pid).attach()
 
 
-def _pass_settings_on(session: Session, name: str) -> None:
+class _AliasFinder:
+    """Finds a target file whose name no `import` could spell, such as model.v2.py."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return importlib.util.spec_from_file_location(name, self._path) if name == ALIAS else None
+
+
+def _needs_session(job: Job) -> bool:
+    return not all(key.startswith(("env.", "ascend.")) for key in job.settings)
+
+
+def _set_up_spawned(session: Session, name: str) -> None:
     module: Any = sys.modules[name]
     prepare = module.get_preparation_data
     module.get_preparation_data = lambda *args, **named: prepare(*args, **named) | {__name__: _Inheritance(session)}
+
+
+def _set_up_fork_server(session: Session) -> None:
+    """The server imports `__main__` before anything that can be configured, so its command line sets it up first."""
+    module: Any = sys.modules["multiprocessing.util"]
+    spawn = module.spawnv_passfds
+
+    def spawn_after_setup(path: Any, args: list[Any], descriptors: Any) -> Any:
+        if "-c" in args and _FORK_SERVER in args[code := args.index("-c") + 1]:
+            file = session.scratch / f"fork-server-{session.rank.number}-{os.getpid()}"
+            file.write_bytes(pickle.dumps(_Inheritance(session)))
+            setup = f"import pathlib, pickle; pickle.loads(pathlib.Path({str(file)!r}).read_bytes()); "
+            args = [*args[:code], setup + args[code], *args[code + 1 :]]
+        return spawn(path, args, descriptors)
+
+    module.spawnv_passfds = spawn_after_setup
 
 
 def _note_interpreters(session: Session) -> None:

@@ -1,23 +1,24 @@
 """The worker's half of `accuracy`: it computes what it is asked to, under the run's settings, until told no more.
 
-Requests and replies are lines of JSON on a Unix socket. Tensors pass through one file beside it.
+Requests are pickles and replies are lines of JSON, on a Unix socket. Tensors pass through one file beside it.
 """
 
 import functools
 import importlib
 import math
+import pickle
 import socket
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES
 from repro_audit.frameworks import FRAMEWORKS
 from repro_audit.protocol.manifest import Target
+from repro_audit.protocol.records import to_json
 from repro_audit.storage.tensor import Array, ArrayTensor, FileTensor, Tensor
 from repro_audit.storage.values import as_tensor
 from repro_audit.suite.backends import Backend, Function, backend_for
@@ -30,7 +31,8 @@ from repro_audit.worker.targets.suite import is_installed
 SOCKET, TENSORS = "socket", "tensors"
 
 
-class Request(msgspec.Struct):
+@dataclass
+class Request:
     framework: str
     # The name of one of the suite's ops, or the user's function.
     op: str | Target
@@ -40,7 +42,8 @@ class Request(msgspec.Struct):
     result_size: int
 
 
-class Reply(msgspec.Struct):
+@dataclass
+class Reply:
     # Of the result, which has replaced the operands.
     dtype: str = ""
     # Why the op could not run.
@@ -55,13 +58,14 @@ def serve(folder: str, survey: bool, device: str) -> int:
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(Path(folder, SOCKET)))
         connection.sendall(line_of([name for name in FRAMEWORKS if survey and _is_usable(name, device)]))
-        for line in connection.makefile("rb"):
-            connection.sendall(line_of(server.answer(msgspec.json.decode(line, type=Request))))
+        requests = connection.makefile("rb")
+        while requests.peek(1):
+            connection.sendall(line_of(server.answer(pickle.load(requests))))
     return server.answered
 
 
 def line_of(message: object) -> bytes:
-    return msgspec.json.encode(message) + b"\n"
+    return to_json(message) + b"\n"
 
 
 def write_arrays(path: Path, arrays: Iterable[Array]) -> None:

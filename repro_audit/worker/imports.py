@@ -1,56 +1,87 @@
 """Watches the workload's imports, so that a framework is set up the moment it arrives and never imported by us."""
 
-import importlib._bootstrap
-import importlib.machinery
-import os
 import sys
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
-from importlib.util import cache_from_source
+from importlib.machinery import ExtensionFileLoader, SourceFileLoader, SourcelessFileLoader
+from types import ModuleType
 from typing import Any
 
+from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
-from repro_audit.worker.sources import is_users
 
 
 class Imports:
+    """It wraps the public methods of Python's file loaders, which every installed framework is loaded by."""
+
     def __init__(self) -> None:
         self.seconds = 0.0
-        self.depth = 0
         # The import or library during whose loading flush-to-zero came on.
         self.flusher = ""
+        # What each awaited module raised when it was last imported.
+        self.failures: dict[str, BaseException] = {}
         self._waiting: dict[str, list[Callable[[], None]]] = defaultdict(list)
+        self._executing: set[str] = set()
+        self._local = threading.local()
 
     def watch(self) -> None:
-        bootstrap: Any = importlib._bootstrap
-        find_and_load = bootstrap._find_and_load_unlocked
-
-        def load(name: str, import_: object) -> object:
-            started, flushed = time.perf_counter(), flushing()
-            self.depth += 1
-            try:
-                module = find_and_load(name, import_)
-                for action in self._waiting.pop(name, ()):
-                    action()
-                return module
-            finally:
-                self.depth -= 1
-                self._blame(f"import {name}", flushed)
-                if not self.depth:
-                    self.seconds += time.perf_counter() - started
-
-        bootstrap._find_and_load_unlocked = load
+        loader: Any
+        for loader in (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader):
+            loader.exec_module = self._timed(self._with_actions(loader.exec_module))
+        loader.create_module = self._timed(loader.create_module)
         self.after("ctypes", self._watch_libraries)
-        _distrust_old_bytecode()
 
     def after(self, module: str, action: Callable[[], None]) -> None:
         """Call `action` once `module` has been imported, which may be now, or never."""
-        if module in sys.modules and not getattr(sys.modules[module].__spec__, "_initializing", False):
+        if module in sys.modules and module not in self._executing and module not in self._waiting:
             action()
         else:
             self._waiting[module].append(action)
+
+    def check_seen(self, module: str) -> None:
+        """A module that another kind of loader brought in has run without its settings."""
+        # A lazily loaded module has a type of its own until its first use.
+        loaded = type(sys.modules.get(module)) is ModuleType and getattr(sys.modules[module], "__file__", None)
+        if loaded and module in self._waiting and module not in self._executing:
+            raise AuditError(f"{module} was not imported from ordinary files, so it could not be set up or watched.")
+
+    def _with_actions(self, exec_module: Callable[[Any, ModuleType], None]) -> Callable[[Any, ModuleType], None]:
+        def execute(loader: Any, module: ModuleType) -> None:
+            name = loader.name
+            self._executing.add(name)
+            try:
+                exec_module(loader, module)
+            except Exception as error:
+                if name in self._waiting:
+                    self.failures[name] = error
+                raise
+            finally:
+                self._executing.discard(name)
+            if name in self._waiting and name in sys.modules:
+                # The import system does this only afterwards, and the actions may reach the module through its parent.
+                parent, _, child = name.rpartition(".")
+                if parent in sys.modules:
+                    setattr(sys.modules[parent], child, sys.modules[name])
+                for action in self._waiting.pop(name):
+                    action()
+
+        return execute
+
+    def _timed(self, method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+        def timed(loader: Any, module_or_spec: Any) -> Any:
+            started, flushed, nested = time.perf_counter(), flushing(), getattr(self._local, "importing", False)
+            self._local.importing = True
+            try:
+                return method(loader, module_or_spec)
+            finally:
+                self._local.importing = nested
+                self._blame(f"import {loader.name}", flushed)
+                if not nested:
+                    self.seconds += time.perf_counter() - started
+
+        return timed
 
     def _watch_libraries(self) -> None:
         library = sys.modules["ctypes"].CDLL
@@ -66,18 +97,3 @@ class Imports:
     def _blame(self, action: str, flushed_before: bool) -> None:
         if not self.flusher and not flushed_before and flushing():
             self.flusher = action
-
-
-def _distrust_old_bytecode() -> None:
-    """Python keeps bytecode by the source's size and its time to the second, so a quick edit could run the old code."""
-    kind: Any = importlib.machinery.SourceFileLoader
-    cached_code = kind.get_code
-
-    def get_code(loader: Any, name: str) -> Any:
-        if is_users(loader.path):
-            with suppress(OSError):
-                if os.stat(loader.path).st_ctime_ns >= os.stat(cache_from_source(loader.path)).st_mtime_ns:
-                    return loader.source_to_code(loader.get_data(loader.path), loader.path)
-        return cached_code(loader, name)
-
-    kind.get_code = get_code

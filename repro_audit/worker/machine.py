@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 from repro_audit.floats.fpu import flushing
-from repro_audit.profiles.secrets import scrubbed
 
 # By whole name, because a prefix such as TF_ would also let in tokens and cluster addresses.
 RECORDED_VARIABLES = """
@@ -57,7 +56,7 @@ def describe_machine() -> dict[str, str]:
         "float.rounding": _ROUNDING.get(ctypes.CDLL(None).fegetround(), "other"),
     }
     facts |= {f"version.{name}": str(getattr(sys.modules.get(name), "__version__", "")) for name in _RECORDED_MODULES}
-    facts |= {f"env.{name}": scrubbed(os.environ[name]) for name in RECORDED_VARIABLES if name in os.environ}
+    facts |= {f"env.{name}": os.environ[name] for name in RECORDED_VARIABLES if name in os.environ}
     return {key: value for key, value in facts.items() if value.strip() or key.startswith("env.")}
 
 

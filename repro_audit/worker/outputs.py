@@ -13,9 +13,9 @@ from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import MARKER, PROGRESS
-from repro_audit.storage.capture import TensorWriter
 from repro_audit.storage.tensor import Array, Bundle, Tensor
 from repro_audit.storage.values import bundle_of
+from repro_audit.storage.writer import TensorWriter
 
 
 class Outputs:

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from typing import Any
 
-import xxhash
+from repro_audit.protocol.digests import new_hasher
 
 
 class Entropy:
@@ -23,7 +23,7 @@ class Entropy:
 
     def draw(self, caller: str) -> int:
         self._given[caller] += 1
-        return xxhash.xxh3_128_intdigest(f"{self._lineage}/{caller}/{self._given[caller]}".encode())
+        return int(new_hasher(f"{self._lineage}/{caller}/{self._given[caller]}".encode()).hexdigest(), 16)
 
     def draw_for_caller(self, *ignored: object) -> int:
         return self.draw(_calling_module())

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks import FRAMEWORKS
-from repro_audit.profiles.secrets import scrubbed
 from repro_audit.profiles.settings import PROCESS, setting_for
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.protocol.manifest import FORMAT, Manifest, SettingReport
+from repro_audit.worker.broken import refuse_broken_framework, require_numpy
 from repro_audit.worker.children import watch_children
 from repro_audit.worker.imports import Imports
 from repro_audit.worker.machine import describe_machine
@@ -67,7 +67,8 @@ class Session:
             self.entropy = Entropy(int(self.settings["seed"]))
             seed_python(int(self.settings["seed"]), self.entropy)
 
-        # NumPy comes in with this, and so starts its threads in the mode that was set above.
+        # NumPy comes in only now, and so starts its threads in the mode that was set above.
+        require_numpy()
         from repro_audit.worker.outputs import Outputs
 
         self.outputs = Outputs(Path(job.capture), rank.prefix, self.settings, self.suspend_hooks)
@@ -92,10 +93,16 @@ class Session:
         workload = prepare_target(self)
 
         started = self._clock()
-        workload.run()
+        try:
+            workload.run()
+        except Exception as error:
+            refuse_broken_framework(error, self.imports.failures, self.job.target)
+            raise
         seconds = self._clock() - started
         if failures:
             raise failures[0]
+        for known in FRAMEWORKS.values():
+            self.imports.check_seen(known.module)
 
         trace = self.recorder.close() if self.recorder else None
         with self.suspend_hooks():
@@ -107,7 +114,7 @@ class Session:
                 environment |= used.environment()
         workload.finish()
         tensors = list(self.outputs.tensors.entries.values())
-        if self.recorder and self.job.target.kind == "script" and not tensors:
+        if self.recorder and self.job.target.kind == "script" and not tensors and not self.job.target.collect:
             tensors += filter(None, [self.recorder.as_output()])
         return Manifest(
             format=FORMAT,
@@ -120,7 +127,7 @@ class Session:
             seconds=max(seconds, 0.0),
             inputs=list(self.outputs.inputs.entries.values()),
             tensors=tensors,
-            others={name: scrubbed(text) for name, text in self.outputs.others.items()},
+            others=self.outputs.others,
             trace=trace,
         )
 

@@ -8,6 +8,9 @@ from types import FrameType
 
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+# The module name of a target file whose own name is taken, or is no identifier.
+ALIAS = "__workload__"
+
 # The target's own file or package, which is the user's code even where it is installed.
 _adopted: list[str] = []
 

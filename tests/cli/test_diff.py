@@ -7,8 +7,9 @@ import pytest
 
 from repro_audit import AuditError, diff
 from repro_audit.protocol.manifest import Manifest, Target
-from repro_audit.storage.capture import TensorWriter, write_manifest
+from repro_audit.storage.capture import write_manifest
 from repro_audit.storage.values import as_tensor
+from repro_audit.storage.writer import TensorWriter
 from tests.support import write
 
 SQRT = [Path(__file__).parents[2] / "examples" / f"{vendor}.raw" for vendor in ("amd", "intel")]

@@ -15,10 +15,12 @@ from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.report import terminal
 from repro_audit.report.views import show
 from repro_audit.storage import capture
-from repro_audit.storage.capture import TensorWriter, open_capture, write_manifest
+from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.readers import ReadOptions
-from repro_audit.storage.trace import read_trace, stored_values
+from repro_audit.storage.trace import read_trace
+from repro_audit.storage.trace_values import stored_values
 from repro_audit.storage.values import as_array, as_tensor
+from repro_audit.storage.writer import TensorWriter
 from tests.conftest import ROOT
 from tests.support import same
 
@@ -154,7 +156,7 @@ JSON = st.recursive(
 
 
 @settings(max_examples=300, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
-@given(st.sampled_from([*Manifest.__struct_fields__, "name", "dtype", "shape", "digest", "file", "nan"]), JSON)
+@given(st.sampled_from([*Manifest.__dataclass_fields__, "name", "dtype", "shape", "digest", "file", "nan"]), JSON)
 def test_any_manifest_is_shown_or_refused(folder, field, value):
     """Any exception but AuditError fails this."""
     write(folder, {"x": X})

@@ -1,5 +1,6 @@
 """A worker that stays up under a profile, and computes ops for this process."""
 
+import pickle
 import socket
 import threading
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.storage.tensor import Array, FileTensor
 from repro_audit.worker import evaluate
-from repro_audit.worker.evaluate import SOCKET, TENSORS, Reply, Request, line_of, write_arrays
+from repro_audit.worker.evaluate import SOCKET, TENSORS, Reply, Request, write_arrays
 
 # Between requests, OpenMP's threads would spin on the cores that the reference needs. It changes no result.
 _IDLE = {"env.OMP_WAIT_POLICY": "passive"}
@@ -76,7 +77,9 @@ class Evaluator:
         with self._lock:
             write_arrays(self._file, operands)
             with suppress(ConnectionError):
-                self._connection.sendall(line_of(Request(framework, op, dtype.name, [x.shape for x in operands], size)))
+                self._connection.sendall(
+                    pickle.dumps(Request(framework, op, dtype.name, [x.shape for x in operands], size))
+                )
             reply = msgspec.json.decode(self._line(), type=Reply)
             if reply.failure:
                 raise OpFailed(reply.failure)

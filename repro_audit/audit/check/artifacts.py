@@ -7,9 +7,9 @@ from pathlib import Path
 
 from repro_audit.errors import AuditError
 from repro_audit.execute.workspace import workspace
+from repro_audit.protocol.trace import Step
 from repro_audit.storage.baseline import CLASS_NAME, DRAFT, RECORD, Recorded, install, open_recorded, write_recorded
 from repro_audit.storage.capture import is_capture
-from repro_audit.storage.trace import Step
 
 
 def keep(run: Recorded, steps: Sequence[Step], artifacts: Path) -> Path:

@@ -9,6 +9,7 @@ from repro_audit.compare.context import Change, changes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_settings, shown_target
 from repro_audit.protocol.manifest import Manifest, Target, Value
+from repro_audit.protocol.records import fields_of
 
 
 def redefined(before: Manifest, after: Manifest) -> list[Change]:
@@ -27,7 +28,7 @@ def departures(manifest: Manifest, spec: RunSpec) -> list[Change]:
 
 def _definition(target: Target, settings: dict[str, Value]) -> dict[str, Value]:
     """Input files count by their contents, so their paths are not here."""
-    fields = msgspec.to_builtins(replace(target, inputs={}, path="", function=""))
+    fields = fields_of(replace(target, inputs={}, path="", function=""))
     path = target.path and os.path.normpath(target.path)
     return {
         "target": f"{path}:{target.function}".strip(":") or target.kind,

@@ -10,8 +10,9 @@ from repro_audit.frameworks import FRAMEWORKS, framework_named
 from repro_audit.profiles.secrets import scrubbed
 from repro_audit.protocol import manifest
 from repro_audit.storage import baseline
-from repro_audit.storage.capture import TensorWriter, open_capture, write_manifest
+from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.values import bundle_of, leaves
+from repro_audit.storage.writer import TensorWriter
 from repro_audit.worker import probes
 from repro_audit.worker.machine import describe_machine
 

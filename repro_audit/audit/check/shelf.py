@@ -20,6 +20,7 @@ from repro_audit.compare.tolerance import matches
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.protocol.trace import WHOLE_TRACE, Step
 from repro_audit.storage.baseline import (
     ANY_CLASS,
     CLASS_NAME,
@@ -32,7 +33,7 @@ from repro_audit.storage.baseline import (
     open_recorded,
     write_recorded,
 )
-from repro_audit.storage.trace import WHOLE_TRACE, Step, read_trace
+from repro_audit.storage.trace import read_trace
 
 # What a baseline keeps of the environment: versions, and the kernels and threads that were in effect.
 _LASTING = re.compile(r"version\..*|device|ranks|(numpy|torch|tensorflow|onnx)\..*")

@@ -14,9 +14,10 @@ from repro_audit.errors import AuditError
 from repro_audit.execute.runs import POISONS, Runs, bits_of, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
+from repro_audit.protocol.trace import Step
 from repro_audit.storage.baseline import FORMAT, Record, Recorded
 from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.trace import Step, has_trace, read_trace
+from repro_audit.storage.trace import has_trace, read_trace
 
 # Unless the audit asks for a trace, it gets one only within these limits.
 SMALL_TRACE_STEPS = 2000

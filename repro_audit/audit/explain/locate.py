@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import replace
 
-from repro_audit.align.gaps import gap_of
 from repro_audit.align.origins import Origin, Origins, find_origins, origins_between
 from repro_audit.audit.explain.control import Control
-from repro_audit.compare.results import Comparison
+from repro_audit.compare.results import Comparison, TensorDiff
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache
 from repro_audit.execute.runs import bits_of
 from repro_audit.protocol.job import Tracing
+from repro_audit.protocol.trace import Gap, Step
 from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.trace import Step, read_trace
+from repro_audit.storage.trace import read_trace
 
 # The origins, and whether they account for all of the difference.
 Located = tuple[Origins | None, bool]
@@ -23,7 +23,7 @@ Located = tuple[Origins | None, bool]
 def of_suite(comparison: Comparison) -> Origins:
     """Each of the suite's ops has the same inputs on both sides, so each one that moved is an origin."""
     moved = (tensor for tensor in comparison.tensors if tensor.verdict != "identical")
-    origins = [Origin(each.name, "", "same-inputs", "b", Step(each.name), gap=gap_of(each)) for each in moved]
+    origins = [Origin(each.name, "", "same-inputs", "b", Step(each.name), gap=_gap_of(each)) for each in moved]
     return Origins(origins, 0, (len(comparison.tensors),) * 2, [])
 
 
@@ -70,3 +70,7 @@ def _has_smaller_batches(a: Bundle, found: Origins) -> bool:
     theirs = found.origins[0].step
     own = next((step for step in read_trace(a) if step.place == theirs.place and step.outputs), theirs)
     return math.prod(own.outputs[0].shape) < math.prod(theirs.outputs[0].shape)
+
+
+def _gap_of(found: TensorDiff) -> Gap:
+    return Gap(found.elements, found.mismatches or 0, found.max_ulp, found.median_ulp, found.max_scale_ulp)

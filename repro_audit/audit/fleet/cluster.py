@@ -21,9 +21,10 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.formats import DTYPES
 from repro_audit.profiles.secrets import scrubbed, shown_settings, shown_target
 from repro_audit.protocol.manifest import Entry, Manifest
-from repro_audit.storage.capture import TensorWriter, write_manifest
+from repro_audit.protocol.trace import TRACE
+from repro_audit.storage.capture import write_manifest
 from repro_audit.storage.tensor import CHUNK_BYTES, Array, Tensor
-from repro_audit.storage.trace import TRACE
+from repro_audit.storage.writer import TensorWriter
 
 LOOPBACK = "127.0.0.1"
 LOCAL_WORKERS = 2

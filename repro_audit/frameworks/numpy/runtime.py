@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks.base import Framework
 from repro_audit.frameworks.numpy.ops import NumpyOps
 from repro_audit.profiles.variables import NUMPY_DISABLED
+from repro_audit.protocol.borrowed import path_of
 from repro_audit.worker.sources import is_users
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
@@ -144,10 +145,17 @@ def _blas() -> list[dict[str, Any]]:
 
 
 def _blas_pools() -> Any:
-    # Importing it sets an environment variable, which a workload under `default` must not see.
-    import threadpoolctl
+    return _threadpoolctl().ThreadpoolController().select(user_api="blas")
 
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+@functools.cache
+def _threadpoolctl() -> Any:
+    # Loading it sets an environment variable, which a workload under `default` must not see, so it is loaded late.
+    spec = importlib.util.spec_from_file_location("repro_audit_threadpoolctl", path_of("threadpoolctl"))
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 ADAPTER = NumpyAdapter

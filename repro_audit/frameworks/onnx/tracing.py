@@ -17,8 +17,8 @@ import onnxruntime as ort
 
 from repro_audit.errors import require
 from repro_audit.protocol.job import MARKER
+from repro_audit.protocol.trace import Output, Step
 from repro_audit.storage.tensor import Array, Tensor
-from repro_audit.storage.trace import Output, Step
 from repro_audit.storage.values import as_tensor
 from repro_audit.worker.sources import users_line
 from repro_audit.worker.trace.extract import save_source

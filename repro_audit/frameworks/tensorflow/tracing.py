@@ -13,8 +13,8 @@ from tensorflow.python.framework import op_def_registry
 from tensorflow.python.ops import handle_data_util
 
 from repro_audit.frameworks.tensorflow.intercept import Op, peek
+from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import ArrayTensor, Tensor
-from repro_audit.storage.trace import Kind, Step
 from repro_audit.worker.sources import users_line
 from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.recorder import Recorder, Reruns, Seen, args_text, short_digest, specials

@@ -2,12 +2,11 @@
 
 import ctypes
 import weakref
+from dataclasses import dataclass, field
 from typing import Any
 
-import xxhash
-from msgspec import Struct
-
 from repro_audit.frameworks.torch.dispatch import peek, unhooked
+from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.trace.recorder import Seen, short_digest
 
@@ -16,9 +15,10 @@ LARGE_BYTES = 1 << 16
 UNWRITTEN = "unwritten"
 
 
-class _Block(Struct):
+@dataclass
+class _Block:
     writer: int | None = None
-    digests: dict[object, str] = {}
+    digests: dict[object, str] = field(default_factory=dict)
     # Something that the trace cannot see may write it at any time.
     volatile: bool = False
     # While nothing has written it: the op and the line that allocated it, and a digest of what it held.
@@ -82,4 +82,4 @@ def _digest(tensor: Any) -> str:
 
 
 def _sample(storage: Any) -> str:
-    return xxhash.xxh3_64_hexdigest((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()))
+    return short_hex((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()))

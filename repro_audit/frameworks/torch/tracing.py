@@ -15,8 +15,8 @@ from repro_audit.frameworks.torch.compiling import around_inductor
 from repro_audit.frameworks.torch.dispatch import OpFacts, peek, tensors_in, with_tensors
 from repro_audit.frameworks.torch.memory import UNWRITTEN, Memory
 from repro_audit.frameworks.torch.places import Places
+from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import Array, Tensor
-from repro_audit.storage.trace import Kind, Step
 from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.lines import FrameTracer, LineTracer
 from repro_audit.worker.trace.recorder import Recorder, Reruns, args_text, specials

@@ -5,6 +5,7 @@ from typing import Any
 
 from repro_audit.profiles.settings import PROCESS, value_text
 from repro_audit.protocol.manifest import SettingReport, Status
+from repro_audit.protocol.records import fields_of
 from repro_audit.report.document import Cell, Table, Tone
 
 _TONES: dict[Status, Tone] = {
@@ -30,7 +31,7 @@ def settings_table(reports: Sequence[SettingReport], everything: bool = False) -
 
 
 def settings_data(reports: Sequence[SettingReport]) -> list[dict[str, Any]]:
-    return [{field: getattr(row, field) for field in row.__struct_fields__} for row in reports]
+    return [fields_of(row, defaults=True) for row in reports]
 
 
 def _setting(row: SettingReport) -> str:

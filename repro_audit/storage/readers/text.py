@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from repro_audit.protocol.digests import new_hasher
 from repro_audit.storage.reading.base import Inferred, NotTensors, put
 from repro_audit.storage.reading.numbers import BATCH, Numbers, is_number
 from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.reading.text_tensor import TextTensor, open_text
-from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
+from repro_audit.storage.tensor import Bundle, Tensor
 from repro_audit.storage.values import BARE_NAME
 
 MAX_BYTES = 1 << 28

@@ -9,8 +9,9 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from repro_audit.errors import AuditError
+from repro_audit.protocol.digests import new_hasher
 from repro_audit.storage.reading.options import MAX_DIMENSIONS, ReadOptions
-from repro_audit.storage.tensor import Bundle, Tensor, new_hasher
+from repro_audit.storage.tensor import Bundle, Tensor
 from repro_audit.storage.values import BARE_NAME
 
 # Deflate reaches 1,032 to 1. A file that unpacks to more than both of these claims data that it does not have.

@@ -93,7 +93,7 @@ def _is_damaged_manifest(path: Path) -> bool:
     except ValueError, RecursionError, msgspec.DecodeError:
         return True
     # Another tool may use a few of our field names, but not most of them.
-    ours = Manifest.__struct_fields__
+    ours = Manifest.__dataclass_fields__
     return not fields or (isinstance(fields, dict) and 2 * len(fields.keys() & ours) > len(ours))
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from repro_audit.errors import AuditError
-from repro_audit.floats.formats import DType
-from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
+from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.job import Job
+from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import as_array, bundle_of
 from repro_audit.worker.status import APPLIED, SettingStatus
 
@@ -17,21 +19,11 @@ if TYPE_CHECKING:
     from repro_audit.worker.targets.base import Workload
 
 
-def read_inputs(workload: Workload, expected: Mapping[str, DType]) -> dict[str, Tensor]:
-    """The `--input` files. One that was given without a name supplies all its tensors, under their own names."""
-    tensors: dict[str, Tensor] = {}
-    for name, spec in workload.target.inputs.items():
-        bundle = workload.open(spec, expected.get(name))
-        if name == spec and not bundle.bare:
-            tensors |= bundle.tensors
-        elif name == spec:
-            raise AuditError(f"{spec} holds one tensor with no name. Write --input NAME={spec}.")
-        elif len(bundle.tensors) == 1 or name in bundle.tensors:
-            tensors[name] = bundle.tensors.get(name) or next(iter(bundle.tensors.values()))
-        else:
-            names = ", ".join(list(bundle.tensors)[:10]) or "none"
-            raise AuditError(f"--input {name}={spec}: pick one tensor, as in {spec}:NAME. It holds: {names}.")
-    return tensors
+def read_inputs(job: Job) -> dict[str, Tensor]:
+    return {
+        name: FileTensor(Path(file.path), DTYPES[file.dtype], file.shape, offset=file.offset, stored_digest=file.digest)
+        for name, file in job.inputs.items()
+    }
 
 
 def feed(

@@ -20,7 +20,7 @@ from repro_audit.worker.targets.feed import feed, read_inputs
 class Target(Workload):
     def run(self) -> None:
         session, target = self.session, self.target
-        inputs = read_inputs(self, {})
+        inputs = read_inputs(session.job)
         sys.argv = [target.path, *target.args]
         session.start_tracing()
         function = load_function(target)
@@ -83,7 +83,7 @@ def _load_file(path: Path) -> ModuleType:
     sys.path.insert(0, str(root))
     name = ".".join(path.relative_to(root).with_suffix("").parts)
     if name in sys.modules or name in sys.stdlib_module_names or "." in path.stem:
-        name = "__workload__"
+        name = sources.ALIAS
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -22,6 +22,9 @@ class Target(Workload):
         with self.session.untimed():
             model = self.session.frameworks[name].load_model(path)
         self._ports = {port.name: port for port in model.ports}
+        if self.session.job.describe_inputs:
+            self.session.outputs.others |= {name: port.dtype.name for name, port in self._ports.items()}
+            return
         sizes = (size for port in model.ports for size in port.shape or () if isinstance(size, str))
         self._open_sizes = list(dict.fromkeys(sizes))
         if unknown := self.target.dims.keys() - self._open_sizes:
@@ -41,7 +44,7 @@ class Target(Workload):
         return inputs
 
     def _given(self) -> dict[str, Tensor]:
-        given = read_inputs(self, {name: port.dtype for name, port in self._ports.items()})
+        given = read_inputs(self.session.job)
         if extra := given.keys() - self._ports.keys():
             raise self._refusal(f"the model has no input named {', '.join(sorted(extra))}.")
         if missing := self._ports.keys() - given.keys():

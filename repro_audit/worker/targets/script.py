@@ -39,7 +39,6 @@ class Target(Workload):
             for item in gc.get_objects():
                 if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
                     _flush(item)
-        super().finish()
 
 
 def _flush(file: io.IOBase) -> None:

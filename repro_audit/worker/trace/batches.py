@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from repro_audit.floats.convert import decode
+from repro_audit.protocol.trace import Output, Step
 from repro_audit.storage.tensor import ArrayTensor, Tensor
-from repro_audit.storage.trace import Output, Step, stored_values
+from repro_audit.storage.trace_values import stored_values
 
 # A slice that is further than this share of its largest value from ours is of other samples.
 NEAR = 0.05

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 from repro_audit.worker.trace.statements import Reference
 
@@ -36,7 +36,8 @@ def rebind(reference: Reference, scope: dict[str, Any], module: dict[str, Any], 
     """Make the variable or attribute `new`, if it is `old`."""
     *path, name = reference
     holder = _attributes(look_up(tuple(path), scope, module)) if path else scope if name in scope else module
-    if isinstance(holder, dict) and holder.get(name) is old:
+    # A function's locals are not a dict from Python 3.13 on, and a class's attributes cannot be set this way.
+    if holder is not None and not isinstance(holder, types.MappingProxyType) and holder.get(name) is old:
         holder[name] = new
 
 
@@ -49,12 +50,12 @@ class Contents:
         self.opaque = False
         self.has_collection = False
         self._peek = peek
-        self._rest = xxhash.xxh3_64()
+        self._rest = bytearray()
         self._room = MAX_OBJECTS
 
     @property
     def rest(self) -> str:
-        return self._rest.hexdigest()
+        return short_hex(self._rest)
 
     def add(self, value: Any, depth: int = 0) -> None:
         self._room -= 1
@@ -93,7 +94,7 @@ class Contents:
         return None if attributes is None else attributes.values()
 
     def _note(self, value: object) -> None:
-        self._rest.update(repr(value).encode(errors="backslashreplace") + b"\0")
+        self._rest += repr(value).encode(errors="backslashreplace") + b"\0"
 
 
 _NATIVE_STATE = ("torch", "tensorflow", "keras", "onnxruntime", "numpy", "jax", "jaxlib", "builtins", "_io")

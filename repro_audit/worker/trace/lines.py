@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.trace import Step
 from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
-from repro_audit.storage.trace import Step
 from repro_audit.worker.sources import is_users, shown
 from repro_audit.worker.trace.contents import MISSING, Contents, look_up, rebind
 from repro_audit.worker.trace.extract import save_source

@@ -12,16 +12,14 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import msgspec
-import xxhash
-
 from repro_audit.floats.convert import all_finite, count_nonfinite
 from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.digests import new_hasher, short_hex
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.manifest import Entry
-from repro_audit.storage.capture import open_capture
-from repro_audit.storage.tensor import Array, FileTensor, Tensor, new_hasher
-from repro_audit.storage.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, read_trace
+from repro_audit.protocol.records import to_json
+from repro_audit.protocol.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, checked_steps
+from repro_audit.storage.tensor import Array, FileTensor, Tensor
 from repro_audit.worker.trace.lines import LineTracer
 
 if TYPE_CHECKING:
@@ -50,11 +48,11 @@ class Reruns(NamedTuple):
 
 
 def short_digest(tensor: Tensor) -> str:
-    return xxhash.xxh3_64_hexdigest(tensor.read(0, tensor.size).data)
+    return short_hex(tensor.read(0, tensor.size).data)
 
 
 def args_text(text: str) -> str:
-    return text if len(text) <= MAX_ARGS_TEXT else f"{text[:60]}... {xxhash.xxh3_64_hexdigest(text.encode())}"
+    return text if len(text) <= MAX_ARGS_TEXT else f"{text[:60]}... {short_hex(text.encode())}"
 
 
 def specials(tensors: Iterable[Tensor]) -> tuple[bool, bool]:
@@ -77,7 +75,6 @@ class Recorder:
         self._path = Path(session.job.capture, session.rank.prefix + TRACE)
         self._file = gzip.GzipFile("", "wb", compresslevel=1, fileobj=self._path.open("wb"), mtime=0)
         self._lines = bytearray()
-        self._encoder = msgspec.json.Encoder()
         self._all_outputs, self._output_count = new_hasher(), 0
         self._producers: OrderedDict[str, int] = OrderedDict()
         self._nan_places: set[object] = set()
@@ -179,14 +176,11 @@ class Recorder:
         for output, new in zip_longest(step.outputs, replacements):
             self._producers[output.digest] = self.count
             self._producers.move_to_end(output.digest)
-            self._all_outputs.update(
-                (output.digest if new is None else xxhash.xxh3_64_hexdigest(new.tobytes())).encode()
-            )
+            self._all_outputs.update((output.digest if new is None else short_hex(new.tobytes())).encode())
             self._output_count += 1
         while len(self._producers) > REMEMBERED_VALUES:
             self._producers.popitem(last=False)
-        self._encoder.encode_into(step, self._lines, -1)
-        self._lines += b"\n"
+        self._lines += to_json(step) + b"\n"
         if len(self._lines) > 1 << 18:
             self._file.write(self._lines)
             self._lines.clear()
@@ -198,7 +192,7 @@ class _ValueStore:
         self.file = Path(session.job.capture, session.rank.prefix + VALUES).open("wb")  # noqa: SIM115
         self._notes = session.notes
         self._room = min(MAX_VALUE_BYTES, shutil.disk_usage(session.job.capture).free // 2)
-        steps = read_trace(open_capture(Path(options.unless_in))) if options.unless_in else []
+        steps = checked_steps(Path(options.unless_in)) if options.unless_in else []
         self._unwanted = {output.digest for step in steps for output in step.outputs}
 
     def keep(self, outputs: Sequence[Output], results: Sequence[Tensor]) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 from repro_audit.align.gaps import worst_gap
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.fpu import keep_subnormals
-from repro_audit.storage.capture import open_capture
+from repro_audit.protocol.trace import Output, Step, checked_steps
 from repro_audit.storage.tensor import Array, Tensor
-from repro_audit.storage.trace import Output, Step, read_trace, stored_values
+from repro_audit.storage.trace_values import stored_values
 from repro_audit.worker.trace.batches import Batches
 from repro_audit.worker.trace.recorder import Reruns, Results, short_digest
 
@@ -20,7 +20,7 @@ from repro_audit.worker.trace.recorder import Reruns, Results, short_digest
 class Replay:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        steps = [step for step in read_trace(open_capture(folder)) if step.outputs]
+        steps = [step for step in checked_steps(folder) if step.outputs]
         self._known = {output.digest for step in steps for output in step.outputs}
         self._given = self._known.union(*(step.inputs for step in steps))
         self._batches = Batches(folder, steps)

@@ -152,8 +152,9 @@ def capture(array, stem):
     from pathlib import Path
 
     from repro_audit.protocol.manifest import Manifest, Target
-    from repro_audit.storage.capture import TensorWriter, write_manifest
+    from repro_audit.storage.capture import write_manifest
     from repro_audit.storage.values import as_tensor
+    from repro_audit.storage.writer import TensorWriter
 
     entry = TensorWriter(Path(stem), "tensors").add("x", as_tensor(array))
     write_manifest(Path(stem), Manifest(format=1, tool="0", target=Target("suite"), tensors=[entry]))

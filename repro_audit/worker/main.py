@@ -2,29 +2,41 @@
 
 import faulthandler
 import os
+import pickle
 import signal
 import sys
 import traceback
 from pathlib import Path
+from typing import NoReturn
 
-import msgspec
-
-from repro_audit import __version__
 from repro_audit.errors import AuditError
 from repro_audit.protocol.job import Job, Outcome, Rank, WorkloadError, launched_rank
+from repro_audit.protocol.records import to_json
+from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.process import die_with_parent
 from repro_audit.worker.restart import AGAIN
 from repro_audit.worker.session import Session
 from repro_audit.worker.sources import is_plumbing
 
 
-def main(tool: str, job_file: Path) -> int:
+def main() -> NoReturn:
+    manage_bytecode()
+    # The workload's child processes import repro_audit from the folder of the script that started this worker.
+    launch_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
+    if launch_folder not in (inherited := os.environ.get("PYTHONPATH", "")).split(os.pathsep):
+        os.environ["PYTHONPATH"] = launch_folder + (inherited and os.pathsep + inherited)
+    status = _run(Path(sys.argv[1]))
+    for stream in (sys.__stdout__, sys.__stderr__):
+        if stream and not stream.closed:
+            stream.flush()
+    # Tearing the frameworks down takes longer than a small workload, and a stuck thread could prevent it.
+    os._exit(status)
+
+
+def _run(job_file: Path) -> int:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    if tool != __version__:
-        print(f"This Python has repro-audit {__version__}, and the command is {tool}. Install the same in both.")
-        return 1
-    job = msgspec.json.decode(job_file.read_bytes(), type=Job)
+    job: Job = pickle.loads(job_file.read_bytes())
     rank = launched_rank() if job.launched else Rank()
     die_with_parent()
     outcome, pid = Outcome(rank.number), os.getpid()
@@ -36,7 +48,7 @@ def main(tool: str, job_file: Path) -> int:
     except BaseException as error:
         outcome.error, outcome.show_log = _failure(error), isinstance(error, SystemExit)
     if os.getpid() == pid:  # not a child that the workload forked
-        (job_file.parent / f"outcome-{rank.number}").write_bytes(msgspec.json.encode(outcome))
+        (job_file.parent / f"outcome-{rank.number}").write_bytes(to_json(outcome))
     return 1 if outcome.error else 0
 
 
@@ -51,12 +63,3 @@ def _failure(error: BaseException) -> str:
     if theirs or isinstance(error, SyntaxError):
         report.stack = traceback.StackSummary.from_list(theirs)
     return "the workload failed:\n" + "".join(report.format()).encode(errors="backslashreplace").decode()
-
-
-if __name__ == "__main__":
-    status = main(sys.argv[1], Path(sys.argv[2]))
-    for stream in (sys.__stdout__, sys.__stderr__):
-        if stream and not stream.closed:
-            stream.flush()
-    # Tearing the frameworks down takes longer than a small workload, and a stuck thread could prevent it.
-    os._exit(status)

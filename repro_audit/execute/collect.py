@@ -1,0 +1,58 @@
+"""Adds the files that a run wrote, and that `--collect` matches, to its capture."""
+
+import glob
+import os
+from contextlib import nullcontext
+from copy import replace
+from pathlib import Path
+
+from repro_audit.errors import AuditError
+from repro_audit.execute.files import open_file
+from repro_audit.execute.spec import RunSpec
+from repro_audit.protocol.manifest import Manifest
+from repro_audit.storage.tensor import Bundle
+from repro_audit.storage.writer import TensorWriter
+from repro_audit.worker.outputs import Outputs
+
+
+class Collector:
+    """Make it just before the run, so that it knows which files were there already."""
+
+    def __init__(self, spec: RunSpec) -> None:
+        self._spec = spec
+        self._before = {path: _stamp(path) for pattern in spec.target.collect for path in _files(pattern)}
+
+    def added_to(self, manifest: Manifest, folder: Path) -> Manifest:
+        # The ranks of one job share its files, which are named as the first rank's.
+        prefix = "rank0." if "ranks" in manifest.environment else ""
+        outputs = Outputs(folder, prefix, self._spec.settings, nullcontext)
+        outputs.tensors, outputs.others = TensorWriter(folder, "tensors", manifest.tensors), dict(manifest.others)
+        notes = list(manifest.notes)
+        for path in self._written():
+            found = open_file(path, self._spec.target)
+            tensors = {path if found.bare else f"{path}:{name}": tensor for name, tensor in found.tensors.items()}
+            outputs.add(Bundle(path, tensors, {f"{path}:{name}": text for name, text in found.others.items()}))
+            notes += found.notes
+        entries = list(outputs.tensors.entries.values())
+        return replace(manifest, tensors=entries, others=outputs.others, notes=list(dict.fromkeys(notes)))
+
+    def _written(self) -> list[str]:
+        written: set[str] = set()
+        for pattern in self._spec.target.collect:
+            matches = _files(pattern)
+            # A file left by an earlier run would always agree with itself.
+            fresh = [path for path in matches if _stamp(path) != self._before.get(path)]
+            if not fresh:
+                stale = f" {len(matches)} that match were there before, and it did not touch them." if matches else ""
+                raise AuditError(f"the workload wrote no file that matches --collect {pattern!r}.{stale}")
+            written.update(fresh)
+        return sorted(written)
+
+
+def _files(pattern: str) -> list[str]:
+    return [os.path.normpath(path) for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)]
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_ino, status.st_ctime_ns
