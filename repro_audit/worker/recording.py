@@ -10,8 +10,7 @@ def record(name: str, value: object) -> None:
     """Capture a tensor, or a nest of them, as it is now. A name's second use is stored as `name#2`, and so on."""
     if "REPRO_AUDIT_RUN" not in os.environ:
         return
-    module = sys.modules.get("repro_audit.worker.session")
-    session = module.current() if module else None
+    session = getattr(sys.modules.get("repro_audit.worker.session"), "_current", None)
     if session is None or session.pid != os.getpid():
         from repro_audit.protocol.job import LOST, MARKER
 
