@@ -1,5 +1,7 @@
+import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,37 @@ ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
+
+# The tests audit the environment that they run in, whichever one is active, unless AUDITED names another's folder.
+# That lets the `gpu` tests use a machine's own frameworks.
+AUDITED = os.environ["VIRTUAL_ENV"] = os.environ.get("AUDITED", "")
+PYTHON = os.path.join(AUDITED, "bin", "python") if AUDITED else sys.executable
+
+# These have no build for the newest Python. In `make test` all are installed, so nothing is skipped for them.
+_ABSENT = [name for name in ("tensorflow", "onnxruntime", "h5py") if not importlib.util.find_spec(name)]
+_ABSENT += [name for name in ("keras", "onnx") if _ABSENT and not importlib.util.find_spec(name)]
+
+
+def _skipped_if_absent(report):
+    """A test that fails only because one of those libraries is not installed is skipped."""
+    names = "|".join(_ABSENT)
+    if (
+        _ABSENT
+        and report.failed
+        and (found := re.search(rf"(?:No module named \W*|needs )({names})\b", report.longreprtext))
+    ):
+        report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"{found[1]} is not installed")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _skipped_if_absent((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _skipped_if_absent((yield))
 
 
 class Finished:

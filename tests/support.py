@@ -3,14 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
-from tests.conftest import ROOT, run_cli
+from tests.conftest import PYTHON, ROOT, run_cli
 
 CASES = ROOT / "tests" / "cases"
 EXAMPLES = ROOT / "examples"
@@ -57,7 +56,7 @@ def same(a, b):
 
 def plain_python(source, env=None, cwd=None):
     """What `source` prints in a process that repro-audit has no part in."""
-    command = [sys.executable, "-c", textwrap.dedent(source)]
+    command = [PYTHON, "-c", textwrap.dedent(source)]
     done = subprocess.run(command, env={**os.environ, **(env or {})}, cwd=cwd, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

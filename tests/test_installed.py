@@ -1,35 +1,28 @@
 """The package as users get it: built, and installed with no extras into environments of their own."""
 
-import json
+import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 from tests.conftest import ROOT, Finished
-from tests.support import EXAMPLES, capture, write
+from tests.environments import environment, uv
+from tests.support import EXAMPLES, write
 
 pytestmark = pytest.mark.slow
-OLD_NUMPY = "1.26.4"
+NEWEST = "3.15"
+WORK = """
+    import numpy as np
+    def main():
+        x = np.arange(1, 100_001, dtype=np.float32) / np.float32(7)
+        return np.sqrt(x)
+"""
 
 
-def call(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def environment(folder, *installs):
-    call(sys.executable, "-m", "venv", folder)
-    for requirement in installs:
-        call(folder / "bin/python", "-m", "pip", "install", "--quiet", requirement)
-    return folder
-
-
-def installed(venv, *args, cwd):
-    command = [venv / "bin/repro-audit", *args]
-    return Finished(subprocess.run(command, cwd=cwd, capture_output=True, text=True))
+def installed(command, *args, cwd, **env):
+    env = os.environ | {"PYTHONPATH": ""} | env
+    return Finished(subprocess.run([command, *args], cwd=cwd, env=env, capture_output=True, text=True))
 
 
 @pytest.fixture(scope="module")
@@ -41,64 +34,45 @@ def repository(tmp_path_factory):
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     for words in (["init"], ["add", "."], ["-c", "user.name=test", "-c", "user.email=", "commit", "-m", "All"]):
-        call("git", *words, cwd=folder)
+        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
     return folder
 
 
 @pytest.fixture(scope="module")
-def with_old_numpy(repository, tmp_path_factory):
-    pytest.skip(f"NumPy {OLD_NUMPY} has no wheel for this Python")
-    folder = tmp_path_factory.mktemp("old")
-    call(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=repository)
-    return environment(folder / "venv", f"numpy=={OLD_NUMPY}", *folder.glob("*.whl"))
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    uv("build", "--wheel", "--out-dir", folder, repository)
+    return next(folder.glob("*.whl"))
 
 
-def assert_the_main_job_works(venv, folder):
-    ran = installed(venv, "run", "--profile", "deterministic", "--json", "-", cwd=folder).json
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_bare_install_on_the_newest_python(source, repository, wheel, tmp_path):
+    requirement = wheel if source == "wheel" else f"git+{repository.as_uri()}"
+    command = environment(tmp_path / "venv", NEWEST, requirement) / "bin/repro-audit"
+    lazy = {"PYTHON_LAZY_IMPORTS": "all"} if source == "git" else {}
+
+    def run(*args):
+        return installed(command, *args, cwd=tmp_path, **lazy)
+
+    ran = run("run", "-p", "deterministic", "--json", "-").json
     assert ran["verdict"] == "repeatable" and not ran["skipped"]
+    assert ran["environment"]["version.python"].startswith(NEWEST)
     assert {tensor["name"].partition(".")[0] for tensor in ran["tensors"]} == {"numpy"}
-    done = installed(
-        venv, "diff", EXAMPLES / "amd.raw", EXAMPLES / "intel.raw", "--json", "-", "--html", "r.html", cwd=folder
+    target = write(tmp_path, WORK) + ":main"
+    assert (
+        run("run", target, "--trace", "-p", "portable", "-o", "traced", "--json", "-").json["verdict"] == "repeatable"
     )
-    assert (done.code, done.json["tensors"][0]["mismatches"]) == (1, 46) and (folder / "r.html").exists()
-    installed(venv, "run", "--framework", "torch", cwd=folder).refused("pip install torch")
-    return ran["environment"]
+    assert (tmp_path / "traced/trace.jsonl.gz").exists()
+    found = run("explain", target, "-b", "approx_sqrt=true", "--json", "-").json
+    assert (found["causes"], found["origins"][0]["source"]) == (["approx_sqrt"], "work.py:5")
+    done = run("diff", EXAMPLES / "amd.raw", EXAMPLES / "intel.raw", "--json", "-", "--html", "r.html")
+    assert (done.code, done.json["tensors"][0]["mismatches"]) == (1, 46) and (tmp_path / "r.html").exists()
+    run("run", "--framework", "torch").refused("pip install torch")
 
 
-def test_the_wheel_works_and_leaves_numpy_alone(with_old_numpy, tmp_path):
-    assert assert_the_main_job_works(with_old_numpy, tmp_path)["version.numpy"] == OLD_NUMPY
-
-
-def test_a_git_url(repository, tmp_path):
-    assert_the_main_job_works(environment(tmp_path / "venv", f"git+{repository.as_uri()}"), tmp_path)
-
-
-def test_explain_an_upgrade_of_numpy(with_old_numpy, tmp_path, cli):
-    source = """
-        import numpy as np
-        def main():
-            total = 0.0
-            for price in np.arange(1, 1001, dtype=np.float32) / np.float32(7):
-                total += price
-            return {"total": total}
-    """
-    done = cli("explain", write(tmp_path, source) + ":main", "-a", f"python={with_old_numpy}", "--json", "found.json")
-    found = json.loads((tmp_path / "found.json").read_text())
-    assert (done.code, found["causes"], found["fix"]) == (1, ["python"], None)
-    assert (found["tensors"][0]["dtype_a"], found["tensors"][0]["dtype_b"]) == ("float64", "float32")
-    assert found["origins"][0]["source"] == "work.py:6"
-    assert all(word in done.out for word in ("version.numpy", OLD_NUMPY, "float64", "float32"))
-
-
-def test_diff_under_old_numpy_gives_the_same_figures(with_old_numpy, tmp_path, cli):
-    capture(tmp_path, "--framework", "numpy", "-o", "a")
-    capture(tmp_path, "--framework", "numpy", "-p", "tf32", "-p", "fast-math", "-o", "b")
-    old, new = (
-        installed(with_old_numpy, "diff", "a", "b", "--json", "-", cwd=tmp_path).json,
-        cli("diff", "a", "b", "--json", "-").json,
-    )
-    exact = ("name", "mismatches", "max_ulp", "median_ulp", "max_abs", "histogram")
-    assert old["verdict"] == "different"
-    assert [[each[field] for field in exact] for each in old["tensors"]] == [
-        [each[field] for field in exact] for each in new["tensors"]
-    ]
+def test_a_tool_install_audits_the_projects_environment(wheel, tmp_path):
+    uv("tool", "install", "--python", NEWEST, wheel, UV_TOOL_DIR=tmp_path / "tools", UV_TOOL_BIN_DIR=tmp_path / "bin")
+    environment(tmp_path / ".venv", "3.11", "numpy==1.26.4")
+    args = "run", write(tmp_path, WORK) + ":main", "--json", "-"
+    ran = installed(tmp_path / "bin/repro-audit", *args, cwd=tmp_path, CONDA_PREFIX="").json
+    assert ran["environment"]["version.numpy"] == "1.26.4" and "the environment .venv." in " ".join(ran["notes"])
