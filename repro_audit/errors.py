@@ -8,6 +8,15 @@ from typing import Any
 class AuditError(Exception):
     """Trouble, as opposed to a difference. The message names the input, the reason and the fix."""
 
+    def __init__(self, message: str, brief: str = "") -> None:
+        super().__init__(message)
+        # The reason in one line, for a row of a table.
+        self.brief = brief or message.partition("\n")[0]
+
+
+class UnsupportedError(AuditError):
+    """A setting cannot act on this workload or this machine."""
+
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error: the choices nearest to `word`, or else all of them."""

@@ -8,7 +8,7 @@ import platform
 import numpy as np
 from numpy.typing import NDArray
 
-from repro_audit.errors import AuditError
+from repro_audit.errors import UnsupportedError
 
 ONE = 0x3F800000
 # The estimate for 4x is half that for x, so the float32 values in [1, 4) cover every normal number.
@@ -30,7 +30,7 @@ _KERNEL = bytes.fromhex(
 def estimate_table() -> NDArray[np.int32]:
     """The bits that RSQRTPS gives across [1, 4), with one entry for each run of inputs that it cannot tell apart."""
     if platform.machine() != "x86_64":
-        raise AuditError("approx_sqrt is unsupported here: it uses the RSQRTPS instruction of x86-64.")
+        raise UnsupportedError("approx_sqrt is unsupported here: it uses the RSQRTPS instruction of x86-64.")
     code = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
     code.write(_KERNEL)
     address = ctypes.addressof(ctypes.c_char.from_buffer(code))

@@ -12,11 +12,10 @@ from repro_audit.audit.explain.nondeterminism import diagnose
 from repro_audit.audit.variations import Variation, effective, variations
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY, TensorDiff
-from repro_audit.errors import AuditError, suggest
+from repro_audit.errors import AuditError, UnsupportedError, suggest
 from repro_audit.execute.run_cache import CLEARLY_FASTER, MEASURABLE_SECONDS, RunCache, describe, idle_keys
 from repro_audit.execute.runs import Progress, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
-from repro_audit.execute.verdicts import UnsupportedError
 from repro_audit.profiles.settings import ISA_KEYS, Settings
 from repro_audit.protocol.manifest import Manifest, Value
 from repro_audit.storage.tensor import Bundle
@@ -99,12 +98,7 @@ def _try(cache: RunCache, choices: Settings, base: Bundle, variation: Variation)
     try:
         capture = cache.run(varied, describe({key: value}))
     except AuditError as error:
-        lines = str(error).splitlines()
-        detail = lines[-1] if lines[0].endswith("failed:") else lines[0]
-        unsupported = isinstance(error, UnsupportedError) or " is unsupported" in detail
-        return Row(
-            key, value, "skipped" if unsupported else "failed", detail.removeprefix(f"{describe({key: value})} is ")
-        )
+        return Row(key, value, "skipped" if isinstance(error, UnsupportedError) else "failed", error.brief)
     row = Row(key, value, "identical", time_ratio=_ratio(capture, base))
     reports = [report for report in manifest_of(capture).settings if report.key == key]
     if bits_of(capture) != bits_of(base):

@@ -20,7 +20,7 @@ class Collector:
 
     def __init__(self, spec: RunSpec) -> None:
         self._spec = spec
-        self._before = {path: _stamp(path) for pattern in spec.target.collect for path in _files(pattern)}
+        self._before = {path: self._stamp(path) for pattern in spec.target.collect for path in self._files(pattern)}
 
     def added_to(self, manifest: Manifest, folder: Path) -> Manifest:
         # The ranks of one job share its files, which are named as the first rank's.
@@ -29,7 +29,7 @@ class Collector:
         outputs.tensors, outputs.others = TensorWriter(folder, "tensors", manifest.tensors), dict(manifest.others)
         notes = list(manifest.notes)
         for path in self._written():
-            found = open_file(path, self._spec.target)
+            found = open_file(os.path.relpath(os.path.join(self._spec.folder, path)), self._spec.target)
             tensors = {path if found.bare else f"{path}:{name}": tensor for name, tensor in found.tensors.items()}
             outputs.add(Bundle(path, tensors, {f"{path}:{name}": text for name, text in found.others.items()}))
             notes += found.notes
@@ -39,20 +39,19 @@ class Collector:
     def _written(self) -> list[str]:
         written: set[str] = set()
         for pattern in self._spec.target.collect:
-            matches = _files(pattern)
+            matches = self._files(pattern)
             # A file left by an earlier run would always agree with itself.
-            fresh = [path for path in matches if _stamp(path) != self._before.get(path)]
+            fresh = [path for path in matches if self._stamp(path) != self._before.get(path)]
             if not fresh:
                 stale = f" {len(matches)} that match were there before, and it did not touch them." if matches else ""
                 raise AuditError(f"the workload wrote no file that matches --collect {pattern!r}.{stale}")
             written.update(fresh)
         return sorted(written)
 
+    def _files(self, pattern: str) -> list[str]:
+        paths = glob.glob(pattern, root_dir=self._spec.folder, recursive=True)
+        return [os.path.normpath(path) for path in paths if Path(self._spec.folder, path).is_file()]
 
-def _files(pattern: str) -> list[str]:
-    return [os.path.normpath(path) for path in glob.glob(pattern, recursive=True) if os.path.isfile(path)]
-
-
-def _stamp(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_ino, status.st_ctime_ns
+    def _stamp(self, path: str) -> tuple[int, int]:
+        status = Path(self._spec.folder, path).stat()
+        return status.st_ino, status.st_ctime_ns

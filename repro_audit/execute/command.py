@@ -41,6 +41,8 @@ def worker_environment(spec: RunSpec) -> dict[str, str]:
     changes = environment_for(spec.settings, os.environ)
     if spec.poison:
         changes["MALLOC_PERTURB_"] = str(spec.poison ^ 0xFF)
+    if spec.checkout:
+        changes["PWD"] = spec.folder
     if spec.cpu:
         changes = dict.fromkeys(_FORCE_KERNELS) | changes
     if spec.target.path.lower().endswith(".keras"):

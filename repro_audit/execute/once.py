@@ -43,6 +43,7 @@ def run_once(
         tracing=spec.tracing or (Tracing() if _records_nothing(spec) else None),
         launched=bool(spec.launcher),
         emulator=emulator(spec.cpu),
+        checkout=spec.checkout,
     )
     folder.mkdir()
     try:
@@ -87,7 +88,11 @@ def _model_dtypes(spec: RunSpec, job: Job) -> dict[str, DType]:
 
 def _records_nothing(spec: RunSpec) -> bool:
     target = spec.target
-    return target.kind == "script" and not target.collect and b"repro_audit" not in Path(target.path).read_bytes()
+    return (
+        target.kind == "script"
+        and not target.collect
+        and b"repro_audit" not in Path(spec.folder, target.path).read_bytes()
+    )
 
 
 def _second_try(job: Job, manifest: Manifest) -> Job | None:

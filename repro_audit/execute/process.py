@@ -15,7 +15,7 @@ from pathlib import Path
 
 import msgspec
 
-from repro_audit.errors import AuditError
+from repro_audit.errors import AuditError, UnsupportedError
 from repro_audit.execute.command import worker_command, worker_environment
 from repro_audit.execute.guard import end_processes
 from repro_audit.execute.spec import RunSpec
@@ -40,7 +40,13 @@ def run_worker(spec: RunSpec, job: Job, progress: Progress, cancelled: threading
         with (scratch / "log").open("wb") as log:
             output = sys.stderr if spec.verbose else log
             worker = subprocess.Popen(
-                command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+                command,
+                cwd=spec.folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
             )
         marker = os.fsencode(f"{MARKER}={scratch}")
         assert guard.stdin
@@ -57,7 +63,12 @@ def run_worker(spec: RunSpec, job: Job, progress: Progress, cancelled: threading
                 raise AuditError(f"the workload did not finish within --timeout {spec.timeout:g} s.{_log_end(scratch)}")
             return _manifests(spec, scratch, worker.returncode)
         except AuditError as error:
-            raise AuditError(scrubbed(str(error), spec.settings)) from None
+            raise type(error)(*(_shown(text, spec) for text in (str(error), error.brief))) from None
+
+
+def _shown(message: str, spec: RunSpec) -> str:
+    message = message.replace(spec.checkout.copy, spec.checkout.project) if spec.checkout else message
+    return scrubbed(message, spec.settings)
 
 
 def _wait(
@@ -97,12 +108,13 @@ def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
     for outcome in outcomes:
         if outcome.error:
             rank = f"rank {outcome.rank}: " if started > 1 else ""
-            raise AuditError(f"{rank}{outcome.error}{_log_end(scratch) if outcome.show_log else ''}")
+            kind = UnsupportedError if outcome.unsupported else AuditError
+            raise kind(f"{rank}{outcome.error}{_log_end(scratch) if outcome.show_log else ''}", outcome.brief)
     if outcomes and len(outcomes) == started and status == 0:
         return [outcome.manifest for outcome in sorted(outcomes, key=lambda each: each.rank) if outcome.manifest]
     log = _log_end(scratch)
     if status == -signal.SIGABRT and "isa_xla" in spec.settings and _OLD_XLA.search(_tail(scratch)):
-        raise AuditError(
+        raise UnsupportedError(
             f"isa_xla={spec.settings['isa_xla']} is unsupported in this TensorFlow, whose XLA lacks the flags for it.\n"
             "Upgrade TensorFlow, or pass --set isa_xla=native."
         )

@@ -1,9 +1,11 @@
 """Everything that decides what one worker computes."""
 
+import os
+
 from msgspec import Struct
 
 from repro_audit.profiles.settings import Settings
-from repro_audit.protocol.job import Tracing
+from repro_audit.protocol.job import Checkout, Tracing
 from repro_audit.protocol.manifest import Target
 
 
@@ -24,3 +26,10 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     poison: int = 0
     # Pass on what the workload prints, to stderr.
     verbose: bool = False
+    # Run another revision of the project, in this copy of it.
+    checkout: Checkout | None = None
+
+    @property
+    def folder(self) -> str:
+        """The workload's working folder, where the relative paths of the files that it writes start."""
+        return self.checkout.moved(os.getcwd()) if self.checkout else os.getcwd()

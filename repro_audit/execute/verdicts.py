@@ -3,14 +3,10 @@
 import itertools
 from copy import replace
 
-from repro_audit.errors import AuditError, suggest
+from repro_audit.errors import UnsupportedError, suggest
 from repro_audit.profiles.passes import PASSES
 from repro_audit.profiles.settings import PROCESS, value_text
 from repro_audit.protocol.manifest import SettingReport
-
-
-class UnsupportedError(AuditError):
-    """A setting could do nothing in any framework that the workload used."""
 
 
 def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], list[str]]:

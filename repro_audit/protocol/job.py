@@ -42,6 +42,22 @@ class StagedInput:
     digest: str | None
 
 
+@dataclass(frozen=True)
+class Checkout:
+    """A temporary copy of the user's project at another revision. Both folders are real, absolute paths."""
+
+    project: str
+    copy: str
+    # Untracked files and folders that were too large to copy, and are links to the user's own.
+    linked: tuple[str, ...] = ()
+
+    def moved(self, path: str) -> str:
+        """Where a path of the project is in the copy. Any other path comes back as it is."""
+        inside = os.path.relpath(os.path.realpath(path), self.project)
+        elsewhere = inside.split(os.sep)[0] == os.pardir or f"{os.path.abspath(path)}/".startswith(f"{self.copy}/")
+        return path if elsewhere else os.path.normpath(os.path.join(self.copy, inside))
+
+
 @dataclass(kw_only=True)
 class Job:
     """The parent pickles it, so it holds only built-in types and these records."""
@@ -62,6 +78,7 @@ class Job:
     launched: bool = False
     # The emulator's command line, for a program that the worker starts.
     emulator: tuple[str, ...] = ()
+    checkout: Checkout | None = None
 
 
 @dataclass
@@ -70,6 +87,9 @@ class Outcome:
     manifest: Manifest | None = None
     error: str = ""
     show_log: bool = False
+    # The error in one line, and whether it was an UnsupportedError.
+    brief: str = ""
+    unsupported: bool = False
 
 
 class Rank(NamedTuple):

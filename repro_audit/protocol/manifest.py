@@ -90,3 +90,5 @@ class Manifest:
     tensors: list[Entry]
     others: dict[str, str] = field(default_factory=dict)
     trace: Entry | None = None
+    # The variables among the `env.NAME` settings that the user's own code read.
+    variables_read: list[str] = field(default_factory=list)

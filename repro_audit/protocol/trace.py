@@ -66,6 +66,8 @@ class Step:
     first_nan: bool = False
     # The op and the source line that allocated memory which this step read before anything had written it.
     unwritten: tuple[str, str] | None = None
+    # It allocated memory, and the trace cannot see whether that is read before it is written.
+    reads_unseen: bool = False
     gap: Gap | None = None
     # The run carried on from the other run's values.
     reset: bool = False

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.worker.bytecode import manage_bytecode
+from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.sources import ALIAS, is_users
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ def _inherit(kind: type[Session], job: Job, rank: Rank, scratch: str, pid: int, 
         return
     _inherited = job
     manage_bytecode()
+    if job.checkout:
+        enter_checkout(job.checkout)
     if _needs_session(job):
         kind(job, rank, Path(scratch), pid).attach()
 

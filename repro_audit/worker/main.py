@@ -9,10 +9,11 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from repro_audit.errors import AuditError
+from repro_audit.errors import AuditError, UnsupportedError
 from repro_audit.protocol.job import Job, Outcome, Rank, WorkloadError, launched_rank
 from repro_audit.protocol.records import to_json
 from repro_audit.worker.bytecode import manage_bytecode
+from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.process import die_with_parent
 from repro_audit.worker.restart import AGAIN
 from repro_audit.worker.session import Session
@@ -39,14 +40,18 @@ def _run(job_file: Path) -> int:
     job: Job = pickle.loads(job_file.read_bytes())
     rank = launched_rank() if job.launched else Rank()
     die_with_parent()
+    if job.checkout:
+        enter_checkout(job.checkout)
     outcome, pid = Outcome(rank.number), os.getpid()
     (job_file.parent / f"started-{rank.number}").touch(exist_ok=sys.argv[-1] == AGAIN)
     try:
         outcome.manifest = Session(job, rank, job_file.parent, pid).run()
     except AuditError as error:
         outcome.error, outcome.show_log = str(error), isinstance(error, WorkloadError)
+        outcome.brief, outcome.unsupported = error.brief, isinstance(error, UnsupportedError)
     except BaseException as error:
         outcome.error, outcome.show_log = _failure(error), isinstance(error, SystemExit)
+        outcome.brief = f"{type(error).__name__}: {error}".partition("\n")[0]
     if os.getpid() == pid:  # not a child that the workload forked
         (job_file.parent / f"outcome-{rank.number}").write_bytes(to_json(outcome))
     return 1 if outcome.error else 0

@@ -28,6 +28,7 @@ from repro_audit.worker.restart import restart_for_numpy
 from repro_audit.worker.seeding import Entropy, seed_python
 from repro_audit.worker.sources import is_users
 from repro_audit.worker.status import SettingStatus
+from repro_audit.worker.variables import watch_variables
 
 if TYPE_CHECKING:
     from repro_audit.frameworks.base import Framework
@@ -90,6 +91,7 @@ class Session:
         if self.job.target.kind != "exec":
             self.attach()
         failures = _watch_threads()
+        variables_read = watch_variables({key[4:] for key in self.settings if key.startswith("env.")})
         workload = prepare_target(self)
 
         started = self._clock()
@@ -129,6 +131,7 @@ class Session:
             tensors=tensors,
             others=self.outputs.others,
             trace=trace,
+            variables_read=sorted(variables_read),
         )
 
     def start_tracing(self) -> None:

@@ -13,12 +13,18 @@ ALIAS = "__workload__"
 
 # The target's own file or package, which is the user's code even where it is installed.
 _adopted: list[str] = []
+# A temporary copy of the project, and the folder that its files are shown in.
+_copies: dict[str, str] = {}
 
 
 def adopt(path: str) -> None:
     if not path.startswith(_OURS):
         _adopted.append(path)
         is_users.cache_clear()
+
+
+def show_as(copy: str, project: str) -> None:
+    _copies[copy + os.sep] = project + os.sep
 
 
 def is_plumbing(filename: str) -> bool:
@@ -41,6 +47,8 @@ def is_users(filename: str) -> bool:
 def shown(filename: str, start: str = os.getcwd()) -> str:
     """A path that an editor started in the project can open."""
     path = os.path.normpath(os.path.join(start, filename))
+    for copy, project in _copies.items():
+        path, start = path.replace(copy, project), os.path.join(start, "").replace(copy, project)
     return os.path.relpath(path, start) if path.startswith(start.rstrip(os.sep) + os.sep) else path
 
 

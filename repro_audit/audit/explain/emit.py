@@ -17,7 +17,7 @@ from repro_audit.profiles.secrets import without_secrets
 from repro_audit.profiles.settings import Settings
 from repro_audit.profiles.variables import environment_for
 from repro_audit.protocol.job import Tracing
-from repro_audit.worker.trace.extract import SOURCE
+from repro_audit.worker.trace.extract import FRAMEWORK, SOURCE
 
 SCRIPT = "repro.py"
 REPRODUCED = "The two results differ"
@@ -94,6 +94,7 @@ def emit(
             continue
         (draft / SCRIPT).write_text(_script(cache, sides, origin, (draft / SOURCE).read_text(), racy))
         (draft / SOURCE).unlink()
+        (draft / FRAMEWORK).unlink()
         if _reproduces(draft):
             check_emit_folder(folder)
             shutil.copytree(draft, folder, dirs_exist_ok=True)

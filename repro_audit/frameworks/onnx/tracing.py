@@ -180,7 +180,7 @@ class _Shadow:
         np.savez(folder / "inputs.npz", *feed.values())
         body = f"""inputs = dict(zip({list(feed)!r}, np.load(HERE / "inputs.npz").values()))
 return onnx_session(HERE / "model.onnx").run(None, inputs)"""
-        save_source(folder, "import numpy as np", body)
+        save_source(folder, "onnx", "import numpy as np", body)
 
 
 def _tensors(values: list[Any]) -> list[Tensor]:

@@ -143,4 +143,4 @@ def _save(folder: Path, op: Op) -> None:
     body = f"""inputs = np.load(HERE / "inputs.npz")
 results = tf.raw_ops.{op.type}(\n{arguments})
 return [(tf.cast(x, "float32") if x.dtype == tf.bfloat16 else x).numpy() for x in tf.nest.flatten(results)]"""
-    save_source(folder, "import numpy as np\nimport tensorflow as tf", body)
+    save_source(folder, "tensorflow", "import numpy as np\nimport tensorflow as tf", body)

@@ -289,4 +289,4 @@ returned = torch.ops.{func}(*args, **kwargs)
 results = torch.utils._pytree.tree_leaves(args[0] if returned is None else returned)
 tensors = [x.cpu() for x in results if isinstance(x, torch.Tensor)]
 return [(x.float() if x.dtype == torch.bfloat16 else x).numpy() for x in tensors]"""
-    save_source(folder, "import torch", body)
+    save_source(folder, "torch", "import torch", body)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from repro_audit.errors import AuditError
+from repro_audit.errors import UnsupportedError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.job import Job
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
@@ -71,7 +71,7 @@ def _copied(part: Bundle, rows: int) -> Bundle:
     """The workload may use the same memory for the next batch."""
     for name, tensor in part.tensors.items():
         if tensor.shape[:1] != (rows,):
-            raise AuditError(
+            raise UnsupportedError(
                 f"batch_split is unsupported here: the output {name} has shape {list(tensor.shape)}, "
                 f"so it does not have one row for each of the batch's {rows}, and batches cannot be joined."
             )
@@ -85,7 +85,9 @@ def _joined(parts: list[Bundle]) -> Bundle:
         return first
     forms = [({name: (t.dtype, t.shape[1:]) for name, t in part.tensors.items()}, part.others) for part in parts]
     if any(form != forms[0] for form in forms):
-        raise AuditError("batch_split is unsupported here: the batches' outputs have other names, dtypes or shapes.")
+        raise UnsupportedError(
+            "batch_split is unsupported here: the batches' outputs have other names, dtypes or shapes."
+        )
     tensors: dict[str, Tensor] = {
         name: ArrayTensor(np.concatenate([part.tensors[name].load() for part in parts]), tensor.dtype)
         for name, tensor in first.tensors.items()

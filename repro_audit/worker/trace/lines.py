@@ -151,7 +151,7 @@ class _Run:
         if not written:
             return
         if fresh := self._allocated(written):
-            step.kind = "empty"
+            step.kind, step.reads_unseen = "empty", True
             for array in fresh:
                 # Otherwise whatever the memory held would make the digests of a half-filled array vary.
                 array.fill(np.nan if array.dtype.kind in "fc" else 0)
@@ -244,7 +244,7 @@ class _Run:
         imports = "".join(f"\nimport {module.__name__} as {name}" for name, module in modules.items())
         body = "inputs = pickle.loads((HERE / 'inputs.pickle').read_bytes())\n"
         body += "".join(f"{name} = inputs[{name!r}]\n" for name in data)
-        save_source(folder, f"import pickle{imports}", f"{body}{statement}\nreturn [{results}]")
+        save_source(folder, "numpy", f"import pickle{imports}", f"{body}{statement}\nreturn [{results}]")
 
 
 def _tell_caller(tracer: LineTracer, frame: types.FrameType, value: Any) -> None:

@@ -1,0 +1,91 @@
+"""Keeps a run of another revision inside its temporary copy of the project."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from typing import Any
+
+from repro_audit.protocol.job import Checkout
+from repro_audit.worker import sources
+
+
+def enter_checkout(checkout: Checkout) -> None:
+    """Import the project's modules from the copy, even where an editable install points at the user's own tree."""
+    sources.show_as(checkout.copy, checkout.project)
+    sys.path[:] = [_in_copy(checkout, entry) for entry in sys.path]
+    _pass_to_children([entry for entry in sys.path if entry.startswith(checkout.copy)])
+    sys.meta_path.insert(0, _CopyFinder(checkout))
+    if checkout.linked:
+        sys.addaudithook(_CopyOnWrite(checkout))
+
+
+def _in_copy(checkout: Checkout, path: str) -> str:
+    """An environment that is kept inside the project, such as .venv, stays where it is."""
+    prefixes = (os.path.realpath(prefix) + os.sep for prefix in (sys.prefix, sys.base_prefix))
+    installed = tuple(prefix for prefix in prefixes if not (checkout.project + os.sep).startswith(prefix))
+    real = os.path.realpath(path)
+    if "site-packages" in real.split(os.sep) or real.startswith(installed) or sources.is_plumbing(real):
+        return path
+    return checkout.moved(path)
+
+
+def _pass_to_children(folders: list[str]) -> None:
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(filter(None, (*folders, *inherited))))
+
+
+class _CopyFinder:
+    """Asks the other finders where a module is. If that is in the user's tree, it finds the copy's module instead."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        later = [finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
+        if spec is None or name.partition(".")[0] == "repro_audit":
+            return spec
+        location = next(iter(spec.submodule_search_locations or ()), spec.origin if spec.has_location else None)
+        # Paths that start in the copy are right already, even where they follow a link to a shared file.
+        if not location or os.path.abspath(location).startswith(self._checkout.copy + os.sep):
+            return spec
+        if _in_copy(self._checkout, location) == location:
+            return spec
+        copied = PathFinder.find_spec(name, [folder := os.path.dirname(self._checkout.moved(location))])
+        if copied is None:
+            raise ModuleNotFoundError(f"No module named {name!r} in this revision", name=name)
+        if "." not in name:
+            _pass_to_children([folder])
+        return copied
+
+
+class _CopyOnWrite:
+    """Large untracked files and folders are links to the user's own. A write replaces the link with a copy first."""
+
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+
+    def __call__(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open" and not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR):
+            self._detach(args[0], with_contents=not args[2] & os.O_TRUNC)
+        elif event in ("os.mkdir", "os.remove", "os.rmdir", "os.rename"):
+            for path in args[: 2 if event == "os.rename" else 1]:
+                self._detach(os.path.dirname(os.path.abspath(path)), with_contents=True)
+
+    def _detach(self, given: Any, with_contents: bool) -> None:
+        """Each linked folder on the way to this path becomes a folder of links."""
+        path = self._checkout.copy
+        steps = os.path.relpath(os.fsdecode(given), path).split(os.sep)
+        for step in steps if steps[0] != os.pardir else ():
+            path = os.path.join(path, step)
+            if not os.path.islink(path) or not (original := os.readlink(path)).startswith(self._checkout.project):
+                continue
+            os.unlink(path)
+            if os.path.isdir(original):
+                os.mkdir(path)
+                for name in os.listdir(original):
+                    os.symlink(os.path.join(original, name), os.path.join(path, name))
+            elif with_contents:
+                shutil.copy2(original, path)
