@@ -48,15 +48,11 @@ class Pair:
         self.dtype = common_format(a.dtype, b.dtype)
         self.threads = threads or THREADS
         self.step = BLOCK_ELEMENTS // (1 + max(a.dtype.itemsize, b.dtype.itemsize) // 16)
-        self._first: Block | None = None
 
-    @property
+    @functools.cached_property
     def first(self) -> Block:
         """The first block, which is all of a small tensor, so that several passes read it once."""
-        # Before Python 3.12, cached_property holds one lock for all instances, and threads would read in turn.
-        if self._first is None:
-            self._first = self.read(0, min(self.step, self.size))
-        return self._first
+        return self.read(0, min(self.step, self.size))
 
     def read(self, start: int, stop: int) -> Block:
         a, b = self.a.read(start, stop), self.b.read(start, stop)

@@ -11,6 +11,7 @@ from repro_audit.compare.tolerance import EXACT, NO_RULES, Rules, Tolerance
 from repro_audit.floats.convert import decode
 from repro_audit.floats.formats import DTYPES
 from repro_audit.floats.fpu import keep_subnormals
+from repro_audit.storage.excerpts import Statistics
 from repro_audit.storage.tensor import Array
 
 Verdict = Literal["identical", "within-tolerance", "different"]
@@ -107,6 +108,15 @@ class TensorDiff(Struct, kw_only=True):
     samples: Sequence[Sample] = ()
     hints: Sequence[Hint] = ()
     heat_map: Sequence[Sequence[float]] = ()
+    # The same comparison with its distances in the narrower format that both sides' values were widened from.
+    widened: TensorDiff | None = None
+    # Set where only a digest and an excerpt of one side are known.
+    estimate: Estimate | None = None
+
+    @property
+    def in_real_format(self) -> TensorDiff:
+        """The figures to show and to rank by. Verdicts and tolerances use those of the stored format."""
+        return self.widened or self
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -124,6 +134,15 @@ class TensorDiff(Struct, kw_only=True):
                 distances = (ulp if measurable else None for ulp, measurable in ulps)
                 rows += map(Row, sample.at.tolist(), a, b, distances, (~sample.failing).tolist(), strict=False)
         return sorted(rows, key=itemgetter(0))
+
+
+class Estimate(Struct):
+    """The size of a change, as far as a baseline's excerpt of the tensor shows it."""
+
+    # The sampled elements, compared. Their rows have the indices of the whole tensor. None if none was sampled.
+    sample: TensorDiff | None
+    a: Statistics | None
+    b: Statistics | None
 
 
 class OtherDiff(Struct):
@@ -161,7 +180,8 @@ def worst_of(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def _badness(tensor: TensorDiff) -> tuple[float, ...]:
+    figures = ((tensor.estimate and tensor.estimate.sample) or tensor).in_real_format
     # Scale ULP comes before max ULP, which one element near zero can make huge.
-    size = tensor.max_ulp if tensor.max_scale_ulp is None else tensor.max_scale_ulp
-    unmeasured = tensor.mismatches is None
-    return tensor.verdict == "different", tensor.no_distance > 0, unmeasured, size or 0, tensor.max_ulp or 0
+    size = figures.max_ulp if figures.max_scale_ulp is None else figures.max_scale_ulp
+    unmeasured = figures.mismatches is None
+    return tensor.verdict == "different", figures.no_distance > 0, unmeasured, size or 0, figures.max_ulp or 0

@@ -1,20 +1,25 @@
 """Compares two tensors."""
 
 from collections.abc import Iterator
+from copy import replace
 
 import numpy as np
 
 from repro_audit.compare.judge import failing
 from repro_audit.compare.kernel import Reading, finite_peak, measure
 from repro_audit.compare.pair import Block, Pair, common_format
-from repro_audit.compare.results import FIGURES_ONLY, USUAL, Detail, Problem, TensorDiff
+from repro_audit.compare.results import FIGURES_ONLY, USUAL, Detail, Estimate, Problem, TensorDiff
 from repro_audit.compare.tally import Tally
 from repro_audit.compare.tolerance import EXACT, Tolerance
-from repro_audit.floats.convert import widen
+from repro_audit.compare.widened import Narrowed, real_format
+from repro_audit.floats.convert import decode, encode, widen
+from repro_audit.floats.distance import distance
+from repro_audit.floats.formats import DTYPES
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.floats.tables import spacing
 from repro_audit.storage.capture import DigestTensor
-from repro_audit.storage.tensor import Array, Tensor
+from repro_audit.storage.excerpts import Excerpt, excerpt_of, positions
+from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
 
 
 def compare_tensors(
@@ -35,8 +40,10 @@ def compare_tensors(
         elif isinstance(a, DigestTensor) or isinstance(b, DigestTensor):
             if (a.dtype, a.digest()) != (b.dtype, b.digest()):
                 _fail(result, "digest")
+                result.estimate = _estimate(name, a, b, detail.rows) if detail.rows else None
         elif not same_bits(pair := Pair(a, b, threads)):
             _measure(result, pair, detail.rows)
+            result.widened = _in_real_format(result, a, b) if detail.rows and result.max_ulp else None
     if a and b and result.verdict != "identical":
         examine(result, a, b, hints=detail.hints > 0, heat_map=detail.heat_maps > 0)
     return result
@@ -70,7 +77,10 @@ def examine(result: TensorDiff, a: Tensor, b: Tensor, *, hints: bool, heat_map: 
 
     with keep_subnormals(), np.errstate(all="ignore"):
         pair = Pair(a, b)
-        if hints:
+        if hints and (narrow := result.widened):
+            dtype = DTYPES[narrow.dtype]
+            result.hints = find_hints(Pair(Narrowed(a, dtype), Narrowed(b, dtype)), narrow)
+        elif hints:
             result.hints = find_hints(pair, result)
         if heat_map and result.mismatches and a.size > 1:
             result.heat_map = heat_map_of(pair)
@@ -117,6 +127,43 @@ def _measure(result: TensorDiff, pair: Pair, rows: int) -> None:
     if pair.a.dtype != pair.b.dtype and not tolerance.allow_cast:
         result.problem = "dtype"
     result.verdict = "different" if result.problem or result.failures else "within-tolerance"
+
+
+def _in_real_format(result: TensorDiff, a: Tensor, b: Tensor) -> TensorDiff | None:
+    # Two NaNs that differ only in the bits that narrowing drops would be counted otherwise there.
+    if result.other_nans or (dtype := real_format(a, b)) is None:
+        return None
+    narrow = replace(result, dtype=dtype.name, tolerance=EXACT)
+    _measure(narrow, Pair(Narrowed(a, dtype), Narrowed(b, dtype)), rows=0)
+    samples = [
+        sample._replace(
+            ulp=distance(encode(decode(sample.a, a.dtype), dtype), encode(decode(sample.b, b.dtype), dtype), dtype)
+        )
+        for sample in result.samples
+    ]
+    return replace(
+        narrow, verdict=result.verdict, tolerance=result.tolerance, failures=result.failures, samples=samples
+    )
+
+
+def _estimate(name: str, a: Tensor, b: Tensor, rows: int) -> Estimate | None:
+    stored = [side.excerpt for side in (a, b) if isinstance(side, DigestTensor)]
+    counts = {excerpt.values.size if excerpt else None for excerpt in stored}
+    if len(counts) > 1 or (count := counts.pop()) is None:
+        return None
+
+    def excerpt(side: Tensor) -> Excerpt:
+        return side.excerpt if isinstance(side, DigestTensor) and side.excerpt else excerpt_of(side, count)
+
+    of_a, of_b = excerpt(a), excerpt(b)
+    if not count:
+        return Estimate(None, of_a.statistics, of_b.statistics)
+    sides = ArrayTensor(of_a.values, a.dtype), ArrayTensor(of_b.values, b.dtype)
+    sample = compare_tensors(name, *sides, detail=Detail(rows=rows, hints=0))
+    at = positions(a.size, count)
+    for figures in filter(None, (sample, sample.widened)):
+        figures.samples = [each._replace(at=at[each.at]) for each in figures.samples]
+    return Estimate(sample, of_a.statistics, of_b.statistics)
 
 
 def _judged(pair: Pair, tolerance: Tolerance, width: int, *, figures: bool) -> Iterator[tuple[Reading, Array | None]]:

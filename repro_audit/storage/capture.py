@@ -11,14 +11,17 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.manifest import FORMAT, Entry, Manifest
 from repro_audit.protocol.records import fields_of, to_json
-from repro_audit.storage.tensor import Array, Bundle, FileTensor, Tensor
+from repro_audit.storage.excerpts import Excerpt, read_excerpts
+from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 1 << 28
 
 
 class DigestTensor(Tensor):
-    """A tensor of which a capture kept the digest alone."""
+    """A tensor of which a capture kept the digest alone, or, in a baseline, the digest and an excerpt."""
+
+    excerpt: Excerpt | None = None
 
     def __init__(self, entry: Entry, folder: Path) -> None:
         super().__init__(DTYPES[entry.dtype], entry.shape)
@@ -66,7 +69,7 @@ def open_capture(folder: Path) -> Bundle:
     manifest = read_manifest(folder)
     return Bundle(
         str(folder),
-        open_entries(folder, manifest.tensors),
+        _with_excerpts(folder, open_entries(folder, manifest.tensors)),
         others=manifest.others,
         manifest=manifest,
         folder=folder,
@@ -90,6 +93,18 @@ def open_entries(folder: Path, entries: list[Entry]) -> dict[str, Tensor]:
         if size != tensor.nbytes:
             raise AuditError(f"{tensor.path} is damaged: it holds {size:,} bytes, not {tensor.nbytes:,}.")
         tensors[entry.name] = tensor
+    return tensors
+
+
+def _with_excerpts(folder: Path, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    digests = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, DigestTensor)}
+    for name, excerpt in read_excerpts(folder, digests).items():
+        tensor = digests[name]
+        tensor.excerpt = excerpt
+        # Text drops a NaN's sign and payload, so the values stand for the tensor only if they have its digest.
+        if excerpt.values.size == tensor.size:
+            whole = ArrayTensor(excerpt.values.reshape(tensor.shape), tensor.dtype)
+            tensors[name] = whole if whole.digest() == tensor.stored_digest else tensor
     return tensors
 
 

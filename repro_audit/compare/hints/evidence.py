@@ -40,7 +40,10 @@ class Evidence:
 
 
 def both_ways(test: Test) -> list[tuple[str, str, Test]]:
-    """For a test of (original, changed): (the changed side, the other side, the test of A and B), each way round."""
+    """A test of (original, changed) applied each way round.
+
+    Each item is the name of the side taken as changed, the name of the other, and the test as a function of (A, B).
+    """
     return [("B", "A", test), ("A", "B", lambda a, b: test(b, a))]
 
 

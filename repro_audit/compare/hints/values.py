@@ -25,6 +25,7 @@ def noise_limit(dtype: DType) -> int:
 
 
 def noise(evidence: Evidence) -> Hint | None:
+    """Only the size is known. A doubled epsilon gives such a difference too, so this never calls it harmless."""
     result, limit = evidence.result, noise_limit(evidence.dtype)
     if result.no_distance or not result.max_ulp or result.max_scale_ulp is None:
         return None
@@ -33,9 +34,10 @@ def noise(evidence: Evidence) -> Hint | None:
     if typical > limit or result.max_scale_ulp > 4 * limit or not _small_beside_its_peers(evidence, 4 * limit):
         return None
     text = (
-        f"the typical mismatch is {typical} ULP, and none exceeds {result.max_scale_ulp:.3g} ULP of A's largest value"
+        f"the typical mismatch is {typical} ULP, and none exceeds {result.max_scale_ulp:.3g} ULP of A's largest value. "
+        "Only float64 shadows (`run --shadow`, or `explain`) tell the two apart"
     )
-    return Hint("rounding-noise", "rounding noise", text)
+    return Hint("rounding-noise", "a small difference, which rounding or a bug could make", text)
 
 
 def _small_beside_its_peers(evidence: Evidence, ulps: int) -> bool:

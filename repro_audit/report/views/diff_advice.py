@@ -37,7 +37,10 @@ def tolerance_blocks(comparison: Comparison) -> list[Block]:
         rules = comparison.rules
         instead = " in place of the present one" * bool(rules.by_name or not rules.default.exact)
         title = f"Smallest tolerance that would pass{instead}{' (any one line)' * (len(choices) > 1)}"
-        return [Heading(title), Code("\n".join(choice.flags() for choice in choices))]
+        blocks: list[Block] = [Heading(title), Code("\n".join(choice.flags() for choice in choices))]
+        if wide := next((tensor for tensor in comparison.moved if tensor.widened), None):
+            blocks.append(Text(f"A tolerance counts ULPs of the stored format, such as {wide.dtype}.", "dim"))
+        return blocks
     blocker = next(tensor for tensor in comparison.moved if tensor.no_distance or tensor.mismatches is None)
     reason = (
         f"{count(blocker.no_distance, 'element')} with no distance" if blocker.no_distance else problem_text(blocker)

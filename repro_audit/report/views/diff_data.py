@@ -3,11 +3,13 @@
 from typing import Any
 
 from repro_audit.compare.judge import smallest_passing
-from repro_audit.compare.results import Comparison, Number, TensorDiff
+from repro_audit.compare.results import Comparison, Estimate, Number, TensorDiff
 from repro_audit.report.json import Ready, strict
 from repro_audit.report.views.diff_context import context_data
 
-_INTERNAL = ("samples", "hints", "heat_map", "histogram", "tolerance", "same_peak")
+_INTERNAL = ("samples", "hints", "heat_map", "histogram", "tolerance", "same_peak", "widened", "estimate")
+_WIDENED = ("dtype", "max_ulp", "median_ulp", "p99_ulp", "max_scale_ulp")
+_SAMPLED = ("elements", "mismatches", "no_distance", "max_ulp", "max_abs", "max_rel", "widened", "rows")
 _PLAIN = [field for field in TensorDiff.__struct_fields__ if field not in _INTERNAL]
 
 
@@ -34,6 +36,8 @@ def comparison_data(comparison: Comparison) -> dict[str, Any]:
 def tensor_data(tensor: TensorDiff) -> dict[str, Any]:
     return {
         **{field: getattr(tensor, field) for field in _PLAIN},
+        "widened": tensor.widened and {field: getattr(tensor.widened, field) for field in _WIDENED},
+        "estimate": tensor.estimate and _estimate_data(tensor.estimate),
         "tolerance": tensor.tolerance.given(),
         "histogram": Ready([{"min": low, "max": high, "count": number} for low, high, number in tensor.histogram]),
         "rows": Ready(
@@ -43,6 +47,11 @@ def tensor_data(tensor: TensorDiff) -> dict[str, Any]:
             ]
         ),
     }
+
+
+def _estimate_data(estimate: Estimate) -> dict[str, Any]:
+    sample = estimate.sample and tensor_data(estimate.sample)
+    return {"sample": sample and {field: sample[field] for field in _SAMPLED}, "a": estimate.a, "b": estimate.b}
 
 
 def _number(value: Number) -> object:

@@ -24,7 +24,7 @@ def table_of(tensors: Sequence[TensorDiff], limit: int | None) -> Table:
     notes = [_note(tensor) for tensor in tensors]
     noted, far = any(notes), _far_apart(tensors)
     figures = [">max diff", ">RMS/A"] if far else [">median", ">p99", ">max ULP"]
-    rows = [[*_cells(tensor, far), *[note] * noted] for tensor, note in zip(tensors, notes, strict=True)]
+    rows = [[*_cells(tensor.in_real_format, far), *[note] * noted] for tensor, note in zip(tensors, notes, strict=True)]
     return Table(["tensor", ">differ", *figures, ">scale ULP", *[""] * noted], rows, limit)
 
 
@@ -84,7 +84,7 @@ def cases_of(comparison: Comparison, prefix: str = "") -> list[Case]:
 
 def _far_apart(tensors: Sequence[TensorDiff]) -> bool:
     """Whether most moved by far more than rounding, as in training. ULPs of single elements then say little."""
-    measured = [tensor for tensor in tensors if tensor.mismatches]
+    measured = [tensor.in_real_format for tensor in tensors if tensor.mismatches]
     return 2 * sum((tensor.max_scale_ulp or 0) > _FAR_SCALE_ULP for tensor in measured) > len(measured)
 
 
@@ -107,9 +107,11 @@ def _cells(tensor: TensorDiff, far: bool) -> Sequence[Cell]:
 
 
 def _note(tensor: TensorDiff) -> Cell | str:
+    unit = f"{tensor.widened.dtype} ULP" if tensor.widened else ""
     if tensor.verdict != "different":
-        return Cell("passes", "good")
-    return Cell(problem, "bad") if (problem := problem_text(tensor)) else ""
+        return Cell("; ".join(filter(None, ("passes", unit))), "good")
+    problem = summary(tensor) if tensor.estimate else problem_text(tensor)
+    return Cell("; ".join(filter(None, (problem, unit))), "bad") if problem else unit
 
 
 def _excerpts(a: str | None, b: str | None) -> list[str]:

@@ -10,6 +10,7 @@ from repro_audit.compare.results import TensorDiff
 from repro_audit.floats.formats import DTYPES
 from repro_audit.report.document import Bars, Block, Cell, HeatMap, Table, Text
 from repro_audit.report.text import count, left_out, shape_text
+from repro_audit.report.views.diff_values import values_table
 from repro_audit.report.views.diff_words import figure, rank_text, share_text, value_texts
 
 MAX_BARS = 12
@@ -17,13 +18,16 @@ MAX_BARS = 12
 
 def tensor_blocks(tensor: TensorDiff, limit: int | None = None, more: str = "--all shows them") -> list[Block]:
     """`limit` cuts the table of elements shorter than the rows that were kept."""
+    if tensor.estimate:
+        return [Text("One side stored only a digest and an excerpt of this tensor."), values_table([tensor], None)]
     if tensor.problem == "digest":
         return [Text("One side stored only a digest, so the difference cannot be measured.")]
     if tensor.verdict == "identical" or tensor.mismatches is None:
         return []
     blocks: list[Block] = [Table(["", ""], list(_figures(tensor, tensor.mismatches)))]
     if tensor.mismatches:
-        blocks += [histogram_bars(tensor), *_heat_map(tensor), *_elements(tensor, tensor.mismatches, limit, more)]
+        real = tensor.in_real_format
+        blocks += [histogram_bars(real), *_heat_map(tensor), *_elements(real, tensor.mismatches, limit, more)]
     return blocks
 
 
@@ -52,6 +56,8 @@ def _figures(tensor: TensorDiff, mismatches: int) -> Iterator[tuple[str, str]]:
     cast = tensor.dtype_a != tensor.dtype_b
     measured = f"{tensor.dtype_a} against {tensor.dtype_b}, measured in {tensor.dtype}" if cast else tensor.dtype
     yield "tensor", f"{measured}, shape {shape_text(tensor.shape)}"
+    if tensor.widened:
+        yield "widened from", f"{tensor.widened.dtype}, which holds every value. Distances are in its ULP."
     yield "matches", f"{tensor.elements - mismatches:,}"
     if not mismatches:
         return
@@ -63,7 +69,7 @@ def _figures(tensor: TensorDiff, mismatches: int) -> Iterator[tuple[str, str]]:
     )
     yield from (("  of which", f"{number:,} {what}") for number, what in special if number)
     if tensor.max_ulp:
-        yield from _distances(tensor)
+        yield from _distances(tensor.in_real_format)
     if tensor.argmax_changed or tensor.argmax_rows > 1:
         rows = f"{tensor.argmax_changed:,} of {count(tensor.argmax_rows, 'row')}"
         yield "argmax changed", f"{rows} ({share_text(tensor.argmax_changed, tensor.argmax_rows)})"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from repro_audit.compare.results import Number, TensorDiff, Verdict
+from repro_audit.compare.results import Estimate, Number, TensorDiff, Verdict
 from repro_audit.floats.formats import DTYPES
 from repro_audit.report.document import Tone
 from repro_audit.report.text import count, shape_text
@@ -70,16 +70,34 @@ def problem_text(tensor: TensorDiff) -> str:
     return f"{tensor.no_distance:,} NaN or Inf" if tensor.no_distance else ""
 
 
+def distance_text(tensor: TensorDiff) -> str:
+    """The largest distance, with its unit."""
+    if tensor.widened:
+        return f"{tensor.widened.max_ulp:,} {tensor.widened.dtype} ULP"
+    return f"{tensor.max_ulp:,}{' ULP' * DTYPES[tensor.dtype].inexact}"
+
+
+def estimate_text(tensor: TensorDiff, estimate: Estimate) -> str:
+    """One line on a tensor of which one side has only a digest and an excerpt."""
+    sample = estimate.sample
+    if sample and sample.mismatches:
+        size = f", by up to {distance_text(sample)}" if sample.max_ulp else ""
+        return f"{sample.mismatches:,} of {sample.elements:,} sampled elements differ{size}"
+    return problem_text(tensor) + (f", though not in the {sample.elements:,} sampled elements" if sample else "")
+
+
 def summary(tensor: TensorDiff) -> str:
     """One tensor's outcome in one line."""
     elements = count(tensor.elements, "element")
     if tensor.verdict == "identical":
         return f"{elements} of {tensor.dtype}, bit for bit"
+    if tensor.estimate:
+        return estimate_text(tensor, tensor.estimate)
     if tensor.mismatches is None:
         return problem_text(tensor)
     parts = [f"{tensor.mismatches:,} of {elements} differ{'s' * (tensor.mismatches == 1)}"]
     if tensor.max_ulp:
-        parts.append(f"by up to {tensor.max_ulp:,}{' ULP' * DTYPES[tensor.dtype].inexact}")
+        parts.append(f"by up to {distance_text(tensor)}")
     if tensor.failures and not tensor.tolerance.exact:
         parts.append(f"{tensor.failures:,} beyond the tolerance")
     return "; ".join(filter(None, (", ".join(parts), problem_text(tensor))))
