@@ -48,9 +48,9 @@ class ReproBaseline:
         show them. The rest, and limits such as `max_ulp`, are as in an audit.
         """
         __tracebackhide__ = True
+        from repro_audit.audit.check.baseline_store import BaselineStore
         from repro_audit.audit.check.config import BASELINES, Policy
-        from repro_audit.audit.check.inline import recorded
-        from repro_audit.audit.check.shelf import Shelf
+        from repro_audit.audit.check.in_process import recorded
         from repro_audit.compare.tolerance import EXACT, Rules
         from repro_audit.errors import AuditError
         from repro_audit.report import terminal
@@ -65,10 +65,10 @@ class ReproBaseline:
         file, node = self._request.path, self._request.node
         test = "::".join([*(each.name for each in node.listchain() if isinstance(each, pytest.Class)), node.name])
         label = _folder_name(f"{test}@{name}" if name else test)
-        shelf = Shelf(file.parent / BASELINES / file.stem / label, policy)
+        store = BaselineStore(file.parent / BASELINES / file.stem / label, policy)
         with tempfile.TemporaryDirectory() as scratch:
             run = recorded(value, label, _several(frameworks), Path(scratch))
-            outcome = shelf.accept(run) if self._request.config.getoption("--repro-update") else shelf.judge(run)
+            outcome = store.accept(run) if self._request.config.getoption("--repro-update") else store.judge(run)
         if not outcome.passed:
             advice = "If these results are right, run pytest with --repro-update, and commit the baseline."
             pytest.fail(terminal.render(single_document(outcome, advice), 100), pytrace=False)

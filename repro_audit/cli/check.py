@@ -61,22 +61,24 @@ def command(
     from repro_audit.audit.check.project import accept_from, check
     from repro_audit.cli import github
     from repro_audit.floats.fpu import keep_subnormals
-    from repro_audit.profiles.secrets import scrubbed
+    from repro_audit.profiles.secrets import Scrubber
     from repro_audit.report.views import check as view
-    from repro_audit.report.views.check_audit import brief
+    from repro_audit.report.views.check_finding import brief
 
     config = load_config(file)
     if artifacts:
         config = replace(config, artifacts=artifacts.absolute())
     given = {"config": file, **{name: worker[name] for name in ("device", "python", "launcher", "cpu")}}
+    # Audits run in the project's folder, which may not be this one.
     if os.path.exists(worker["python"]):
-        # Audits run in the project's folder, which may not be this one.
         worker["python"] = os.path.abspath(worker["python"])
+    if os.path.exists(default := os.environ.get("REPRO_AUDIT_PYTHON", "")):
+        os.environ["REPRO_AUDIT_PYTHON"] = os.path.abspath(default)
     with keep_subnormals():
         with progress() as say:
             result = accept_from(config, names, source) if source else check(config, names, update, worker, say)
         flags = (word for name, value in given.items() if value for word in (f"--{name}", str(value)))
-        result.flags = tuple(map(scrubbed, flags))
+        result.flags = Scrubber().arguments(list(flags))
         github.emit(outputs, view, result)
     if troubled := [outcome for outcome in result.outcomes if outcome.error]:
         raise AuditError("\n".join(f"{outcome.name}: {brief(outcome)}" for outcome in troubled))

@@ -20,16 +20,16 @@ def emit(outputs: Outputs, view: View[Result], result: Result) -> None:
         outputs.emit(view, result)
         return
     # The runner reads commands from both streams, and a piped report has stdout to itself.
-    aside = STDOUT in outputs.files.values()
-    # In between, a tensor's name cannot pass for a command.
+    to_stderr = STDOUT in outputs.files.values()
+    # Commands are switched off around the report, so that a tensor's name cannot be taken for one.
     token = os.urandom(16).hex()
-    click.echo(f"::stop-commands::{token}", err=aside)
+    click.echo(f"::stop-commands::{token}", err=to_stderr)
     try:
         document = outputs.emit(view, result)
     finally:
-        click.echo(f"::{token}::", err=aside)
+        click.echo(f"::{token}::", err=to_stderr)
     for line in annotations(document, Path(os.environ.get("GITHUB_WORKSPACE", "."))):
-        click.echo(line, err=aside)
+        click.echo(line, err=to_stderr)
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         append_summary(document, Path(summary))
 

@@ -14,6 +14,10 @@ class Change(Struct):
     a: Value | None
     b: Value | None
 
+    @property
+    def is_version(self) -> bool:
+        return self.key.startswith("version.")
+
 
 class Context(Struct):
     inputs: list[Change] = []

@@ -49,6 +49,10 @@ class Tolerance(Struct, frozen=True, omit_defaults=True):
         options = {f"--{key.replace('_', '-')}": value for key, value in self.given().items()}
         return " ".join(flag if value is True else f"{flag} {value}" for flag, value in options.items())
 
+    def as_keys(self) -> str:
+        """This tolerance as an audit's keys."""
+        return ", ".join(f"{key} = {str(value).lower()}" for key, value in self.given().items())
+
     def with_keys(self, table: Mapping[str, Any], where: str) -> Tolerance:
         """A copy with the keys of a user's table set. `where` names the table in errors."""
         keys: dict[str, Any] = {}

@@ -12,8 +12,8 @@ _TOOL_RECEIPTS = ("uv-receipt.toml", "pipx_metadata.json")
 
 
 def audited_python(given: str) -> str:
-    """The interpreter that `--python` names, or else that of the user's own environment."""
-    python = given or _default_environment()
+    """The interpreter that `--python` or REPRO_AUDIT_PYTHON names, or else that of the user's own environment."""
+    python = given or os.environ.get("REPRO_AUDIT_PYTHON") or _default_environment()
     found = shutil.which(os.path.join(python, "bin", "python") if os.path.isdir(python) else python)
     if found is None:
         raise AuditError(f"there is no Python at {python}. Give the interpreter, or its virtual environment's folder.")

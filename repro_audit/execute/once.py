@@ -18,7 +18,7 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.verdicts import judge_settings
 from repro_audit.execute.workspace import workspace
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.profiles.secrets import Scrubber, scrubbed, shown_settings, shown_target
+from repro_audit.profiles.secrets import Scrubber, shown_settings, shown_target
 from repro_audit.protocol.job import Job, Tracing
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import open_capture, write_manifest
@@ -108,7 +108,7 @@ def _second_try(job: Job, manifest: Manifest) -> Job | None:
 def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
     shown = shown_settings(spec.settings)
     reports, notes = judge_settings([replace(row, value=shown[row.key]) for row in manifest.settings])
-    scrubber = Scrubber(spec.target.args, spec.settings)
+    scrubber = Scrubber(spec.target.args, spec.settings, spec.launcher)
     environment = {
         key: scrubber.text(text) if key.startswith("env.") else text for key, text in manifest.environment.items()
     }
@@ -119,7 +119,7 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
     if not spec.python and not is_own(""):
         notes.append(f"It ran in the environment {shown_environment()}. --python chooses another.")
     if spec.launcher:
-        environment["launcher"] = scrubbed(spec.launcher, spec.settings)
+        environment["launcher"] = scrubber.arguments([spec.launcher])[0]
     if spec.cpu:
         environment |= {"cpu.model": f"{spec.cpu} (emulated)", "cpu.emulated": "true"}
         environment.pop("cpu.vendor", None)
@@ -132,7 +132,7 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         target=shown_target(spec.target, spec.settings),
         profiles=spec.profiles,
-        others={name: scrubber.text(text) for name, text in manifest.others.items()},
+        others=scrubber.entries(manifest.others),
         requested=shown,
         settings=reports,
         environment=dict(sorted(environment.items())),

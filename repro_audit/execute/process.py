@@ -20,7 +20,7 @@ from repro_audit.execute.command import worker_command, worker_environment
 from repro_audit.execute.guard import end_processes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import guarded
-from repro_audit.profiles.secrets import scrubbed
+from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.job import LOST, MARKER, PROGRESS, Job, Outcome
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.worker.sources import is_plumbing
@@ -68,7 +68,7 @@ def run_worker(spec: RunSpec, job: Job, progress: Progress, cancelled: threading
 
 def _shown(message: str, spec: RunSpec) -> str:
     message = message.replace(spec.checkout.copy, spec.checkout.project) if spec.checkout else message
-    return scrubbed(message, spec.settings)
+    return Scrubber(spec.target.args, spec.settings, spec.launcher).text(message)
 
 
 def _wait(

@@ -2,10 +2,15 @@
 
 A secret is recognised by its name (`--db.password`, `HF_TOKEN`, `?sig=`), by its place in a URL, or by the format that
 its issuer gives it (`hf_...`). A value that was recognised once is then hidden wherever else it occurs.
+
+Hiding must not make two results look the same. A printed value that is suspect only because of its label, as in
+"signature: 9xK2mQ7w", may be a result. It becomes `<hidden:TAG>`, with 16 bits of its hash: enough to see it change,
+and too few to find it from.
 """
 
 import copy
 import functools
+import hashlib
 import os
 import re
 import sys
@@ -86,13 +91,30 @@ class Scrubber:
         for words in (sys.argv[1:], args, [launcher]):
             found |= {word[start:stop] for word, spans in _in_arguments(words) for start, stop in spans}
         found |= {part for secret in found for part in (secret.partition(":")[2], *secret.splitlines())}
+        self._known = found
         spellings = {form for secret in found if _is_distinctive(secret) for form in _spellings(secret)}
         self._values = sorted(spellings, key=len, reverse=True)
 
     def text(self, text: str) -> str:
         """A line or a whole message, such as printed output or an error."""
         text = self._without_known(text)
-        return _hidden(text, list(_in_text(text, printed=True)))
+        if not _has_clue(text):
+            return text
+        spans = [(*span, HIDDEN) for span in _credentials_in(text)]
+        for start, stop in _labelled_in(text, printed=True):
+            value = text[start:stop]
+            is_credential = value in self._known or HIDDEN in value or any(_credentials_in(value))
+            spans.append((start, stop, HIDDEN if is_credential else _tagged(value)))
+        return _replaced(text, spans)
+
+    def entries(self, entries: Mapping[str, str]) -> dict[str, str]:
+        """A run's results that are text. Each name is taken as its text's label."""
+        shown = {}
+        for name, text in entries.items():
+            label = f"{name.rpartition('.')[2]}: "
+            line = self.text(label + text)
+            shown[name] = line.removeprefix(label) if line.startswith(label) else self.text(text)
+        return shown
 
     def arguments(self, words: Sequence[str]) -> tuple[str, ...]:
         return tuple(self._without_known(_hidden(word, spans)) for word, spans in _in_arguments(words))
@@ -135,7 +157,7 @@ def shown_settings(settings: Settings) -> Settings:
 
 
 def shown_target(target: Target, settings: Settings) -> Target:
-    """`target` as it may be stored and printed. This is for the parent: a worker's Python may lack `copy.replace`."""
+    """`target` as it may be stored and printed."""
     words = [os.fsencode(word).decode(errors="replace") for word in target.args]
     scrubber = Scrubber(words, settings)
     return copy.replace(target, args=scrubber.arguments(words), params=scrubber.value("", target.params))
@@ -224,15 +246,28 @@ def _in_arguments(words: Sequence[str]) -> Iterator[tuple[str, list[tuple[int, i
 
 
 def _in_text(text: str, *, printed: bool) -> Iterator[tuple[int, int]]:
-    """The spans of secrets. Printed text needs more evidence: "token: the" and "pass: 12" are results."""
+    """The spans of secrets."""
+    if _has_clue(text):
+        yield from _credentials_in(text)
+        yield from _labelled_in(text, printed=printed)
+
+
+def _has_clue(text: str) -> bool:
     lower = text.lower()
-    if not any(clue in lower for clue in _CLUES):
-        return
+    return any(clue in lower for clue in _CLUES)
+
+
+def _credentials_in(text: str) -> Iterator[tuple[int, int]]:
+    """The spans that are secret by their own format, or by their place in a URL."""
     yield from (match.span() for match in _ISSUED.finditer(text))
     for url in _URL_LOGIN.finditer(text):
         # Over HTTP a lone user name is usually a token. In ssh://git@host it is not.
         if url[1] or ":" in url[2] or _looks_random(url[2]):
             yield url.span(2)
+
+
+def _labelled_in(text: str, *, printed: bool) -> Iterator[tuple[int, int]]:
+    """The spans that are secret by their labels. Printed text needs more evidence: "token: the" is a result."""
     done = 0
     for label in _LABEL.finditer(text):
         name = label[1] or label[2]
@@ -253,10 +288,20 @@ def _in_text(text: str, *, printed: bool) -> Iterator[tuple[int, int]]:
             yield whole.span(whole.lastindex or 0)
 
 
+def _tagged(value: str) -> str:
+    # In letters, so that the tag is not read as a printed number.
+    digits = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:4]
+    return f"<hidden:{digits.translate(str.maketrans('0123456789', 'ghjkmnpqrs'))}>"
+
+
 def _hidden(text: str, spans: list[tuple[int, int]]) -> str:
+    return _replaced(text, [(*span, HIDDEN) for span in spans])
+
+
+def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:
     parts, done = [], 0
-    for start, stop in sorted(spans):
+    for start, stop, shown in sorted(spans):
         if start >= done:
-            parts += [text[done:start], HIDDEN]
+            parts += [text[done:start], shown]
         done = max(done, stop)
     return "".join([*parts, text[done:]])

@@ -1,4 +1,4 @@
-"""A baseline: a capture with nothing in it that changes for no reason, and `audit.json`. docs/ci.md specifies it."""
+"""A baseline: a capture without what varies from run to run, plus `audit.json`. docs/ci.md specifies it."""
 
 import gzip
 import os
@@ -19,14 +19,16 @@ from repro_audit.protocol.trace import TRACE, Step
 from repro_audit.storage.atomic_move import swap_in
 from repro_audit.storage.capture import MANIFEST, is_capture, open_capture, write_manifest
 from repro_audit.storage.config import read_text
+from repro_audit.storage.excerpts import write_excerpts
 from repro_audit.storage.tensor import Bundle, FileTensor
 from repro_audit.storage.writer import TensorWriter
 
-FORMAT = 1
+# Format 2 added excerpts, the versions of all imported libraries, and what a script prints and writes.
+FORMAT = 2
 RECORD = "audit.json"
 # The folder of a baseline that holds for every class.
 ANY_CLASS = "any"
-# The folder of one that is being written.
+# The folder of a baseline that is still being written.
 DRAFT = "draft"
 
 _PART = "[a-z]{1,20}-[0-9a-f]{8}"
@@ -36,7 +38,7 @@ CLASS_NAME = rf"{_PART}(\+{_PART}){{0,7}}"
 # Whatever the repository's own rules, git has to commit every file of a baseline and leave its bytes alone.
 _FOR_GIT = {
     ".gitattributes": b"* -text\n",
-    ".gitignore": b"!.git*\n!*.json\n!*.gz\n!*.raw\n!tensors/\n",
+    ".gitignore": b"!.git*\n!*.json\n!*.jsonl\n!*.gz\n!*.raw\n!tensors/\n",
 }
 _LFS_POINTER = b"version https://git-lfs."
 _MAX_POINTER_BYTES = 1024
@@ -97,7 +99,10 @@ def open_recorded(folder: Path) -> Recorded:
 def write_recorded(
     draft: Path, source: Recorded, manifest: Manifest, with_values: Callable[[str], bool], steps: Sequence[Step]
 ) -> None:
-    """Write `manifest` into a new folder, with the values of those of its tensors that `with_values` picks."""
+    """Write `manifest` into a new folder, with the values of the tensors that `with_values` picks.
+
+    The other tensors get excerpts.
+    """
     draft.mkdir()
     writer = TensorWriter(draft, "tensors")
     tensors = [
@@ -106,6 +111,8 @@ def write_recorded(
         else replace(entry, file=None)
         for entry in manifest.tensors
     ]
+    left_out = (entry.name for entry in manifest.tensors if entry.file and not with_values(entry.name))
+    write_excerpts(draft, {name: source.capture.tensors[name] for name in left_out})
     input_writer = TensorWriter(draft, "inputs")
     inputs = [input_writer.add(e.name, source.capture.inputs[e.name]) if e.file else e for e in manifest.inputs]
     trace = _write_trace(draft / TRACE, steps) if steps else None
@@ -119,12 +126,12 @@ def mark_for_git(draft: Path) -> None:
 
 
 def files_of(folder: Path) -> Iterator[Path]:
-    """Not the hidden ones, which a file browser may leave in the folder of a baseline that git has removed."""
+    """A baseline's files, less hidden ones: a file browser may leave those in a folder that git has emptied."""
     return (path for path in folder.rglob("[!.]*") if path.is_file())
 
 
 def install(draft: Path, folder: Path) -> None:
-    """Put `draft` at `folder` in one step. Of two commands that do so at once, the later one's stays."""
+    """Put `draft` at `folder` in one step. If two commands do so at once, the later one wins."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     try:
         draft.rename(folder)

@@ -20,9 +20,10 @@ from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.storage.tensor import Array, Tensor
 
 EXCERPTS = "excerpts.jsonl"
+WHOLE = 256
 # (the most elements of a tensor that is kept whole, the sample of a larger one). A baseline uses the first row with
 # which it holds at most MAX_VALUES values, or else the last.
-_SIZES = ((256, 32), (32, 8), (4, 2), (1, 0))
+_SIZES = ((WHOLE, 32), (32, 8), (4, 2), (1, 0))
 MAX_VALUES = 16_384
 
 

@@ -21,6 +21,7 @@ from repro_audit.protocol.job import Job, Rank
 from repro_audit.protocol.manifest import FORMAT, Manifest, SettingReport
 from repro_audit.worker.broken import refuse_broken_framework, require_numpy
 from repro_audit.worker.children import watch_children
+from repro_audit.worker.distributions import imported_versions
 from repro_audit.worker.imports import Imports
 from repro_audit.worker.machine import describe_machine
 from repro_audit.worker.process import prepare_process, read_back_process, read_back_program
@@ -114,6 +115,7 @@ class Session:
             environment = describe_machine()
             for used in self.frameworks.values():
                 environment |= used.environment()
+            environment |= imported_versions(environment)
         workload.finish()
         tensors = list(self.outputs.tensors.entries.values())
         if self.recorder and self.job.target.kind == "script" and not tensors and not self.job.target.collect:

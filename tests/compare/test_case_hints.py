@@ -1,23 +1,21 @@
-"""Real changes of thread count and instruction set must look like rounding noise, or like nothing."""
+"""Real changes of thread count and instruction set get the hint for a small difference, and no other."""
 
 import os
 import subprocess
 import sys
-from pathlib import Path
 
+import numpy as np
 import pytest
 
 from repro_audit import diff
+from repro_audit.profiles.variables import NUMPY_DISABLED
+from tests.support import CASES
 
-CASES = Path(__file__).parent.parent / "cases"
 SAVE = """
 import runpy, sys
 import numpy
-from repro_audit.storage.values import bundle_of
-tensors = bundle_of(runpy.run_path(sys.argv[1])["main"](), "").tensors
-numpy.savez(sys.argv[2], **{name: tensor.load() for name, tensor in tensors.items()})
+numpy.savez(sys.argv[2], **runpy.run_path(sys.argv[1])["main"]())
 """
-NO_AVX512 = "X86_V4 AVX512_ICL AVX512_SPR AVX512F AVX512CD AVX512_SKX AVX512_CLX AVX512_CNL"
 
 
 @pytest.mark.slow
@@ -27,14 +25,19 @@ NO_AVX512 = "X86_V4 AVX512_ICL AVX512_SPR AVX512F AVX512CD AVX512_SKX AVX512_CLX
         ("torch_threads_sum", {"OMP_NUM_THREADS": "2"}, {"OMP_NUM_THREADS": "1"}),
         ("torch_mkl_isa", {}, {"MKL_CBWR": "COMPATIBLE"}),
         ("torch_onednn_conv", {}, {"ONEDNN_MAX_CPU_ISA": "SSE41"}),
-        ("numpy_simd_math", {}, {"NPY_DISABLE_CPU_FEATURES": NO_AVX512}),
+        ("numpy_simd_math", {}, {"NPY_DISABLE_CPU_FEATURES": NUMPY_DISABLED["baseline"]}),
     ],
 )
-def test_only_rounding_noise_fires(case, a, b, tmp_path):
+def test_each_tensor_that_moved_gets_that_hint_alone(case, a, b, tmp_path):
     paths = tmp_path / "a.npz", tmp_path / "b.npz"
     for path, switch in zip(paths, (a, b), strict=True):
         subprocess.run([sys.executable, "-c", SAVE, CASES / f"{case}.py", path], env=os.environ | switch, check=True)
-    result = diff(*paths)
-    if result.passed:
+    # NumPy, and not the code under test, says whether there is anything to find.
+    left, right = map(np.load, paths)
+    moved = sorted(name for name in left if left[name].tobytes() != right[name].tobytes())
+    if not moved:
         pytest.skip(f"{b} does not move this case on this CPU")
-    assert {hint["kind"] for hint in result.to_dict()["hints"]} <= {"rounding-noise"}
+    result = diff(*paths)
+    assert not result.passed
+    found = sorted((hint["tensor"], hint["kind"]) for hint in result.to_dict()["hints"])
+    assert found == [(name, "rounding-noise") for name in moved]

@@ -147,3 +147,12 @@ def test_wrong_values_are_not_flushed_because_a_few_were_subnormal():
 def test_what_a_cast_loses_is_no_evidence():
     assert not hints(np.abs(X) / 100, np.zeros(X.shape, "i4"), allow_cast=True).keys() - {"all-zero"}
     assert "all-zero" not in hints(np.float16(X), X * np.float32(1e-20))
+
+
+def test_a_small_bug_is_not_called_harmless():
+    def normalised(eps):
+        return X / np.sqrt(X.var(axis=1, keepdims=True) + np.float32(eps))
+
+    result = diff(normalised(1e-6), normalised(2e-6))
+    assert [hint["kind"] for hint in result.to_dict()["hints"]] == ["rounding-noise"]
+    assert "rounding or a bug could make" in str(result) and "noise" not in str(result)

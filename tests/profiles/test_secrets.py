@@ -106,6 +106,23 @@ def test_a_known_secret_is_hidden_wherever_it_is_printed(monkeypatch):
     assert scrubber.text(text) == f"{HIDDEN} " * 6 + "test /home/project"
 
 
+@pytest.mark.parametrize("label", ["signature:", "key =", "the secret:", "password:", "next token:"])
+def test_two_results_that_look_like_secrets_stay_different(label):
+    one, other = (Scrubber().text(f"{label} {value}") for value in ("9xK2mQ7wLp", "3vB8nR5tZc"))
+    assert one != other and "9xK2" not in one and not any(map(str.isdigit, one))
+    assert Scrubber().text(one) == one
+
+
+def test_a_secret_of_the_run_or_an_issued_one_prints_the_same_when_it_changes():
+    lines = {Scrubber(["--password", word]).text(f"password={word} ok") for word in ("abc", "a-longer-one")}
+    assert lines | {Scrubber().text(f"password={word} ok") for word in ISSUED} == {f"password={HIDDEN} ok"}
+
+
+def test_an_entrys_name_is_its_label():
+    shown = Scrubber().entries({"config.api_key": S, "token": "international", "label": S})
+    assert S not in shown["config.api_key"] and (shown["token"], shown["label"]) == ("international", S)
+
+
 def test_keyword_arguments_and_variables_are_hidden():
     target = Target("function", params={"lr": 0.1, "hub": {"token": "abc", "name": "gpt2"}})
     assert shown_target(target, {}).params == {"lr": 0.1, "hub": {"token": HIDDEN, "name": "gpt2"}}

@@ -35,14 +35,14 @@ def kept_in(folder: Path) -> list[Recorded]:
     if not folder.is_dir():
         raise AuditError(f"--from {folder}: there is no such folder. If the artifact is an archive, unpack it first.")
     places = sorted(path.parent for path in folder.rglob(RECORD) if _is_ours(path.parent))
-    # A baseline has no date. It cannot stand in for a kept capture, since it lacks values.
+    # Only kept captures have a date. A baseline under this folder is skipped, since it lacks most values.
     if found := [run for run in map(open_recorded, places) if run.manifest.created]:
         return found
     raise AuditError(f"--from {folder}: it holds no capture that `check` kept from a failure.")
 
 
 def _is_ours(place: Path) -> bool:
-    """Other tools write an audit.json too, and a draft may still be growing."""
+    """False for another tool's audit.json, and for a capture that is still being written."""
     return place.name != DRAFT and (is_capture(place) or re.fullmatch(CLASS_NAME, place.name) is not None)
 
 

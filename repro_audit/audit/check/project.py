@@ -8,13 +8,13 @@ from typing import Any
 
 from repro_audit.align.origins import Origins, find_origins
 from repro_audit.audit.check import artifacts
+from repro_audit.audit.check.audit_run import AuditRun
+from repro_audit.audit.check.baseline_store import BaselineStore
+from repro_audit.audit.check.baseline_warnings import baseline_warnings
 from repro_audit.audit.check.config import Audit, Config
 from repro_audit.audit.check.definition import departures
+from repro_audit.audit.check.definition_line import definition_line
 from repro_audit.audit.check.results import CheckResult, Outcome
-from repro_audit.audit.check.shelf import Shelf
-from repro_audit.audit.check.source import definition_line
-from repro_audit.audit.check.trial import Trial
-from repro_audit.audit.check.upkeep import upkeep_notes
 from repro_audit.audit.fingerprint import Prober
 from repro_audit.compare.bundles import bundles_agree
 from repro_audit.errors import AuditError, suggest
@@ -36,10 +36,10 @@ def check(
 
         def run(audit: Audit) -> Outcome:
             with runs_in(None, progress) as runs:
-                return _conclude(config, audit, Trial(audit, audit.spec(worker), runs, prober), update)
+                return _conclude(config, audit, AuditRun(audit, audit.spec(worker), runs, prober), update)
 
         outcomes = [replace(_guarded(audit, run), source=definition_line(config, audit)) for audit in audits]
-        notes = upkeep_notes(config, outcomes)
+        notes = baseline_warnings(config, outcomes)
     return CheckResult(config=config.file, updating=update, outcomes=outcomes, artifacts=config.artifacts, notes=notes)
 
 
@@ -56,15 +56,15 @@ def accept_from(config: Config, names: Sequence[str], folder: Path) -> CheckResu
         )
     by_place: dict[Path, list[Recorded]] = {}
     for run in found:
-        by_place.setdefault(_shelf(config, config.audits[run.record.audit]).place_for(run), []).append(run)
+        by_place.setdefault(_store(config, config.audits[run.record.audit]).place_for(run), []).append(run)
     with contextlib.chdir(config.root):
         outcomes = [_guarded(config.audits[runs[0].record.audit], _accept, config, runs) for runs in by_place.values()]
-        notes = upkeep_notes(config, outcomes)
+        notes = baseline_warnings(config, outcomes)
     return CheckResult(config=config.file, updating=True, outcomes=outcomes, notes=notes)
 
 
 def _accept(audit: Audit, config: Config, runs: list[Recorded]) -> Outcome:
-    """`runs` would all be the same baseline."""
+    """Accept the first of `runs`, which are of one audit and class, if all are sound and agree."""
     first, *peers = runs
     for run in runs:
         if not run.record.repeatable:
@@ -73,7 +73,7 @@ def _accept(audit: Audit, config: Config, runs: list[Recorded]) -> Outcome:
             keys = ", ".join(change.key for change in changed)
             raise AuditError(f"{run.capture.folder} is of another definition of this audit. These differ: {keys}.")
         for tensor in run.capture.tensors.values():
-            # Damage must not be mistaken for the old baseline's, nor hide behind a digest that is copied unread.
+            # Verify it now. Later, damage would be put down to the old baseline, and that would be replaced.
             tensor.digest()
     for peer in peers:
         if not bundles_agree(first.capture, peer.capture, audit.policy.rules):
@@ -82,23 +82,23 @@ def _accept(audit: Audit, config: Config, runs: list[Recorded]) -> Outcome:
                 "Give --from the one to accept."
             )
     traced = has_trace(first.capture) and audit.policy.trace is not False
-    return _shelf(config, audit).accept(first, lambda: read_trace(first.capture) if traced else (), peers)
+    return _store(config, audit).accept(first, lambda: read_trace(first.capture) if traced else (), peers)
 
 
-def _conclude(config: Config, audit: Audit, trial: Trial, update: bool) -> Outcome:
-    shelf, run = _shelf(config, audit), trial.runs[0]
-    if trial.disagreement:
+def _conclude(config: Config, audit: Audit, audit_run: AuditRun, update: bool) -> Outcome:
+    store, run = _store(config, audit), audit_run.runs[0]
+    if audit_run.disagreement:
         name = run.record.fingerprint.name
         outcome = Outcome(
-            name=audit.name, verdict="not-repeatable", numerical_class=name, comparison=trial.disagreement
+            name=audit.name, verdict="not-repeatable", numerical_class=name, comparison=audit_run.disagreement
         )
     elif update:
-        outcome = shelf.accept(run, lambda: trial.steps, trial.runs[1:])
-        if outcome.verdict != "unchanged" and audit.policy.trace and not trial.steps:
+        outcome = store.accept(run, lambda: audit_run.steps, audit_run.runs[1:])
+        if outcome.verdict != "unchanged" and audit.policy.trace and not audit_run.steps:
             outcome.notes.append("No trace was stored: the traced run did not give the same bits, or traced no op.")
     else:
         # A repeat may be within the tolerance of the first run, and beyond that of the baseline.
-        judged = [(shelf.judge(each), each) for each in trial.runs]
+        judged = [(store.judge(each), each) for each in audit_run.runs]
         outcome, run = next((pair for pair in judged if not pair[0].passed), judged[0])
     outcome.notes += run.manifest.notes
     if skipped := run.manifest.skipped:
@@ -107,23 +107,23 @@ def _conclude(config: Config, audit: Audit, trial: Trial, update: bool) -> Outco
         artifacts.forget(run, config.artifacts)
         return outcome
     if outcome.verdict != "stale":
-        outcome.origins = _origins(outcome, trial)
+        outcome.origins = _origins(outcome, audit_run)
     try:
-        outcome.kept = artifacts.keep(run, () if trial.disagreement else trial.steps, config.artifacts)
+        outcome.kept = artifacts.keep(run, () if audit_run.disagreement else audit_run.steps, config.artifacts)
     except OSError as error:
         outcome.notes.append(f"The capture could not be kept in {config.artifacts}: {error.strerror}.")
     return outcome
 
 
-def _origins(outcome: Outcome, trial: Trial) -> Origins | None:
+def _origins(outcome: Outcome, audit_run: AuditRun) -> Origins | None:
     if not (outcome.baseline and outcome.comparison and outcome.comparison.verdict == "different"):
         return None
     baseline = open_recorded(outcome.baseline).capture
-    return find_origins(read_trace(baseline), trial.steps) if has_trace(baseline) and trial.steps else None
+    return find_origins(read_trace(baseline), audit_run.steps) if has_trace(baseline) and audit_run.steps else None
 
 
-def _shelf(config: Config, audit: Audit) -> Shelf:
-    return Shelf(config.baselines / audit.name, audit.policy)
+def _store(config: Config, audit: Audit) -> BaselineStore:
+    return BaselineStore(config.baselines / audit.name, audit.policy)
 
 
 def _guarded(audit: Audit, work: Callable[..., Outcome], *more: object) -> Outcome:

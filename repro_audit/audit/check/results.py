@@ -24,7 +24,7 @@ Verdict = Literal[
     "unchanged",
     "error",
 ]
-Doubt = Literal["ran-once", "unprobed"]
+Doubt = Literal["ran-once", "unprobed", "unrecorded-versions"]
 PASSING: tuple[Verdict, ...] = ("identical", "within-tolerance", "created", "updated", "unchanged")
 
 
@@ -34,11 +34,12 @@ class OtherClass(Struct):
     name: str
     # Whether the outputs would pass against it. None if it is of another definition of the audit.
     matches: bool | None
-    # Of the probes that both ran. Another framework, device or number of ranks runs others.
+    # The probes that gave other bits, out of the `probes` that both ran. Another framework, device or number of ranks
+    # runs other probes, which are counted as unpaired.
     probes_moved: list[str]
     probes: int
     probes_unpaired: int
-    # Those of the libraries that compute the probes.
+    # The versions that changed among the libraries that compute the probes.
     versions: list[Change]
 
 
@@ -49,7 +50,7 @@ class Outcome(Struct, kw_only=True):
     baseline: Path | None = None
     # The baseline against this run, or else the two runs that disagreed.
     comparison: Comparison | None = None
-    # From the baseline to this run.
+    # What changed from the baseline to this run.
     definition: list[Change] = []
     environment: list[Change] = []
     # Causes, other than a change to the workload, that nothing here rules out.
@@ -70,7 +71,7 @@ class Outcome(Struct, kw_only=True):
 
     @property
     def versions(self) -> list[Change]:
-        return [change for change in self.environment if change.key.startswith("version.")]
+        return [change for change in self.environment if change.is_version]
 
 
 class CheckResult(Struct, kw_only=True):

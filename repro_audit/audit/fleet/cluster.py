@@ -15,11 +15,11 @@ import numpy as np
 
 from repro_audit import __version__
 from repro_audit.audit.fleet import remote
-from repro_audit.audit.fleet.parcel import Parcel
+from repro_audit.audit.fleet.workload_archive import WorkloadArchive
 from repro_audit.errors import AuditError, require
 from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.formats import DTYPES
-from repro_audit.profiles.secrets import scrubbed, shown_settings, shown_target
+from repro_audit.profiles.secrets import Scrubber, shown_settings, shown_target
 from repro_audit.protocol.manifest import Entry, Manifest
 from repro_audit.protocol.trace import TRACE
 from repro_audit.storage.capture import write_manifest
@@ -29,7 +29,7 @@ from repro_audit.storage.writer import TensorWriter
 LOOPBACK = "127.0.0.1"
 LOCAL_WORKERS = 2
 CONNECT_SECONDS = 10
-# The time for a call that runs no workload, and that added to a workload's own limit.
+# The limit for a call that runs no workload, and the margin that is added to a workload's own limit.
 CALL_SECONDS, GRACE_SECONDS = 60, 10
 # Every chunk passes through the scheduler, whose memory this bounds.
 _TRANSFERS = threading.Semaphore(8)
@@ -47,9 +47,9 @@ class Machine:
         self._runs = 0
         self._silent = False
 
-    def deliver(self, parcel: Parcel) -> None:
-        self._call("open")
-        with open(parcel.archive, "rb") as archive:
+    def deliver(self, workload: WorkloadArchive) -> None:
+        self._call("open", self._client.id)
+        with open(workload.path, "rb") as archive:
             while True:
                 with _TRANSFERS:
                     if not (chunk := archive.read(CHUNK_BYTES)):
@@ -57,15 +57,15 @@ class Machine:
                     self._call("receive", chunk)
         self._call("unpack", seconds=10 * CALL_SECONDS)
 
-    def run(self, spec: RunSpec, parcel: Parcel) -> Manifest:
+    def run(self, spec: RunSpec, workload: WorkloadArchive) -> Manifest:
         self._runs += 1
-        job = msgspec.json.encode(replace(spec, target=parcel.target))
+        job = msgspec.json.encode(replace(spec, target=workload.target))
         # One run may start its workload twice.
         seconds = spec.timeout and 2 * spec.timeout + GRACE_SECONDS
         try:
-            answer = self._call("run", job, parcel.start, self._runs, seconds=seconds)
+            answer = self._call("run", job, workload.start, self._runs, seconds=seconds)
         except AuditError as error:
-            raise AuditError(scrubbed(str(error), spec.settings)) from None
+            raise type(error)(_scrubber(spec).text(str(error))) from None
         return _without_secrets(msgspec.json.decode(answer, type=Manifest), spec)
 
     def fetch(self, manifest: Manifest, folder: Path) -> None:
@@ -120,20 +120,20 @@ class Machine:
             raise AuditError("it died, or its connection was lost." if lost else f"it failed: {error!r}") from None
 
 
+def _scrubber(spec: RunSpec) -> Scrubber:
+    return Scrubber(spec.target.args, spec.settings, spec.launcher)
+
+
 def _without_secrets(manifest: Manifest, spec: RunSpec) -> Manifest:
-    """A worker hides the secrets of its own environment. It cannot know those of this one."""
-
-    def hidden(texts: dict[str, str]) -> dict[str, str]:
-        return {key: scrubbed(text, spec.settings) for key, text in texts.items()}
-
-    shown = shown_settings(spec.settings)
+    """A Dask worker has hidden the secrets of its own environment. This hides those of the client's too."""
+    scrubber, shown = _scrubber(spec), shown_settings(spec.settings)
     return replace(
         manifest,
         target=shown_target(manifest.target, spec.settings),
         requested=shown,
         settings=[replace(row, value=shown[row.key]) for row in manifest.settings],
-        environment=hidden(manifest.environment),
-        others=hidden(manifest.others),
+        environment={key: scrubber.text(text) for key, text in manifest.environment.items()},
+        others=scrubber.entries(manifest.others),
     )
 
 
@@ -171,7 +171,7 @@ class _RemoteTensor(Tensor):
 
 @contextmanager
 def machines_of(scheduler: str | None, workers: int | None, scratch: Path) -> Iterator[list[Machine]]:
-    """With no `scheduler`, of a new cluster on this machine. With one, `workers` is how many to wait for."""
+    """The workers of `scheduler`, once `workers` of them have joined, or else those of a new local cluster."""
     distributed = require("distributed", "fleet")
     # Dask logs each lost worker with a traceback, and the report has a row for it.
     for name in ("distributed", "tornado", "asyncio"):

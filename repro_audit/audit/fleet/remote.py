@@ -13,8 +13,10 @@ from typing import Any
 from repro_audit import __version__
 from repro_audit.errors import AuditError
 from repro_audit.execute.workspace import guarded
+from repro_audit.protocol.job import WorkloadError
 
 _MARKER = "REPRO_AUDIT_FLEET"
+_WATCH_SECONDS = 2
 _visits: dict[str, _Visit] = {}
 
 
@@ -25,14 +27,28 @@ async def call(tool: str, visit: str, action: str, *args: Any, dask_worker: Any)
     key = f"{visit} {dask_worker.address}"
     if action == "open":
         _visits[key] = _Visit(dask_worker.local_directory, bool(dask_worker.nanny))
+        _visits[key].watcher = asyncio.create_task(_close_when_client_leaves(key, args[0], dask_worker))
         return None
     if action == "close":
         return _visits.pop(key).close() if key in _visits else None
     return await asyncio.to_thread(getattr(_visits[key], action), *args)
 
 
+async def _close_when_client_leaves(key: str, client: str, dask_worker: Any) -> None:
+    """A client that is killed cannot close its visit. The scheduler logs that its connection has ended."""
+    while key in _visits:
+        await asyncio.sleep(_WATCH_SECONDS)
+        with suppress(OSError):
+            actions = [event.get("action") for _, event in await dask_worker.scheduler.events(topic=client)]
+            if actions.count("remove-client") >= max(actions.count("add-client"), 1) and key in _visits:
+                await asyncio.to_thread(_visits.pop(key).close)
+
+
 class _Visit:
-    """One command's folder on one worker. It goes, with its processes, when the visit ends or the worker dies."""
+    """One command's folder on one worker. It goes, with its processes, when the command ends or the worker dies."""
+
+    # The event loop keeps only weak references to its tasks.
+    watcher: asyncio.Task[None]
 
     def __init__(self, parent: str, has_nanny: bool) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="repro-audit-", dir=parent)).absolute()
@@ -41,14 +57,14 @@ class _Visit:
         self._guard = self._stack.enter_context(guarded(self._folder))
 
     def receive(self, chunk: bytes) -> None:
-        with open(self._folder / "parcel.zip", "ab") as file:
+        with open(self._folder / "workload.zip", "ab") as file:
             file.write(chunk)
 
     def unpack(self) -> None:
-        with zipfile.ZipFile(self._folder / "parcel.zip") as parcel:
-            for member in parcel.infolist():
-                os.chmod(parcel.extract(member, self._folder / "files"), member.external_attr >> 16 & 0o700 | 0o600)
-        (self._folder / "parcel.zip").unlink()
+        with zipfile.ZipFile(self._folder / "workload.zip") as zipped:
+            for member in zipped.infolist():
+                os.chmod(zipped.extract(member, self._folder / "files"), member.external_attr >> 16 & 0o700 | 0o600)
+        (self._folder / "workload.zip").unlink()
 
     def run(self, spec: bytes, start: str, number: int) -> bytes:
         """The manifest of one run, started in the shipped folder `start`."""
@@ -60,13 +76,14 @@ class _Visit:
         with subprocess.Popen(
             command, cwd=folder, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
         ) as agent:
-            self._tell_guard(f"{agent.pid} {_MARKER}={self._folder}")
+            if not self._tell_guard(f"{agent.pid} {_MARKER}={self._folder}"):
+                agent.kill()
             _, complaint = agent.communicate(spec)
             self._tell_guard(str(agent.pid))
         if agent.returncode:
-            # Less this folder, the paths in a traceback are those that the user knows.
+            # Without this folder's prefix, the paths in a traceback are those on the user's machine.
             reason = complaint.decode(errors="replace").replace(str(self._folder / "files"), "").strip()
-            raise AuditError(reason or f"the run ended with {agent.returncode}.")
+            raise WorkloadError(reason or f"the run ended with {agent.returncode}.")
         return (capture / "manifest.json").read_bytes()
 
     def read(self, file: str, offset: int, size: int) -> bytes:
@@ -80,11 +97,14 @@ class _Visit:
     def close(self) -> None:
         self._stack.close()
 
-    def _tell_guard(self, line: str) -> None:
+    def _tell_guard(self, line: str) -> bool:
+        """False if the visit has been closed meanwhile."""
         assert self._guard.stdin
-        # The visit may have been closed meanwhile.
-        with suppress(OSError, ValueError):
+        try:
             self._guard.stdin.write(os.fsencode(f"{line}\n"))
+        except OSError, ValueError:
+            return False
+        return True
 
 
 def _before_dask() -> dict[str, str]:

@@ -16,7 +16,7 @@ class Row(Struct):
     address: str
     host: str
     status: Literal["answered", "not-repeatable", "failed"]
-    # Of the groups, from 1. Only a worker that answered has one.
+    # The number of its group, from 1. Only a worker that answered has one.
     group: int | None
     runs: int
     # Why it failed, or the tensors that changed between its own runs.
@@ -39,7 +39,7 @@ class Group(Struct):
     workers: list[str]
     # None if no member could send it.
     capture: Path | None
-    # Against the largest group, which has neither.
+    # How this group differs from the largest. Both are empty for the largest itself.
     comparison: Comparison | None = None
     distinctions: list[Distinction] = []
 
@@ -56,6 +56,8 @@ class FleetResult(Struct, kw_only=True):
     groups: list[Group]
     files_shipped: int
     local: bool
+    # Whether a run failed on a worker, as opposed to the worker itself being lost or unfit.
+    any_run_failed: bool
     # From any run, such as a setting that did not hold.
     notes: list[str]
 

@@ -10,8 +10,8 @@ from copy import replace
 from pathlib import Path
 
 from repro_audit.audit.fleet.cluster import Machine, machines_of
-from repro_audit.audit.fleet.parcel import Parcel, pack
 from repro_audit.audit.fleet.results import Distinction, FleetResult, Group, Row
+from repro_audit.audit.fleet.workload_archive import WorkloadArchive, pack
 from repro_audit.audit.repeat import CAPTURES
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY
@@ -21,6 +21,7 @@ from repro_audit.execute.runs import POISONS, Bits, Progress, bits_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import workspace
 from repro_audit.profiles.secrets import shown_target
+from repro_audit.protocol.job import WorkloadError
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.atomic_move import place_beside
 from repro_audit.storage.capture import open_capture, open_entries
@@ -34,6 +35,7 @@ class _Member:
         self.machine = machine
         self.manifests: list[Manifest] = []
         self.error = ""
+        self.run_failed = False
         self._rules = rules
 
     def bits(self, run: int = 0) -> Bits:
@@ -59,17 +61,17 @@ def survey(
     if output and output.exists() and not (output.is_dir() and not any(output.iterdir())):
         raise AuditError(f"{output} exists, and is never replaced. Choose another folder.")
     with workspace() as scratch:
-        parcel = pack(spec.target, ship, scratch / "parcel.zip")
+        workload = pack(spec.target, ship, scratch / "workload.zip")
         progress("connecting")
         with machines_of(scheduler, workers, scratch) as machines, _visiting(machines) as pool:
             members = [_Member(machine, rules) for machine in machines]
-            _ask(pool, members, spec, parcel, repeats, progress)
+            _ask(pool, members, spec, workload, repeats, progress)
             if len(grouped := _grouped(members)) > 1:
-                # Before a machine is blamed, it has to agree with itself, and so has one that it is measured against.
+                # A worker is blamed only if it agrees with itself, and so does a member of the largest group.
                 doubted = [grouped[0][0], *itertools.chain(*grouped[1:])]
-                _ask(pool, doubted, spec, parcel, 2, progress)
+                _ask(pool, doubted, spec, workload, 2, progress)
                 if grouped[0][0].error or grouped[0][0].unstable:
-                    _ask(pool, grouped[0][1:], spec, parcel, 2, progress)
+                    _ask(pool, grouped[0][1:], spec, workload, 2, progress)
             grouped = _grouped(members)
             progress("fetching one capture of each group")
             captures = _fetched(grouped, output)
@@ -79,8 +81,9 @@ def survey(
         profiles=spec.profiles,
         rows=[_row(member, numbers.get(member)) for member in members],
         groups=_compared(grouped, captures, rules),
-        files_shipped=parcel.files,
+        files_shipped=workload.files,
         local=scheduler is None,
+        any_run_failed=any(member.run_failed for member in members),
         notes=_notes(members, captures, rules),
     )
 
@@ -98,7 +101,12 @@ def _visiting(machines: list[Machine]) -> Iterator[ThreadPoolExecutor]:
 
 
 def _ask(
-    pool: ThreadPoolExecutor, members: list[_Member], spec: RunSpec, parcel: Parcel, runs: int, progress: Progress
+    pool: ThreadPoolExecutor,
+    members: list[_Member],
+    spec: RunSpec,
+    workload: WorkloadArchive,
+    runs: int,
+    progress: Progress,
 ) -> None:
     """Have each member answer until it has done so `runs` times."""
     done = itertools.count(1)
@@ -106,12 +114,12 @@ def _ask(
     def ask(member: _Member) -> None:
         try:
             if not member.manifests:
-                member.machine.deliver(parcel)
+                member.machine.deliver(workload)
             while (number := len(member.manifests)) < runs:
                 poisoned = replace(spec, poison=POISONS[number % 2] if number else 0)
-                member.manifests.append(member.machine.run(poisoned, parcel))
+                member.manifests.append(member.machine.run(poisoned, workload))
         except AuditError as error:
-            member.error = str(error)
+            member.error, member.run_failed = str(error), isinstance(error, WorkloadError)
         progress(f"{next(done)} of {len(members)} workers are done")
 
     progress(f"running on {len(members)} workers")

@@ -9,7 +9,8 @@ from typing import Any
 from repro_audit.audit.check.results import CheckResult, Outcome
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, left_out
-from repro_audit.report.views.check_audit import audit_blocks, brief, finding
+from repro_audit.report.views.check_audit import audit_blocks
+from repro_audit.report.views.check_finding import brief, finding
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.origins import origins_data
 
@@ -112,7 +113,7 @@ def _advice(result: CheckResult) -> list[Block]:
 
 
 def _label(result: CheckResult, outcome: Outcome) -> str:
-    """`--from` may accept one audit for several classes."""
+    """The audit's name, with its class if it is listed twice, as when `--from` accepts it for several classes."""
     shared = sum(each.name == outcome.name for each in result.outcomes) > 1
     return f"{outcome.name} ({outcome.numerical_class})" if shared and outcome.numerical_class else outcome.name
 
@@ -133,6 +134,6 @@ def _case(result: CheckResult, outcome: Outcome) -> Case:
 
 
 def _shown(result: CheckResult, path: Path) -> str:
-    """From the user's own folder, if the path is in the project."""
+    """A path in the project is shown relative to the folder that the user is in, and any other in full."""
     whole = result.config.parent / path
     return os.path.relpath(whole) if whole.is_relative_to(result.config.parent) else str(whole)

@@ -1,9 +1,11 @@
 """The end of a comparison's report: what the difference looks like, and what would let it pass."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from repro_audit.compare.judge import smallest_passing
 from repro_audit.compare.results import Comparison, Hint, TensorDiff
+from repro_audit.compare.tolerance import Tolerance
 from repro_audit.report.document import Block, Code, Heading, Text
 from repro_audit.report.text import count, left_out
 from repro_audit.report.views.diff_words import problem_text
@@ -29,7 +31,7 @@ def hint_blocks(comparison: Comparison, everything: bool = False) -> list[Block]
     return [Heading("What it looks like"), *lines] if lines else []
 
 
-def tolerance_blocks(comparison: Comparison) -> list[Block]:
+def tolerance_blocks(comparison: Comparison, spelt: Callable[[Tolerance], str] = Tolerance.flags) -> list[Block]:
     """The smallest tolerances that pass every tensor, or why there is none."""
     if comparison.verdict != "different" or comparison.others:
         return []
@@ -37,7 +39,7 @@ def tolerance_blocks(comparison: Comparison) -> list[Block]:
         rules = comparison.rules
         instead = " in place of the present one" * bool(rules.by_name or not rules.default.exact)
         title = f"Smallest tolerance that would pass{instead}{' (any one line)' * (len(choices) > 1)}"
-        blocks: list[Block] = [Heading(title), Code("\n".join(choice.flags() for choice in choices))]
+        blocks: list[Block] = [Heading(title), Code("\n".join(map(spelt, choices)))]
         if wide := next((tensor for tensor in comparison.moved if tensor.widened), None):
             blocks.append(Text(f"A tolerance counts ULPs of the stored format, such as {wide.dtype}.", "dim"))
         return blocks

@@ -1,6 +1,5 @@
 """The report of `fleet`."""
 
-import re
 import shlex
 from typing import Any
 
@@ -16,7 +15,6 @@ from repro_audit.report.views.failure import gist
 
 GROUPS_SHOWN = 3
 ROWS = 10
-_MISSING = re.compile(r"ModuleNotFoundError|FileNotFoundError|there is no (module|file|program)|[Nn]o such file")
 
 
 def document(result: FleetResult, everything: bool) -> Document:
@@ -102,9 +100,11 @@ def _troubled(result: FleetResult, limit: int | None) -> list[Block]:
     blocks: list[Block] = [Heading("Workers in no group"), Table(["worker", "host", "status", ""], rows, limit)]
     if long := next((row for row in result.rows if "\n" in row.error), None):
         blocks += [Text(f"On {long.name}:"), Code(long.error)]
-    if any(_MISSING.search(row.error) for row in result.rows):
+    if result.any_run_failed:
         shipped = "Workers get the target, its inputs and the Python files beside it."
-        blocks.append(Text(f"{shipped} Send anything else with --ship PATH, or install it there.", "warn"))
+        blocks.append(
+            Text(f"{shipped} If a file or module is missing, send it with --ship PATH, or install it.", "warn")
+        )
     if result.having("not-repeatable"):
         blocks.append(Text("A worker that disagrees with itself cannot be compared. Try -p deterministic.", "warn"))
     return blocks

@@ -31,6 +31,36 @@ def test_other_threads_in_one_class_are_a_suspect(project):
     assert "or other kernels or threads (numpy.threads 999 ->" in project.check().out
 
 
+@pytest.mark.parametrize("other_class", [False, True])
+def test_every_library_that_changed_is_named(project, other_class):
+    libraries = ["alpha", "beta", "gamma", "delta", "epsilon"]
+
+    def install(version):
+        shutil.rmtree(project.root / "site", ignore_errors=True)
+        for name in libraries:
+            project.write(f"site/{name}.py", "")
+            project.write(f"site/py_{name}-{version}.dist-info/RECORD", f"{name}.py,,\n")
+
+    def change_numpy(manifest):
+        manifest["environment"]["version.numpy"] = "1.0"
+
+    project.write("model.py", f"import sys\nsys.path.append('site')\nimport {', '.join(libraries)}\n{MODEL}")
+    project.configure()
+    install("1.0")
+    project.accept()
+    project.edit("manifest.json", change_numpy)
+    if other_class:
+        project.baseline.rename(project.baseline.with_name("numpy-00000000"))
+        project.edit("audit.json", lambda record: record["class"]["probes"].update({"numpy.other": "0"}))
+    install("2.0")
+    project.write("model.py", (project.root / "model.py").read_text().replace("(7)", "(9)"))
+    out = project.check(env={"COLUMNS": "2000"}).out
+    (row,) = (line for line in out.splitlines() if "6 libraries changed" in line)
+    (finding,) = (line for line in out.splitlines() if "The numbers moved" in line)
+    assert "numpy" not in row and ("libraries-changed" in row) == other_class
+    assert all(f"py-{name} 1.0 -> 2.0" in finding for name in libraries) and "numpy 1.0 ->" in finding
+
+
 def test_importing_another_framework_moves_no_probe(project):
     pytest.importorskip("onnxruntime")
     project.configure()

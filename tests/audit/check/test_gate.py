@@ -6,6 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.audit.check.conftest import MODEL
+
 COUNTING = """\
 import pathlib
 import numpy as np
@@ -126,13 +128,14 @@ def test_values_are_kept_only_where_a_tolerance_needs_them(project):
 
 @pytest.mark.slow
 def test_a_tolerance_added_later_needs_an_update(project):
+    project.write("model.py", MODEL.replace("101", "1001"))
     project.configure()
     project.accept()
     project.configure("max_ulp = 2")
     assert project.audit("--update", code=0)["verdict"] == "updated"
     assert len(list(project.baseline.rglob("*.raw"))) == 2
     project.git("checkout", "repro-baselines")
-    project.nudge()
+    project.write("model.py", MODEL.replace("101", "1001").replace("(7)", "(7.000001)"))
     done = project.check()
     assert done.code == 1 and "written without values" in done.out
 

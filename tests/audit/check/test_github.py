@@ -67,18 +67,20 @@ def test_the_summary_stays_within_a_mebibyte_whatever_is_there(tmp_path):
     assert path.read_text().count("was cut") == 1
 
 
-def run_step(index, folder, env, **inputs):
+def run_step(name, folder, env, tool="", **inputs):
     """One of the action's shell steps, as a runner starts it."""
-    step = ACTION["runs"]["steps"][index]
+    (step,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == name)
     values = {name: each["default"] for name, each in ACTION["inputs"].items()} | inputs
 
     def filled(text):
+        text = text.replace("${{ steps.install.outputs.python }}", tool)
         return re.sub(r"\$\{\{ inputs\.([\w-]+) \}\}", lambda match: str(values[match[1]]), text)
 
     assert "${{" not in step["run"]
-    variables = os.environ | env | {"GITHUB_ACTION_PATH": str(ROOT)} | {k: filled(v) for k, v in step["env"].items()}
+    own = {key: filled(text) for key, text in step.get("env", {}).items()}
+    variables = os.environ | env | {"GITHUB_ACTION_PATH": str(ROOT)} | own
     command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
-    cwd = folder / filled(step["working-directory"])
+    cwd = folder / filled(step.get("working-directory", "."))
     return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
 
 
@@ -87,7 +89,7 @@ def test_the_actions_check_step_fails_keeps_the_capture_and_then_passes(project,
 
     def step():
         inputs = {"python": sys.executable, "args": "--timeout 60\nmodel", "working-directory": "project"}
-        code = run_step(1, project.root.parent, github, **inputs).returncode
+        code = run_step("check", project.root.parent, github, **inputs).returncode
         outputs = dict(line.split("=", 1) for line in Path(github["GITHUB_OUTPUT"]).read_text().splitlines())
         assert outputs["exit-code"] == str(code) and (Path(outputs["results"]) / "junit.xml").is_file()
         return code, outputs["results"]
@@ -101,13 +103,19 @@ def test_the_actions_check_step_fails_keeps_the_capture_and_then_passes(project,
 
 
 @pytest.mark.slow
-def test_the_actions_install_step(tmp_path, github):
-    """Into a folder of its own, and without fetching anything."""
-    pytest.importorskip("hatchling")
-    pip = {"PIP_TARGET": str(tmp_path / "site"), "PIP_NO_DEPS": "1", "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
-    done = run_step(0, tmp_path, github | pip, python=sys.executable)
+@pytest.mark.skipif(not shutil.which("uv"), reason="uv is not installed")
+def test_the_action_installs_the_tool_apart_and_audits_the_projects_python(project, github):
+    github |= {"PYTHONPATH": "", "VIRTUAL_ENV": ""}
+    done = run_step("install", project.root, github)
     assert done.returncode == 0, done.stderr
-    assert (tmp_path / "site" / "repro_audit" / "configs" / "portable.toml").is_file()
+    tool = Path(github["GITHUB_OUTPUT"]).read_text().strip().removeprefix("python=")
+    assert Path(tool).is_relative_to(github["RUNNER_TEMP"])
+    project.write(
+        "model.py", f"import sys\n\ndef predict():\n    assert sys.prefix == {sys.prefix!r}\n    return 1.5\n"
+    )
+    project.configure()
+    done = run_step("check", project.root, github, tool, python=sys.executable, args="--update")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not installed")

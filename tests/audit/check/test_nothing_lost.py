@@ -118,9 +118,9 @@ def test_format_1_stays_readable(project, format_1):
 
 @pytest.mark.parametrize("file", ["audit.json", "manifest.json"])
 def test_a_newer_format_is_refused_and_left_alone(project, format_1, file):
-    project.edit(file, lambda fields: fields.update(format=2))
+    project.edit(file, lambda fields: fields.update(format=99))
     for flags in ([], ["--update"]):
         done = project.check(*flags)
-        done.refused("format 2")
+        done.refused("format 99")
         assert "pgrade repro-audit" in done.out
-    assert '"format": 2' in (project.baseline / file).read_text()
+    assert '"format": 99' in (project.baseline / file).read_text()

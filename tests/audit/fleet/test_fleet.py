@@ -197,6 +197,29 @@ def test_workers_that_die_hang_or_lack_the_package_never_agree(fleet, cluster, t
     wait_for(lambda: not cluster.leftovers)
 
 
+def test_a_client_that_is_killed_leaves_no_workload_or_file_on_the_workers(cluster, tmp_path):
+    write(
+        tmp_path, f"import os, time\ndef f():\n    open(f'{tmp_path}/{{os.getpid()}}.pid', 'w')\n    time.sleep(600)\n"
+    )
+    command = [sys.executable, "-m", "repro_audit", "fleet", "work.py:f", "--scheduler", cluster.address]
+    with subprocess.Popen([*command, "--workers", "3"], cwd=tmp_path) as client:
+        try:
+            wait_for(lambda: len(list(tmp_path.glob("*.pid"))) == 3)
+            workloads = [psutil.Process(int(file.stem)) for file in tmp_path.glob("*.pid")]
+            # Longer than a worker takes to ask whether the client is still there.
+            time.sleep(3)
+            assert cluster.leftovers and all(map(is_alive, workloads))
+        finally:
+            client.kill()
+    wait_for(lambda: not cluster.leftovers and not any(map(is_alive, workloads)))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def test_the_local_cluster_is_on_loopback_and_ctrl_c_ends_its_workloads(tmp_path):
     write(
         tmp_path, f"import os, time\ndef f():\n    open(f'{tmp_path}/{{os.getpid()}}.pid', 'w')\n    time.sleep(600)\n"

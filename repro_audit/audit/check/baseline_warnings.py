@@ -5,23 +5,25 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 
+from repro_audit.audit.check.baseline_store import BaselineStore
 from repro_audit.audit.check.config import Config
 from repro_audit.audit.check.results import Outcome
-from repro_audit.audit.check.shelf import Shelf
 from repro_audit.storage.baseline import ANY_CLASS, RECORD
 
 
-def upkeep_notes(config: Config, outcomes: list[Outcome]) -> list[str]:
+def baseline_warnings(config: Config, outcomes: list[Outcome]) -> list[str]:
     """Call this from the project's folder."""
     return [*_left_behind(config, outcomes), *_ignored(outcomes), *_orphans(config)]
 
 
 def _left_behind(config: Config, outcomes: list[Outcome]) -> Iterator[str]:
-    """For each audit with a baseline that was just written, those that were not."""
+    """For each audit that just got a baseline, names the baselines of its other classes, which may be out of date."""
     seen = {outcome.baseline for outcome in outcomes}
     for name in dict.fromkeys(each.name for each in outcomes if each.verdict in ("created", "updated")):
         policy = config.audits[name].policy
-        left = [folder.name for folder in Shelf(config.baselines / name, policy).folders() if folder not in seen]
+        left = [
+            folder.name for folder in BaselineStore(config.baselines / name, policy).folders() if folder not in seen
+        ]
         if unused := [each for each in left if policy.any_class or each == ANY_CLASS]:
             yield f"{name}: any_class has changed, so delete these baselines: {', '.join(unused)}."
         if others := [each for each in left if each not in unused]:
@@ -29,7 +31,7 @@ def _left_behind(config: Config, outcomes: list[Outcome]) -> Iterator[str]:
 
 
 def _ignored(outcomes: list[Outcome]) -> Iterator[str]:
-    """`git add` skips these in silence, as it does for an audit named `build` in many a repository."""
+    """Names the baselines that `git add` would skip silently, such as that of an audit named `build`."""
     places = [str(outcome.baseline) for outcome in outcomes if outcome.passed and outcome.baseline]
     if places and shutil.which("git"):
         listing = subprocess.run(["git", "check-ignore", "--", *places], capture_output=True).stdout

@@ -7,7 +7,7 @@ from pathlib import Path
 from repro_audit import __version__
 from repro_audit.audit.fingerprint import fingerprint_of, in_order
 from repro_audit.frameworks import FRAMEWORKS, framework_named
-from repro_audit.profiles.secrets import scrubbed
+from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol import manifest
 from repro_audit.storage import baseline
 from repro_audit.storage.capture import open_capture, write_manifest
@@ -23,7 +23,7 @@ def recorded(value: object, name: str, frameworks: Iterable[str], folder: Path) 
     writer = TensorWriter(folder, "tensors")
     tensors = [writer.add(key, tensor) for key, tensor in bundle.tensors.items()]
 
-    # Not by what is imported, which depends on the other tests that were collected.
+    # The frameworks are those of the value's own types. What is imported depends on which other tests were collected.
     found = [leaf for _, leaf in leaves(value)]
     homes = {base.__module__.partition(".")[0] for leaf in found for base in type(leaf).__mro__}
     used = in_order([*map(framework_named, frameworks), *homes])
@@ -40,7 +40,7 @@ def recorded(value: object, name: str, frameworks: Iterable[str], folder: Path) 
         target=manifest.Target("function", function=name),
         environment=environment,
         tensors=tensors,
-        others={key: scrubbed(text) for key, text in bundle.others.items()},
+        others=Scrubber().entries(bundle.others),
     )
     write_manifest(folder, described)
     record = baseline.Record(format=baseline.FORMAT, audit=name, fingerprint=fingerprint)

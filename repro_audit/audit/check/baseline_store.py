@@ -11,20 +11,26 @@ from pathlib import Path
 
 from repro_audit.audit.check.config import Policy
 from repro_audit.audit.check.definition import redefined
-from repro_audit.audit.check.results import Doubt, OtherClass, Outcome, Verdict
-from repro_audit.audit.fingerprint import moves_probes
+from repro_audit.audit.check.other_classes import (
+    distance_to,
+    doubts_about,
+    environment_changes,
+    lasting_environment,
+    other_class,
+)
+from repro_audit.audit.check.results import Outcome, Verdict
 from repro_audit.compare.bundles import bundles_agree, compare_bundles
-from repro_audit.compare.context import Change, changes
-from repro_audit.compare.results import Comparison
+from repro_audit.compare.results import Comparison, Detail
 from repro_audit.compare.tolerance import matches
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.manifest import Manifest
-from repro_audit.protocol.trace import WHOLE_TRACE, Step
+from repro_audit.protocol.trace import Step
 from repro_audit.storage.baseline import (
     ANY_CLASS,
     CLASS_NAME,
     DRAFT,
+    FORMAT,
     IntactError,
     Recorded,
     files_of,
@@ -33,15 +39,11 @@ from repro_audit.storage.baseline import (
     open_recorded,
     write_recorded,
 )
+from repro_audit.storage.excerpts import WHOLE
 from repro_audit.storage.trace import read_trace
 
-# What a baseline keeps of the environment: versions, and the kernels and threads that were in effect.
-_LASTING = re.compile(r"version\..*|device|ranks|(numpy|torch|tensorflow|onnx)\..*")
-# Libraries that compile their own kernels for the machine, and have no probes.
-_UNPROBED = {"version.jax", "version.numba"}
 
-
-class Shelf:
+class BaselineStore:
     def __init__(self, folder: Path, policy: Policy) -> None:
         self.folder = folder
         self._policy = policy
@@ -62,7 +64,7 @@ class Shelf:
         if outcome.definition:
             outcome.verdict = "stale"
         if not outcome.passed and baseline.record.fingerprint != run.record.fingerprint:
-            outcome.other_classes = [self._other_class(baseline, run)]
+            outcome.other_classes = [other_class(baseline, run, self._policy.rules)]
         if outcome.passed:
             self._refuse_idle_globs(run)
         return outcome
@@ -86,7 +88,7 @@ class Shelf:
                 baseline = open_recorded(place)
                 outcome = self._against(baseline, run)
                 holds = all(bundles_agree(baseline.capture, each.capture, self._policy.rules) for each in repeats)
-                if holds and outcome.passed and not outcome.definition and self._is_complete(baseline, steps):
+                if holds and outcome.passed and not outcome.definition and self._is_complete(baseline, run, steps):
                     return replace(outcome, verdict="unchanged")
             except IntactError:
                 raise
@@ -103,7 +105,7 @@ class Shelf:
         return sorted(path for path in named if any(files_of(path)))
 
     def _refuse_idle_globs(self, run: Recorded) -> None:
-        """A misspelt name would leave its tensor unguarded."""
+        """An `only` that matches no output is an error, since a misspelt name would leave its tensor unchecked."""
         names = [*run.capture.tensors, *run.capture.others]
         for glob in self._policy.rules.only:
             if not matches(glob, *names):
@@ -119,6 +121,7 @@ class Shelf:
             raise AuditError(f"cannot write {place}: {error.strerror}. Any earlier baseline is whole.") from None
 
     def _lasting(self, manifest: Manifest) -> Manifest:
+        """The part of a manifest that a baseline keeps: nothing that changes from run to run or host to host."""
         selects = self._policy.rules.selects
         return Manifest(
             format=manifest.format,
@@ -126,23 +129,25 @@ class Shelf:
             target=manifest.target,
             profiles=manifest.profiles,
             requested=manifest.requested,
-            environment={key: text for key, text in manifest.environment.items() if _LASTING.fullmatch(key)},
+            environment=lasting_environment(manifest),
             inputs=[replace(entry, file=None) for entry in manifest.inputs],
             tensors=[entry for entry in manifest.tensors if selects(entry.name)],
             others={name: text for name, text in manifest.others.items() if selects(name)},
         )
 
-    def _is_complete(self, baseline: Recorded, steps: Callable[[], Sequence[Step]]) -> bool:
-        """Whether it holds what the policy now asks for, and no more."""
+    def _is_complete(self, baseline: Recorded, run: Recorded, steps: Callable[[], Sequence[Step]]) -> bool:
+        """Whether it is of the present format, and holds what the policy now asks for and no more."""
         policy, manifest = self._policy, baseline.manifest
         if manifest.trace:
             trace_fits = policy.trace is not False and bool(read_trace(baseline.capture))
         else:
             trace_fits = not (policy.trace and steps())
-        # A script that records nothing has no values, only the digest of its trace.
-        tensors = [entry for entry in manifest.tensors if not entry.name.endswith(WHOLE_TRACE)]
+        # Some results, such as an image that a script wrote, have a digest and no values to store.
+        with_values = {entry.name for entry in run.manifest.tensors if entry.file}
+        tensors = [entry for entry in manifest.tensors if entry.name in with_values]
         return (
-            trace_fits
+            baseline.record.format == FORMAT
+            and trace_fits
             and all(map(policy.rules.selects, (*baseline.capture.tensors, *manifest.others)))
             and all(bool(entry.file) == policy.needs_values(entry.name) for entry in tensors)
         )
@@ -153,26 +158,22 @@ class Shelf:
             self._outcome(run, comparison.verdict),
             baseline=baseline.capture.folder,
             comparison=comparison,
-            definition=redefined(baseline.manifest, run.manifest),
-            environment=self._environment(baseline, run),
-            doubts=_doubts(run.manifest),
+            definition=redefined(baseline, run.manifest),
+            environment=environment_changes(baseline, run),
+            doubts=doubts_about(baseline, run),
         )
 
     def _compare(self, baseline: Recorded, run: Recorded) -> Comparison:
-        # Without the manifests: a baseline leaves most of its own out, and that is no difference.
+        # The manifests are not compared, because a baseline stores only a part of its manifest.
         a, b = replace(baseline.capture, manifest=None), replace(run.capture, manifest=None, label="this run")
-        return compare_bundles(a, b, self._policy.rules)
-
-    def _environment(self, baseline: Recorded, run: Recorded) -> list[Change]:
-        found = changes(baseline.manifest.environment, self._lasting(run.manifest).environment)
-        return sorted(found, key=lambda change: not change.key.startswith("version."))
+        return compare_bundles(a, b, self._policy.rules, Detail(rows=WHOLE))
 
     def _without_baseline(self, run: Recorded) -> Outcome:
         baselines = [open_recorded(folder) for folder in self.folders()]
         if not baselines:
             return self._outcome(run, "no-baseline")
-        compared = ((self._other_class(baseline, run), baseline) for baseline in baselines)
-        ranked = sorted(compared, key=lambda pair: _distance(pair[0]))
+        compared = ((other_class(baseline, run, self._policy.rules), baseline) for baseline in baselines)
+        ranked = sorted(compared, key=lambda pair: distance_to(pair[0]))
         nearest, baseline = ranked[0]
         outcome = replace(self._against(baseline, run), other_classes=[other for other, _ in ranked])
         if outcome.definition:
@@ -183,30 +184,13 @@ class Shelf:
             outcome.verdict = "libraries-changed" if nearest.versions else "new-class"
         return outcome
 
-    def _other_class(self, baseline: Recorded, run: Recorded) -> OtherClass:
-        theirs, ours = baseline.record.fingerprint, run.record.fingerprint
-        versions = [change for change in self._environment(baseline, run) if moves_probes(change.key)]
-        if theirs.version != ours.version:
-            versions.append(Change("probe set", theirs.version, ours.version))
-        assert baseline.capture.folder
-        stale = redefined(baseline.manifest, run.manifest)
-        paired = [name for name in ours.probes if name in theirs.probes]
-        return OtherClass(
-            name=baseline.capture.folder.name,
-            matches=None if stale else bundles_agree(baseline.capture, run.capture, self._policy.rules),
-            probes_moved=[name for name in paired if theirs.probes[name] != ours.probes[name]],
-            probes=len(paired),
-            probes_unpaired=len(theirs.probes.keys() ^ ours.probes.keys()),
-            versions=versions,
-        )
-
     def _outcome(self, run: Recorded, verdict: Verdict) -> Outcome:
         return Outcome(name=run.record.audit, verdict=verdict, numerical_class=run.record.fingerprint.name)
 
 
 @contextmanager
 def _locked(folder: Path, mode: int) -> Iterator[None]:
-    """A baseline that is swapped while it is being read would be read as parts of two."""
+    """Holds a lock on `folder`, so that a baseline is not replaced while another process is reading it."""
     with ExitStack() as stack:
         # There may be no folder yet, and not every file system locks one.
         with suppress(OSError):
@@ -214,19 +198,3 @@ def _locked(folder: Path, mode: int) -> Iterator[None]:
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, mode)
         yield
-
-
-def _distance(other: OtherClass) -> tuple[int, ...]:
-    """An upgrade moves a few probes and other hardware many, so the nearest is the likeliest to be this machine's.
-
-    A stale baseline comes last: a new profile renames the class, and leaves the old one's baseline behind.
-    """
-    probes = len(other.probes_moved) + other.probes_unpaired
-    return other.matches is None, probes, len(other.versions), not other.matches
-
-
-def _doubts(manifest: Manifest) -> list[Doubt]:
-    doubts: list[Doubt] = ["ran-once"] if manifest.repeats < 2 else []
-    if manifest.target.kind == "exec" or _UNPROBED & manifest.environment.keys():
-        doubts.append("unprobed")
-    return doubts

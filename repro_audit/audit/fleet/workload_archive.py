@@ -12,10 +12,10 @@ from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Target
 
 
-class Parcel(NamedTuple):
+class WorkloadArchive(NamedTuple):
     """Each file is stored under its whole path, so that relative paths, `..` included, lead where they do here."""
 
-    archive: Path
+    path: Path
     # The current folder's place in the archive.
     start: str
     # With every shipped path made relative.
@@ -23,7 +23,7 @@ class Parcel(NamedTuple):
     files: int
 
 
-def pack(target: Target, extra: Sequence[Path], archive: Path) -> Parcel:
+def pack(target: Target, extra: Sequence[Path], archive: Path) -> WorkloadArchive:
     for path in extra:
         if not path.exists():
             raise AuditError(f"--ship {path}: there is no such file or folder.")
@@ -34,12 +34,12 @@ def pack(target: Target, extra: Sequence[Path], archive: Path) -> Parcel:
     words = [*target.args, *(word.partition("=")[2] for word in target.args)]
     paths += [Path(word) for word in words if not os.path.isabs(word) and os.path.isfile(word)]
     files = {Path(os.path.abspath(file)) for path in paths for file in _files_in(path)}
-    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as parcel:
+    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as zipped:
         for file in sorted(files):
-            parcel.write(file, file.relative_to(file.anchor))
+            zipped.write(file, file.relative_to(file.anchor))
     inputs = {_relative(name) if name == spec else name: _relative(spec) for name, spec in target.inputs.items()}
     moved = replace(target, path=_relative(target.path) if is_file else target.path, inputs=inputs)
-    return Parcel(archive, os.getcwd().lstrip(os.sep), moved, len(files))
+    return WorkloadArchive(archive, os.getcwd().lstrip(os.sep), moved, len(files))
 
 
 def _relative(spec: str) -> str:

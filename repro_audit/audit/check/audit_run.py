@@ -7,11 +7,12 @@ from copy import replace
 
 from repro_audit.audit.check.config import Audit
 from repro_audit.audit.fingerprint import Prober
-from repro_audit.audit.tracing import UNFAITHFUL, checked_trace
+from repro_audit.audit.tracing import checked_trace
 from repro_audit.compare.bundles import bundles_agree, compare_bundles
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
-from repro_audit.execute.runs import POISONS, Runs, bits_of, discard, manifest_of
+from repro_audit.execute.repeats import differing_repeats
+from repro_audit.execute.runs import Runs, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.trace import Step
@@ -24,7 +25,7 @@ SMALL_TRACE_STEPS = 2000
 TRACE_SLOWDOWN, TRACE_SECONDS = 3, 30
 
 
-class Trial:
+class AuditRun:
     def __init__(self, audit: Audit, spec: RunSpec, runs: Runs, prober: Prober) -> None:
         self._audit, self._spec, self._runs = audit, spec, runs
         started = time.monotonic()
@@ -34,17 +35,13 @@ class Trial:
         captures = [first]
         # The first repeat that was beyond the tolerance.
         self.disagreement: Comparison | None = None
-        repeats = 1
-        while repeats < audit.keys.repeat and not self.disagreement:
-            again = runs.run(replace(spec, poison=POISONS[repeats % 2]), f"{audit.name}, repeat {repeats + 1}")
-            repeats += 1
-            if bits_of(again) == bits_of(first):
-                discard(again)
-            elif bundles_agree(first, again, audit.policy.rules):
-                captures.append(again)
-            else:
-                a, b = replace(first, label="run 1", manifest=None), replace(again, label=f"run {repeats}")
-                self.disagreement = compare_bundles(a, b, audit.policy.rules)
+        repeats, rules = audit.keys.repeat, audit.policy.rules
+        for number, again in differing_repeats(runs, spec, first, repeats, name=audit.name):
+            if not bundles_agree(first, again, rules):
+                a, b = replace(first, label="run 1", manifest=None), replace(again, label=f"run {number}")
+                self.disagreement, repeats = compare_bundles(a, b, rules), number
+                break
+            captures.append(again)
         failed = [tensor.name for tensor in self.disagreement.moved] if self.disagreement else []
         fingerprint = prober.class_of(spec, manifest_of(first))
         record = Record(format=FORMAT, audit=audit.name, fingerprint=fingerprint, repeatable=not self.disagreement)
@@ -74,5 +71,5 @@ class Trial:
         traced = self._runs.run(replace(spec, tracing=Tracing()), f"{self._audit.name}, tracing")
         checked = checked_trace(self._runs, spec, Tracing(), traced, plain)
         # Where runs differ among themselves, or tracing changes them, a trace would blame the wrong op.
-        unsound = checked.disagreement or checked.note == UNFAITHFUL
+        unsound = checked.disagreement or not checked.faithful
         return read_trace(checked.capture) if has_trace(checked.capture) and not unsound else ()
