@@ -91,12 +91,12 @@ def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> Origins | Non
         return None
     from repro_audit.align.origins import origins_between
 
-    comparison.notes += (
-        f"{bundle.label}: {note}"
-        for bundle in bundles
-        if bundle.manifest
-        for note in bundle.manifest.notes
-        if "trace" in note
+    # A capture's notes say what its trace left out. One that both captures have is given once.
+    notes = [bundle.manifest.notes if bundle.manifest else [] for bundle in bundles]
+    comparison.notes += dict.fromkeys(
+        f"{'each side' if all(note in other for other in notes) else bundle.label}: {note}"
+        for bundle, own in zip(bundles, notes, strict=True)
+        for note in own
     )
     return origins_between(bundles[0], bundles[1], outputs_differ=comparison.verdict != "identical")
 

@@ -8,9 +8,10 @@ from repro_audit.floats.formats import DType
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.digests import new_hasher
 from repro_audit.protocol.manifest import Manifest
-from repro_audit.storage.capture import DigestTensor, open_entries
+from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.readers import ReadOptions, format_name, open_bundle
 from repro_audit.storage.tensor import Array, Bundle, Tensor
+from repro_audit.storage.trace import has_trace, verify_trace
 
 # How many values of a lone tensor are listed, and how many when everything is asked for.
 FIRST_VALUES = 20
@@ -48,8 +49,8 @@ class Description(Struct):
 def describe(spec: str, options: ReadOptions, everything: bool = False) -> Description:
     bundle = open_bundle(spec, options)
     manifest = bundle.manifest
-    if manifest and manifest.trace and bundle.folder:
-        open_entries(bundle.folder, [manifest.trace])[manifest.trace.name].digest()
+    if has_trace(bundle):
+        verify_trace(bundle)
     with keep_subnormals(), np.errstate(all="ignore"):
         tensors = [summarise(name, tensor) for name, tensor in bundle.tensors.items()]
         inputs = [summarise(name, tensor) for name, tensor in bundle.inputs.items()]

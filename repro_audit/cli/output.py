@@ -23,8 +23,10 @@ FORMATS = {
     "markdown": "Write the report as Markdown.",
     "html": "Write the report as one self-contained web page.",
 }
-# An existing file with one of these endings was meant as an argument: `--json a.npy b.npy c.npy`.
-_NEVER_REPORTS = re.compile(r"\.(raw|bin|np[yz]|safetensors|pt[h2]?|ckpt|pb|onnx|h5|hdf5|keras|csv|tsv|py|toml)", re.I)
+# Besides the formats that we read, the files that a command takes as arguments.
+_SOURCES = (".py", ".toml", ".pt2", ".ipynb")
+# How each of our own reports starts, so that a command can be run again.
+_REPORT_START = re.compile(rb'\{\s*"schema": \d+,\s*"command"|<\?xml |<!DOCTYPE html>|## [A-Z]{2}')
 
 Result = TypeVar("Result")
 
@@ -119,9 +121,22 @@ def _problem(file: str, inputs: list[Path]) -> str | None:
         return f"there is no folder {path.parent}. Create it first."
     if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
         return "no permission to write there."
-    if target.exists() and (_NEVER_REPORTS.fullmatch(path.suffix) or any(_holds(each, target) for each in inputs)):
+    if target.exists() and (any(_holds(each, target) for each in inputs) or _is_data(path, inputs)):
         return "the report would overwrite an input. Give the report a file name of its own."
     return None
+
+
+def _is_data(file: Path, inputs: list[Path]) -> bool:
+    """Whether an existing file looks meant as an argument, as the first is in `--json a.npy b.npy c.npy`."""
+    from repro_audit.storage.reading import formats
+
+    suffix, head = file.suffix.lower(), formats.head_of(file)
+    row = formats.identify(file, formats.split_name(file.name)[1])
+    # A report is text, and may well be called .json or .txt.
+    if suffix in _SOURCES or b"\0" in head or (row not in (None, formats.JSON) and suffix != ".txt"):
+        return True
+    like_an_input = any(each.is_file() and each.suffix.lower() == suffix for each in inputs)
+    return like_an_input and bool(re.search(rb"[0-9]", head)) and not _REPORT_START.match(head)
 
 
 def _holds(source: Path, file: Path) -> bool:

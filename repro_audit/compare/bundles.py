@@ -1,5 +1,6 @@
 """Compares two named sets of tensors."""
 
+import json
 import shlex
 from typing import NamedTuple
 
@@ -8,11 +9,13 @@ from repro_audit.compare.context import compare_manifests
 from repro_audit.compare.naming import Match, idle_renames, likely_rename, match_names
 from repro_audit.compare.results import USUAL, Comparison, Detail, OtherDiff, TensorDiff, worst_of
 from repro_audit.compare.tensors import compare_tensors, examine, tensors_agree
+from repro_audit.compare.ties import tie_notes, with_tied_weights
 from repro_audit.compare.tolerance import NO_RULES, Rules, Tolerance, matches
 from repro_audit.errors import AuditError
 from repro_audit.storage.tensor import Bundle, Tensor
 
-# Tensors in this range of elements get a thread each. Smaller ones are all Python, and larger ones split themselves.
+# Tensors of these sizes are compared in parallel, one to a thread. A smaller one would hold the GIL throughout, and a
+# larger one is split among the threads.
 _SIDE_BY_SIDE = range(1 << 16, 1 << 22)
 
 
@@ -38,7 +41,11 @@ def compare_bundles(a: Bundle, b: Bundle, rules: Rules = NO_RULES, detail: Detai
         others_compared=sum(rules.selects(*match.names) for match in others),
         skipped=[match.names[0] for match in (*tensors, *others) if not rules.selects(*match.names)],
         context=compare_manifests(a.manifest, b.manifest) if a.manifest and b.manifest else None,
-        notes=[*dict.fromkeys((*a.notes, *b.notes)), *_idle_options(a, b, tensors, others, rules)],
+        notes=[
+            *dict.fromkeys((*a.notes, *b.notes)),
+            *tie_notes(tensors, a, b, rules),
+            *_idle_options(a, b, tensors, others, rules),
+        ],
         rules=rules,
     )
     if len(results) == 1 and a.bare and not b.bare and jobs[0].a:
@@ -58,7 +65,7 @@ def bundles_agree(a: Bundle, b: Bundle, rules: Rules = NO_RULES) -> bool:
 
 def _match_tensors(a: Bundle, b: Bundle, rules: Rules) -> list[Match]:
     for side in (a, b):
-        if not side.tensors:
+        if not (side.tensors or side.text_columns):
             raise AuditError(f"{side.label} holds no tensors, so there is nothing to compare.")
     if a.bare or b.bare:
         # A bare tensor has no name of its own for a glob to select it by.
@@ -69,7 +76,7 @@ def _match_tensors(a: Bundle, b: Bundle, rules: Rules) -> list[Match]:
                 *(Match(name, None) for name in a.tensors if name != left[0]),
                 *(Match(None, name) for name in b.tensors if name != right[0]),
             ]
-    return match_names(a.tensors, b.tensors, rules.rename)
+    return with_tied_weights(match_names(a.tensors, b.tensors, rules.rename), a.tensors, b.tensors)
 
 
 def _jobs(a: Bundle, b: Bundle, tensors: list[Match], rules: Rules) -> list[_Job]:
@@ -83,6 +90,9 @@ def _jobs(a: Bundle, b: Bundle, tensors: list[Match], rules: Rules) -> list[_Job
         for match in tensors
         if rules.selects(*match.names)
     ]
+    texts = [name for side in (a, b) for name, text in side.others.items() if text in side.text_columns]
+    if any(map(rules.selects, texts)):
+        return jobs
     if not jobs:
         names = ", ".join(match.names[0] for match in tensors[:8]) + (", ..." if len(tensors) > 8 else "")
         raise AuditError(f"--only and --ignore leave no tensor to compare.\nThe names are: {names}")
@@ -116,16 +126,24 @@ def _examine_worst(comparison: Comparison, jobs: list[_Job], detail: Detail) -> 
 
 
 def _differing_others(a: Bundle, b: Bundle, others: list[Match], rules: Rules) -> list[OtherDiff]:
-    entries = (
-        OtherDiff(
-            match.names[0],
-            None if match.a is None else a.others[match.a],
-            None if match.b is None else b.others[match.b],
-        )
-        for match in others
-        if rules.selects(*match.names)
-    )
+    entries = (OtherDiff(match.names[0], *_texts(a, b, match)) for match in others if rules.selects(*match.names))
     return [entry for entry in entries if entry.a != entry.b]
+
+
+def _texts(a: Bundle, b: Bundle, match: Match) -> tuple[str | None, str | None]:
+    """What each side holds. Of two columns of text, only the first row that differs is given."""
+    left, right = None if match.a is None else a.others[match.a], None if match.b is None else b.others[match.b]
+    if left is None or right is None or left == right:
+        return left, right
+    cells = [json.loads(side.text_columns.get(text, "null")) for side, text in ((a, left), (b, right))]
+    if None in cells:
+        # A data frame in memory spells out its column, where a file's long column is a digest.
+        return (left, left) if repr(cells[0]) == right or repr(cells[1]) == left else (left, right)
+    rows = [row for row, (one, other) in enumerate(zip(*cells, strict=False)) if one != other]
+    if not rows:
+        return f"{len(cells[0]):,} rows", f"{len(cells[1]):,} rows"
+    where = f"[{rows[0]}]" + f" and {len(rows) - 1:,} more" * (len(rows) > 1)
+    return f"{cells[0][rows[0]]!r} at {where}", f"{cells[1][rows[0]]!r} at {where}"
 
 
 def _idle_options(a: Bundle, b: Bundle, tensors: list[Match], others: list[Match], rules: Rules) -> list[str]:
@@ -145,6 +163,6 @@ def _idle_options(a: Bundle, b: Bundle, tensors: list[Match], others: list[Match
     if not rules.rename and (guess := likely_rename(tensors)):
         old, new, gained = guess
         notes.append(f"--rename {shlex.quote(f'{old}={new}')} would pair {gained:,} more tensors.")
-    elif not any(match.a is not None and match.b is not None for match in tensors):
+    elif tensors and not any(match.a is not None and match.b is not None for match in tensors):
         notes.append("The two sides have no name in common. Pair names with --rename, or pick one with FILE:NAME.")
     return notes

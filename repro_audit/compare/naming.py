@@ -20,7 +20,7 @@ class Match(NamedTuple):
 
 
 def match_names(a: Collection[str], b: Collection[str], renames: Renames = ()) -> list[Match]:
-    """Every name appears once: in A's order, then B's. A rename counts only where it finds a partner."""
+    """Every name appears once: in A's order, then B's. A rename applies only if it gives a name a partner."""
     if not renames:
         in_a, in_b = set(a), set(b)
         return [Match(name, name if name in in_b else None) for name in a] + [
@@ -70,7 +70,7 @@ def likely_rename(matches: Sequence[Match]) -> tuple[str, str, int] | None:
 
 
 def renamed(name: str, renames: Renames, side: Collection[str] = ()) -> str:
-    """A rename of the whole name is final. Patterns and pieces of names are applied in turn."""
+    """`name` after the renames. One that matches the whole name ends the list; the others apply one after another."""
     for old, new in renames:
         if name == old:
             return new

@@ -7,12 +7,12 @@ from repro_audit.storage.reading import formats
 from repro_audit.storage.tensor import Bundle
 
 
-def open_file(spec: str, target: Target, headerless: DType | None = None) -> Bundle:
+def open_file(spec: str, target: Target, headerless: DType | None = None, join_columns: bool = False) -> Bundle:
     """A file that states no dtype has that of `--dtype`, or else `headerless`."""
     options = ReadOptions(DTYPES.get(target.dtype, headerless), target.shape, target.byte_order)
     if not is_headerless(spec, options):
         options = ReadOptions(DTYPES.get(target.dtype))
-    return open_bundle(spec, options._replace(note_if_unused=False))
+    return open_bundle(spec, options._replace(note_if_unused=False, join_columns=join_columns))
 
 
 def is_headerless(spec: str, options: ReadOptions) -> bool:

@@ -23,7 +23,7 @@ def stage_inputs(
     untyped = (is_headerless(spec, ReadOptions(DTYPES["uint8"])) for spec in target.inputs.values())
     expected = model_dtypes() if target.kind == "model" and not target.dtype and any(untyped) else {}
     for name, spec in target.inputs.items():
-        bundle = open_file(spec, target, expected.get(name))
+        bundle = open_file(spec, target, expected.get(name), join_columns=name != spec)
         notes += bundle.notes
         # A file that was given without a name supplies all its tensors, under their own names.
         if name == spec and not bundle.bare:

@@ -24,6 +24,12 @@ class Tensor(ABC):
 
     # The digest that the bytes are said to have. Whoever reads them all must `verify` it.
     stored_digest: str | None = None
+    # Equal for the tensors of a file that are stored as one, as tied weights are.
+    storage_key: Any = None
+    # Whether its format leaves out the other names of a tied weight.
+    stores_ties_once = False
+    # Whether it is a column of a table, and so pairs only by its title.
+    is_column = False
 
     def __init__(self, dtype: DType, shape: tuple[int, ...]) -> None:
         self.dtype = dtype
@@ -124,6 +130,8 @@ class Bundle:
     inputs: dict[str, Tensor] = field(default_factory=dict)
     # One unnamed or picked tensor, which pairs with the other side's only tensor whatever its name.
     bare: bool = False
+    # For each column of text in `others`, by its text there: its cells, as a JSON list.
+    text_columns: dict[str, str] = field(default_factory=dict)
 
 
 def digest_of(values: Array) -> str:

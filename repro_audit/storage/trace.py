@@ -7,7 +7,9 @@ from pathlib import Path
 import msgspec
 
 from repro_audit.errors import AuditError
-from repro_audit.protocol.trace import Step, gc_paused
+from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.digests import short_hex
+from repro_audit.protocol.trace import VALUES, Step, gc_paused
 from repro_audit.storage.capture import open_entries
 from repro_audit.storage.tensor import Bundle, FileTensor
 
@@ -30,6 +32,23 @@ def read_trace(capture: Bundle) -> list[Step]:
             return _steps(file.path)
     except (OSError, EOFError, ValueError, RecursionError, zlib.error, msgspec.DecodeError) as error:
         raise AuditError(f"{file.path} is not a valid trace: {error}") from None
+
+
+def verify_trace(capture: Bundle) -> None:
+    """Check the trace against its digest, and each value that it stored against the digest of its step's output."""
+    assert capture.folder
+    for number, step in enumerate(read_trace(capture)):
+        for output in step.outputs:
+            if output.offset is None or output.dtype not in DTYPES:
+                continue
+            path = capture.folder / (VALUES if step.rank is None else f"rank{step.rank}.{VALUES}")
+            values = FileTensor(path, DTYPES[output.dtype], output.shape, offset=output.offset)
+            present = path.is_file() and output.offset + values.nbytes <= path.stat().st_size
+            if not present or short_hex(values.read(0, values.size).data) != output.digest:
+                raise AuditError(
+                    f"{path} is missing or damaged: it does not hold the values of step {number:,}, {step.op}.\n"
+                    "Copy the capture again, or capture it again."
+                )
 
 
 def _steps(path: Path) -> list[Step]:

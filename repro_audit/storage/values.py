@@ -15,25 +15,45 @@ import numpy as np
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
+from repro_audit.storage.frames import SAME_NAME, frame_children
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 
 BARE_NAME = "output"
+METADATA_NAME = "__metadata__"
 MAX_DEPTH = 100
 MAX_LEAVES = 1_000_000
 
 _PLAIN = (str, bytes, bytearray, int, float, complex, range, enum.Enum, os.PathLike, UserString)
-# Signs of a repr that leaves something out. Those of arrays and tensors round their values.
+# These mark a repr that leaves something out. The repr of an array or a tensor rounds its values.
 _INCOMPLETE = re.compile(r"^<| at 0x|\.\.\.|\b(array|tensor)\(", re.IGNORECASE)
 
 
+# The 16 values of float4_e2m1fn, by their bits.
+_FLOAT4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float16)
+# ml_dtypes' formats of under 8 bits, and the type that holds all their values.
+_WIDER = {
+    **dict.fromkeys(("float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"), "float16"),
+    **dict.fromkeys(("int1", "int2", "int4"), "int8"),
+    **dict.fromkeys(("uint1", "uint2", "uint4"), "uint8"),
+    **dict.fromkeys(("complex32", "bcomplex32"), "complex64"),
+}
+
+
+class Verbatim(str):
+    """Text that describes a value, and so is shown without quotes."""
+
+    def __repr__(self) -> str:
+        return str.__str__(self)
+
+
 def bundle_of(value: object, label: str, name: str = "", convert: Callable[[Any], object] | None = None) -> Bundle:
-    """Name each leaf by its path below `name`. A leaf with no path is called `output`. `convert` sees each first."""
+    """Name each leaf by its path below `name`. One with no path is called `output`. `convert` maps each leaf."""
     bundle = Bundle(label, {})
     for number, (path, leaf) in enumerate(leaves(value, name)):
         if number == MAX_LEAVES:
             raise AuditError(f"{label} has more than {MAX_LEAVES:,} entries. Put long lists of numbers in arrays.")
         leaf = convert(leaf) if convert else leaf
-        bundle.bare = not path
+        bundle.bare = not path and not number
         path = (path or BARE_NAME).encode(errors="backslashreplace").decode()
         if path in bundle.tensors or path in bundle.others:
             raise AuditError(f"two entries of {label} are both named {path!r}. Rename one of them.")
@@ -54,7 +74,8 @@ def leaves(value: object, path: str = "", depth: int = 0) -> Iterator[tuple[str,
         yield path, value
         return
     for key, child in children:
-        yield from leaves(child, f"{path}.{key}" if path else str(key), depth + 1)
+        name = path if key is SAME_NAME else f"{path}.{key}" if path else str(key)
+        yield from leaves(child, name, depth + 1)
 
 
 def as_tensor(value: Any) -> Tensor | None:
@@ -69,6 +90,19 @@ def as_tensor(value: Any) -> Tensor | None:
     if isinstance(value, bool | int | float | complex) or _is_array(value):
         return _from_numpy(_asarray(value))
     return None
+
+
+def unpack_float4(packed: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
+    """Each byte holds two values, the first in its low bits. Without a `shape`, the last dimension doubles."""
+    pairs = packed.read(0, packed.size)
+    values = _FLOAT4[np.stack([pairs & 0xF, pairs >> 4], axis=-1)]
+    *outer, last = packed.shape or (1,)
+    return ArrayTensor(values.reshape(shape or (*outer, 2 * last)), DTYPES["float16"])
+
+
+def widened(tensor: Tensor, stored: str) -> dict[str, object]:
+    """A tensor that was read into a wider dtype than its file's, with the name of that one, which is compared too."""
+    return {SAME_NAME: tensor, "(dtype)": Verbatim(stored)}
 
 
 def as_array(tensor: Tensor) -> Array:
@@ -101,8 +135,10 @@ def _children(value: Any) -> list[tuple[object, object]] | None:
         return [(name, value[name]) for name in value.dtype.names]
     if isinstance(value, np.ndarray) and value.dtype == object:
         return [(".".join(map(str, index)) or 0, member) for index, member in np.ndenumerate(value)]
+    if _is_array(value) and (parts := frame_children(value)) is not None:
+        return parts
     if _is_array(value) and hasattr(value, "columns") and hasattr(value, "items"):
-        return list(value.items())  # as one array, a data frame loses its titles and rounds its integers
+        return list(value.items())  # another library's frame, in the style of pandas
     if _is_array(value) or _is_plain(value) or isinstance(value, type):
         return None
     if isinstance(value, Sequence | ValuesView):
@@ -125,7 +161,7 @@ def _attributes(value: object) -> list[tuple[object, object]]:
     # A base class written in C, such as set or Exception, has contents that are not attributes.
     bases = set(type(value).__mro__) - {object, types.SimpleNamespace}
     if attributes and any(isinstance(vars(base).get("__new__"), types.BuiltinFunctionType) for base in bases):
-        attributes.append(("(itself)", _spelt(value, "an entry")))
+        attributes.append(("(itself)", _exact_text(value, "an entry")))
     return attributes
 
 
@@ -142,6 +178,8 @@ def _asarray(value: Any) -> Array:
 def _from_numpy(values: Array) -> Tensor | None:
     if dtype := DTYPES.get(values.dtype.name):
         return ArrayTensor(values if dtype.native else values.view(dtype.storage), dtype)
+    if wider := _WIDER.get(values.dtype.name):
+        return ArrayTensor(values.astype(wider), DTYPES[wider])
     if values.dtype.kind in "OSUTMm":
         return None
     raise AuditError(f"values of dtype {values.dtype} are not supported. Supported: {', '.join(DTYPES)}.")
@@ -156,7 +194,12 @@ def _from_torch(torch: Any, value: Any) -> Tensor:
         raise AuditError(f"a {'nested' if value.is_nested else 'meta'} torch tensor has no dense values to compare.")
     if value.layout != torch.strided:
         value = value.to_dense()
-    dtype = DTYPES.get(str(value.dtype).removeprefix("torch."))
+    name = str(value.dtype).removeprefix("torch.")
+    if name == "float4_e2m1fn_x2":
+        return unpack_float4(_from_torch(torch, value.view(torch.uint8)))
+    if name in ("complex32", "bcomplex32"):
+        return _from_torch(torch, value.to(torch.complex64))
+    dtype = DTYPES.get(name)
     if dtype is None:
         raise AuditError(f"values of dtype {value.dtype} are not supported. Supported: {', '.join(DTYPES)}.")
     value = value.detach()
@@ -168,10 +211,10 @@ def _is_plain(value: object) -> bool:
 
 
 def _as_text(value: Any, where: str) -> str:
-    return "empty" if _children(value) == [] else _spelt(value, where)
+    return "empty" if _children(value) == [] else _exact_text(value, where)
 
 
-def _spelt(value: Any, where: str) -> str:
+def _exact_text(value: Any, where: str) -> str:
     """Text that changes whenever the value does. A value with no such text is refused, not passed unseen."""
     if isinstance(value, int) and value.bit_length() > 10_000:
         return hex(value)  # Python refuses to write it in decimal

@@ -68,3 +68,19 @@ def test_a_full_disk_leaves_the_old_report_whole(monkeypatch):
     with pytest.raises(AuditError, match=r"cannot write r\.md: No space left"):
         write_file(Path("r.md"), b"new")
     assert Path("r.md").read_text() == "old" and set(os.listdir()) == before
+
+
+@pytest.mark.parametrize("suffix", [".hdf", ".pth.tar", ".parquet", ".nc", ".json", ".txt", ".dat", ""])
+def test_a_forgotten_report_name_does_not_cost_the_first_input(capsys, suffix):
+    names = [f"{side}{suffix}" for side in "abc"]
+    for name in names:
+        Path(name).write_text("[1, 2]")
+    assert exit_code(["diff", "--json", *names]) == 2
+    assert "would overwrite an input" in capsys.readouterr().err
+    assert Path(names[0]).read_text() == "[1, 2]"
+
+
+@pytest.mark.parametrize("report", ["json", "junit", "markdown", "html"])
+def test_a_report_named_like_the_inputs_can_be_written_again(report):
+    Path("a.txt").write_text("1\n")
+    assert [exit_code(["diff", "a.txt", "a.txt", f"--{report}", "r.txt"]) for _ in range(2)] == [0, 0]

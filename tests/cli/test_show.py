@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 import xxhash
 
+from repro_audit.audit.show import describe
+from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import SettingReport
 from repro_audit.storage.capture import read_manifest, write_manifest
+from repro_audit.storage.readers import ReadOptions
 from tests.storage.readers import savers
 
 X = np.array([[0.1, np.nan, -2.5], [np.inf, -np.inf, 7]], "f4")
@@ -66,3 +69,15 @@ def test_as_a_git_textconv_only_the_changed_tensor_shows(tmp_path):
     np.savez(tmp_path / "x.npz", same=X, moved=np.array([0, np.nextafter(1, 2), 2]))
     changed = [line.split()[0] for line in git("diff", "--no-color").splitlines()[4:] if line[0] in "+-"]
     assert changed == ["-moved", "+moved"]
+
+
+def test_the_values_of_a_trace_are_verified(cli, tmp_path):
+    (tmp_path / "w.py").write_text("import numpy as np\ndef f():\n    x = np.arange(9.)\n    return x + 1\n")
+    cli("run", "w.py:f", "--trace-values", "--repeat", "1", "-o", "c")
+    values = tmp_path / "c/trace-values.raw"
+    sound = values.read_bytes()
+    assert describe(str(tmp_path / "c"), ReadOptions()).kind == "capture"
+    for damage in (lambda: values.write_bytes(sound[:-1] + b"\1"), lambda: values.write_bytes(b""), values.unlink):
+        damage()
+        with pytest.raises(AuditError, match=r"trace-values\.raw is missing or damaged"):
+            describe(str(tmp_path / "c"), ReadOptions())

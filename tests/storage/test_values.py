@@ -155,7 +155,12 @@ def test_a_set_of_tensors_is_refused():
 
 
 def test_an_unsupported_dtype_is_refused():
-    refused(np.zeros(1, ml_dtypes.int4), "dtype int4 are not supported")
+    refused(torch.zeros(1, dtype=torch.uint8).view(torch.bits8), "dtype torch.bits8 are not supported")
+
+
+def test_formats_of_under_eight_bits_are_widened():
+    assert named(np.array([-8, 7], ml_dtypes.int4)) == {"output": [-8, 7]}
+    assert named(torch.tensor([0xF1], dtype=torch.uint8).view(torch.float4_e2m1fn_x2)) == {"output": [0.5, -6]}
 
 
 def test_a_meta_tensor_is_refused():

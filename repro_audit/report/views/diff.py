@@ -76,6 +76,9 @@ def headline(result: DiffResult) -> str:
 def outcome_of(comparison: Comparison) -> str:
     """What a comparison found, in one line."""
     tensors, others = comparison.tensors, comparison.others
+    if not tensors:
+        compared = count(comparison.others_compared, "entry", "entries")
+        return f"the text of {len(others):,} of {compared} differs" if others else f"{compared} of text"
     if len(tensors) == 1 and not others:
         return summary(tensors[0])
     if comparison.verdict == "identical":

@@ -39,23 +39,25 @@ def read(folder: Path) -> Bundle:
         try:
             part = _read(file)
         except NotTensors as error:
+            if file.path.is_dir():
+                raise
             part = None
             reasons.append(str(error).partition("\n")[0])
         if part:
             parts.append((file, part))
         else:
-            put(bundle, file.name, _whole(file.path))
+            put(bundle, file.name, _fingerprint_of(file.path))
     taken = Counter([*bundle.others, *(name for file, _ in parts for name in {file.stem, file.name})])
     for file, part in parts:
         absorb(bundle, part, file.stem if taken[file.stem] == 1 else file.name, ":")
-    bundle.notes = _first(bundle.notes, f"{folder} has {{}} more notes: `show` each file to see its own.")
-    bundle.notes += _first(
+    bundle.notes = _first_few(bundle.notes, f"{folder} has {{}} more notes: `show` each file to see its own.")
+    bundle.notes += _first_few(
         [f"Compared as bytes, since {reason}" for reason in reasons], "{} more files are compared as bytes."
     )
     return bundle
 
 
-def _first(notes: list[str], rest: str) -> list[str]:
+def _first_few(notes: list[str], rest: str) -> list[str]:
     hidden = len(notes) - MAX_NOTES
     return notes[:MAX_NOTES] + [rest.replace("{}", f"{hidden:,}")] * (hidden > 0)
 
@@ -70,11 +72,13 @@ def _walk(folder: Path, prefix: str, above: tuple[str, ...], bundle: Bundle) -> 
         raise AuditError(f"{bundle.label} is nested more than {MAX_DEPTH} folders deep, which is the limit.")
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         name = prefix + entry.name
-        if entry.is_dir():
+        if entry.is_dir() and (whole := formats.folder_format(folder / entry.name)) is not formats.FOLDER:
+            yield _File(folder / entry.name, name, name, whole)
+        elif entry.is_dir():
             yield from _walk(folder / entry.name, f"{name}/", (*above, real), bundle)
         elif entry.is_file():
             stem, row = formats.split_name(entry.name)
-            yield _File(folder / entry.name, name, prefix + stem, row)
+            yield _File(folder / entry.name, name, prefix + stem, row and formats.identify(folder / entry.name, row))
         elif not os.path.exists(entry.path):
             raise AuditError(f"{entry.path} is a link to {os.readlink(entry.path)}, which does not exist.")
         else:
@@ -90,7 +94,7 @@ def _members(file: _File) -> list[Path]:
 
 def _read(file: _File) -> Bundle | None:
     """None for a file that was never meant to hold tensors. A damaged tensor file stays an error."""
-    row = file.format and formats.identify(file.path, file.format)
+    row = file.format
     if row is None or (row is formats.JSON and not row.reader().is_polygraphy(formats.head_of(file.path))):
         return None
     if row is formats.RAW:
@@ -100,6 +104,6 @@ def _read(file: _File) -> Bundle | None:
     return formats.read_file(file.path, row)
 
 
-def _whole(path: Path) -> str:
+def _fingerprint_of(path: Path) -> str:
     with open(path, "rb") as file:
         return fingerprint(iter(lambda: file.read(CHUNK_BYTES), b""))

@@ -8,11 +8,11 @@ import numpy as np
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.reading import tiling
-from repro_audit.storage.reading.base import absorb, brief, check_expansion, checked_shape, fingerprint, put
+from repro_audit.storage.reading.base import brief, check_expansion, checked_shape, fingerprint, put, put_value
 from repro_audit.storage.reading.opaque import Opaque, Retyped
 from repro_audit.storage.reading.spool import SpooledTensor
 from repro_audit.storage.tensor import ArrayTensor, Bundle, FileTensor, Tensor
-from repro_audit.storage.values import MAX_DEPTH, bundle_of
+from repro_audit.storage.values import MAX_DEPTH
 
 # Opening the file again for so few bytes takes longer than comparing them.
 _READ_AT_ONCE = 1 << 12
@@ -22,8 +22,25 @@ def read(path: Path) -> Bundle:
     return Reader(path).read()
 
 
+def refuse_outside_data(path: Path) -> None:
+    """For a file that another library is about to read, which would follow its links to other files."""
+    reader = Reader(path)
+    with reader.open() as file:
+
+        def check(name: str, link: Any) -> None:
+            member = file[name] if isinstance(link, reader.h5py.HardLink) else None
+            stored_outside = isinstance(member, reader.h5py.Dataset) and (member.is_virtual or member.external)
+            if stored_outside or isinstance(link, reader.h5py.ExternalLink):
+                found.append(name)
+
+        found: list[str] = []
+        file.visititems_links(check)
+    if found:
+        raise _outside(path, found[0])
+
+
 class Reader:
-    """Reads the HDF5 file at `path`. A subclass may find it elsewhere."""
+    """Reads the HDF5 file at `path`. A subclass overrides `open` for one that lies inside an archive."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -56,7 +73,7 @@ class Reader:
         for key in group:
             path, link = f"{name}/{key}" if name else str(key), group.get(key, getlink=True)
             if isinstance(link, self.h5py.ExternalLink):
-                raise self._outside(path)
+                raise _outside(self.path, path)
             if isinstance(link, self.h5py.SoftLink):
                 put(self._bundle, path, f"link to {link.path}")
             elif isinstance(member := group[key], self.h5py.Group):
@@ -68,7 +85,7 @@ class Reader:
 
     def _dataset(self, dataset: Any, name: str) -> None:
         if dataset.is_virtual or dataset.external:
-            raise self._outside(name)
+            raise _outside(self.path, name)
         opaque = dataset.dtype.kind == "V" and not dataset.dtype.names and dataset.dtype.str[2:] in ("1", "2")
         if dataset.shape is not None:
             check_expansion(self.path, name, dataset.nbytes)
@@ -117,9 +134,7 @@ class Reader:
         if isinstance(value, np.ndarray) and self.h5py.check_string_dtype(value.dtype):
             put(self._bundle, name, brief(repr(value.tolist())))
             return
-        part = bundle_of(value, str(self.path), convert=lambda leaf: self._plain(leaf, owner))
-        part.others = {key: brief(text) for key, text in part.others.items()}
-        absorb(self._bundle, part, name)
+        put_value(self._bundle, name, value, lambda leaf: self._plain(leaf, owner))
 
     def _plain(self, leaf: Any, owner: Any) -> object:
         if isinstance(leaf, self.h5py.RegionReference) and leaf:
@@ -132,8 +147,9 @@ class Reader:
             return fingerprint([leaf.tobytes()])
         return leaf
 
-    def _outside(self, name: str) -> AuditError:
-        return AuditError(
-            f"{self.path} keeps {name!r} in another file, and links out of a file are not followed.\n"
-            "Compare that file itself, or copy its data into this one."
-        )
+
+def _outside(path: Path, name: str) -> AuditError:
+    return AuditError(
+        f"{path} keeps {name!r} in another file, and links out of a file are not followed.\n"
+        "Compare that file itself, or copy its data into this one."
+    )

@@ -9,8 +9,9 @@ from repro_audit.errors import AuditError
 from repro_audit.storage.readers import polygraphy
 from repro_audit.storage.reading.base import NotTensors, flatten
 from repro_audit.storage.reading.formats import head_of
+from repro_audit.storage.reading.lines import open_text
 from repro_audit.storage.reading.numbers import BATCH, Numbers
-from repro_audit.storage.reading.text_tensor import TextTensor, open_text
+from repro_audit.storage.reading.text_tensor import TextTensor
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import MAX_DEPTH, bundle_of
 

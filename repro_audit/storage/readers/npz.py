@@ -4,15 +4,12 @@ import functools
 import zipfile
 from pathlib import Path
 
-import numpy as np
-
 from repro_audit.floats.formats import DType
 from repro_audit.storage.readers import npy
 from repro_audit.storage.reading.base import NotTensors, absorb, check_expansion, put
 from repro_audit.storage.reading.spool import SpooledTensor
-from repro_audit.storage.reading.tiling import Pieces
-from repro_audit.storage.reading.zip_members import data_offset, member_fingerprint
-from repro_audit.storage.tensor import CHUNK_BYTES, Bundle, FileTensor, Tensor
+from repro_audit.storage.reading.zip_members import data_offset, member_fingerprint, member_pieces
+from repro_audit.storage.tensor import Bundle, FileTensor, Tensor
 
 
 def read(path: Path) -> Bundle:
@@ -40,17 +37,5 @@ def _stored(path: Path, member: zipfile.ZipInfo, offset: int | None, header: npy
     if offset is not None:
         return FileTensor(path, dtype, header.shape, offset=offset + header.length, big_endian=header.big_endian)
 
-    def pieces() -> Pieces:
-        stat = path.stat()
-        with _opened(path, (stat.st_ino, stat.st_mtime_ns, stat.st_size)).open(member) as stream:
-            stream.read(header.length)
-            for number, chunk in enumerate(iter(lambda: stream.read(CHUNK_BYTES), b"")):
-                yield number * CHUNK_BYTES // dtype.itemsize, np.frombuffer(chunk, header.dtype)
-
+    pieces = functools.partial(member_pieces, path, member, header.dtype, header.length)
     return SpooledTensor(dtype, header.shape, pieces, f"{path}:{member.filename.removesuffix('.npy')}")
-
-
-@functools.lru_cache(maxsize=8)
-def _opened(path: Path, version: object) -> zipfile.ZipFile:
-    """Opening costs time for each member, so it must not happen once for each. `version` is part of the key."""
-    return zipfile.ZipFile(path)

@@ -6,7 +6,7 @@ from typing import Any
 
 from repro_audit.errors import require
 from repro_audit.storage.readers.onnx_tensor import entry_of
-from repro_audit.storage.reading.base import fingerprint, put
+from repro_audit.storage.reading.base import fingerprint, put, put_value
 from repro_audit.storage.tensor import Bundle
 
 GRAPH = "(graph)"
@@ -18,11 +18,11 @@ def read(path: Path) -> Bundle:
         raise ValueError("it has no graph")
     bundle = Bundle(str(path), {})
     for proto in model.graph.initializer:
-        put(bundle, proto.name, entry_of(proto, path))
+        put_value(bundle, proto.name or "(unnamed)", entry_of(proto, path))
     model.graph.ClearField("initializer")
     # The digest below sees only where these tensors are, not what they hold.
     for number, proto in enumerate(_external_tensors(model)):
-        put(bundle, f"{GRAPH}.{number}", entry_of(proto, path))
+        put_value(bundle, f"{GRAPH}.{number}", entry_of(proto, path))
         proto.ClearField("external_data")
     digest = fingerprint([model.SerializeToString(deterministic=True)])
     put(bundle, GRAPH, f"{len(model.graph.node):,} nodes, {digest}")

@@ -8,9 +8,9 @@ import numpy as np
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.storage.reading.base import NotTensors, brief, checked_shape, fingerprint, put, sibling
-from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
-from repro_audit.storage.values import BARE_NAME
+from repro_audit.storage.reading.base import NotTensors, brief, check_expansion, checked_shape, put_value, sibling
+from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor
+from repro_audit.storage.values import BARE_NAME, Verbatim, as_tensor, widened
 
 # ONNX's names, where they are not ours in capitals and without the underscore.
 _DTYPES = {name.upper().replace("_", ""): dtype for name, dtype in DTYPES.items()} | {
@@ -37,25 +37,21 @@ def read(path: Path) -> Bundle:
             "If it is an ONNX model, name it .onnx. If it is a SavedModel, give its folder."
         )
     bundle = Bundle(str(path), {})
-    put(bundle, BARE_NAME, entry_of(proto, path))
+    put_value(bundle, BARE_NAME, entry_of(proto, path))
     bundle.bare = bool(bundle.tensors)
     return bundle
 
 
-def entry_of(proto: Any, path: Path) -> Tensor | str:
-    """The tensor, or text that stands for it if it holds strings or packed sub-byte values."""
+def entry_of(proto: Any, path: Path) -> object:
+    """The tensor, or text that stands for it if it holds strings, as a value for `put_value`."""
     kind = proto.DataType.Name(proto.data_type)
     shape = checked_shape(proto.dims)
     external = _external(proto, path) if proto.data_location == proto.EXTERNAL else None
     dtype = _DTYPES.get(kind)
+    if kind == "STRING":
+        return Verbatim(f"string {list(shape)}, {brief(repr(list(proto.string_data)))}")
     if dtype is None:
-        if external:
-            content = fingerprint(map(np.ndarray.tobytes, external.chunks()))
-        elif proto.string_data:
-            content = brief(repr(list(proto.string_data)))
-        else:
-            content = fingerprint([proto.raw_data, np.array(proto.int32_data, np.int32).astype(np.uint8).tobytes()])
-        return f"{kind.lower()} {list(shape)}, {content}"
+        return _narrow(proto, external, path)
     needed = math.prod(shape) * dtype.itemsize
     if external:
         # Without a length, the data runs on for as long as the shape needs.
@@ -67,6 +63,17 @@ def entry_of(proto: Any, path: Path) -> Tensor | str:
     data = np.frombuffer(proto.raw_data, np.uint8) if proto.HasField("raw_data") else _typed_field(proto, dtype)
     _check_size(proto, path, needed, data.nbytes)
     return ArrayTensor(data.view(dtype.storage).reshape(shape), dtype)
+
+
+def _narrow(proto: Any, external: FileTensor | None, path: Path) -> object:
+    """Values of under 8 bits, which `raw_data` and `int32_data` pack in different ways."""
+    check_expansion(external.path if external else path, proto.name, math.prod(proto.dims))
+    if external:
+        proto = type(proto)(data_type=proto.data_type, dims=proto.dims, raw_data=external.load().tobytes())
+    values = require("onnx.numpy_helper", "Reading ONNX").to_array(proto)
+    tensor = as_tensor(values)
+    assert tensor is not None
+    return widened(tensor, values.dtype.name)
 
 
 def _typed_field(proto: Any, dtype: DType) -> Array:

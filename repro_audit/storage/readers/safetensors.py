@@ -4,14 +4,13 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
 import safetensors
 
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.reading.base import brief, checked_shape, fingerprint, put
+from repro_audit.storage.reading.base import brief, checked_shape, packed_summary, put, put_value
 from repro_audit.storage.tensor import Bundle, FileTensor
+from repro_audit.storage.values import METADATA_NAME, unpack_float4, widened
 
-METADATA = "__metadata__"
 _DTYPES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -32,21 +31,24 @@ def read(path: Path) -> Bundle:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))
     bundle = Bundle(str(path), {})
-    for key, text in sorted((header.pop(METADATA, None) or {}).items()):
-        # "format" only names the framework that wrote the file.
-        if not (key == "format" and text in ("pt", "np", "tf", "flax", "mlx")):
-            put(bundle, f"{METADATA}.{key}", brief(repr(text)))
+    metadata = header.pop(METADATA_NAME, None) or {}
+    for key, text in sorted(metadata.items()):
+        if text in header and key not in header and "." in key:
+            header[key] = header[text]  # `save_model` lists each tied name that it left out, with the one it kept
+        elif not (key == "format" and text in ("pt", "np", "tf", "flax", "mlx")):  # the framework that wrote the file
+            put(bundle, f"{METADATA_NAME}.{key}", brief(repr(text)))
     for name, entry in sorted(header.items(), key=lambda item: _numbers_in_order(item[0])):
         start, stop = (8 + length + offset for offset in entry["data_offsets"])
+        shape = checked_shape(entry["shape"])
         if dtype := _DTYPES.get(entry["dtype"]):
-            put(bundle, name, FileTensor(path, DTYPES[dtype], checked_shape(entry["shape"]), offset=start))
+            put(bundle, name, tensor := FileTensor(path, DTYPES[dtype], shape, offset=start))
+            tensor.storage_key, tensor.stores_ties_once = (path, start, stop), True
+            continue
+        packed = FileTensor(path, DTYPES["uint8"], (stop - start,), offset=start)
+        if entry["dtype"] == "F4":
+            put_value(bundle, name, widened(unpack_float4(packed, shape), "float4_e2m1fn"))
         else:
-            packed = FileTensor(path, DTYPES["uint8"], (stop - start,), offset=start)
-            put(
-                bundle,
-                name,
-                f"{entry['dtype']} {entry['shape']}, {fingerprint(map(np.ndarray.tobytes, packed.chunks()))}",
-            )
+            put(bundle, name, packed_summary(entry["dtype"], shape, packed))
     return bundle
 
 

@@ -15,7 +15,6 @@ from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.reading.base import NotTensors, brief, checked_shape, put
 from repro_audit.storage.reading.spool import SpooledTensor
-from repro_audit.storage.reading.tiling import Pieces
 from repro_audit.storage.tensor import Bundle
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
@@ -46,17 +45,13 @@ def read(path: Path) -> Bundle:
         if name == OBJECT_GRAPH:
             bundle.notes.append(f"{path}: {OBJECT_GRAPH}, which holds the names of Python objects, is not compared.")
         elif dtype:
-            pieces = functools.partial(_pieces, reader, name, dtype.storage)
-            put(bundle, name, SpooledTensor(dtype, shape, pieces, f"{path}:{name}"))
+            values = functools.partial(reader.get_tensor, name)
+            put(bundle, name, SpooledTensor.computed(dtype, shape, values, f"{path}:{name}"))
         elif kind.name == "variant":
             raise NotTensors(f"{path} holds {name!r}, a variant, which TensorFlow cannot read outside its program.")
         else:
             put(bundle, name, brief(repr(np.asarray(reader.get_tensor(name), object).tolist())))
     return bundle
-
-
-def _pieces(reader: Any, name: str, storage: str) -> Pieces:
-    yield 0, np.asarray(reader.get_tensor(name)).reshape(-1).view(storage)
 
 
 def _tensorflow(path: Path) -> Any:

@@ -1,8 +1,9 @@
 """What the readers share."""
 
+import json
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path, PureWindowsPath
@@ -12,7 +13,7 @@ from repro_audit.errors import AuditError
 from repro_audit.protocol.digests import new_hasher
 from repro_audit.storage.reading.options import MAX_DIMENSIONS, ReadOptions
 from repro_audit.storage.tensor import Bundle, Tensor
-from repro_audit.storage.values import BARE_NAME
+from repro_audit.storage.values import BARE_NAME, bundle_of
 
 # Deflate reaches 1,032 to 1. A file that unpacks to more than both of these claims data that it does not have.
 MAX_EXPANSION = 2000
@@ -29,7 +30,7 @@ class NotTensors(AuditError):
 class Untyped(Tensor):
     """A tensor whose file does not say all of its dtype and shape. No opened Bundle holds one."""
 
-    # Text can become any dtype, so it waits for the files of bits to settle.
+    # Text files have no dtype, so they are typed after the binary files, and take theirs.
     inferred_last = False
 
     @abstractmethod
@@ -51,6 +52,16 @@ def absorb(bundle: Bundle, part: Bundle, prefix: str = "", separator: str = ".")
     for name, text in part.others.items():
         put(bundle, (prefix or name) if name == BARE_NAME else separator.join(filter(None, (prefix, name))), text)
     bundle.notes += part.notes
+    bundle.text_columns |= part.text_columns
+
+
+def put_value(bundle: Bundle, name: str, value: object, convert: Callable[[Any], object] | None = None) -> None:
+    """Add the leaves of a Python value under `name`. Long text is replaced by its digest."""
+    part = bundle_of(value, bundle.label, name, convert)
+    for key, tensor in part.tensors.items():
+        put(bundle, key, tensor)
+    for key, text in part.others.items():
+        put(bundle, key, brief(text))
 
 
 def put(bundle: Bundle, name: str, entry: Tensor | str) -> None:
@@ -61,6 +72,20 @@ def put(bundle: Bundle, name: str, entry: Tensor | str) -> None:
         bundle.tensors[name] = entry
     else:
         bundle.others[name] = entry
+
+
+def put_texts(bundle: Bundle, name: str, cells: Sequence[str | None]) -> None:
+    """Add a column of text. Its cells are kept beside its summary, so that a report can show the row that differs."""
+    encoded = json.dumps(cells)
+    short = len(encoded) <= 200
+    summary = repr(list(cells)) if short else f"{len(cells):,} rows of text, {fingerprint([encoded.encode()])}"
+    put(bundle, name, summary)
+    bundle.text_columns[summary] = encoded
+
+
+def packed_summary(kind: str, shape: Iterable[int], packed: Tensor) -> str:
+    """Text that stands for a tensor of a format that we cannot decode."""
+    return f"{kind} {list(shape)}, {fingerprint(chunk.tobytes() for chunk in packed.chunks())}"
 
 
 def fingerprint(pieces: Iterable[bytes]) -> str:
@@ -79,7 +104,7 @@ def brief(text: str) -> str:
 
 @contextmanager
 def parsing(path: Path | str, kind: str) -> Iterator[None]:
-    """A library meets a damaged file with almost any exception, and each means the same to the user."""
+    """Libraries raise almost any exception on a damaged file. Turn each into one message that names the file."""
     try:
         yield
     except AuditError:
@@ -113,8 +138,9 @@ def flatten(value: Any) -> tuple[tuple[int, ...], list[Any]]:
     return shape, level
 
 
-def check_expansion(path: Path, name: str, nbytes: int) -> None:
-    size = path.stat().st_size
+def check_expansion(path: Path | str, name: str, nbytes: int, size: int | None = None) -> None:
+    """Refuse an entry that is far larger than its file, whose `size` is looked up unless it is given."""
+    size = Path(path).stat().st_size if size is None else size
     if nbytes > max(MAX_UNCHECKED_BYTES, MAX_EXPANSION * size):
         raise AuditError(f"{path} claims {nbytes:,} bytes for {name!r}, but the whole file holds only {size:,}.")
 

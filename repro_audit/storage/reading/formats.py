@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ class Format(NamedTuple):
     magic: bytes | None = None
     # Whether the file is an index of others, which the module's `members(path)` lists.
     is_index: bool = False
+    # For a format that is a folder: the names of the files, any one of which marks such a folder.
+    markers: tuple[str, ...] = ()
 
     def reader(self) -> Any:
         return importlib.import_module(f"repro_audit.storage.readers.{self.module}")
@@ -27,13 +30,22 @@ FOLDER = Format("folder", "folder", ())
 RAW = Format("raw", "headerless file", (".raw", ".bin"))
 TEXT = Format("text", "text file", (".txt", ".csv", ".tsv"))
 JSON = Format("json", "JSON file", (".json",))
+# An index is known by its content, since a JSON file of any name may be one.
+SHARDED = Format(
+    "sharded",
+    "index of shards",
+    (".safetensors.index.json", ".bin.index.json", ".weights.json"),
+    rb'(\xef\xbb\xbf)?\s*\{\s*("metadata"\s*:\s*\{[^{}]*\}\s*,\s*)?'
+    rb'"weight_map"\s*:\s*\{\s*"[^"]*"\s*:[\s[]*"[^"]*\.(safetensors|bin|pth?|h5)"',
+    is_index=True,
+)
 # The first row that matches wins.
 FORMATS = (
     RAW,
     Format("npy", "NumPy .npy file", (".npy",), rb"\x93NUMPY[\x01-\x03]\x00"),
     Format("npz", "NumPy .npz file", (".npz",), rb"PK\x03\x04.{26}[^\x00]*\.npy"),
     Format("safetensors", "safetensors file", (".safetensors",), rb'.{4}\x00{4}\{"[^\x00]*"(dtype|__metadata__)":'),
-    Format("sharded", "index of shards", (".safetensors.index.json", ".bin.index.json"), is_index=True),
+    SHARDED,
     Format(
         "torch",
         "PyTorch file",
@@ -45,6 +57,9 @@ FORMATS = (
     Format("hdf5", "HDF5 file", (".weights.h5", ".h5", ".hdf5", ".hdf"), rb"\x89HDF\r\n\x1a\n"),
     Format("keras", "Keras file", (".keras",)),
     Format("tf_checkpoint", "TensorFlow checkpoint", (".index",), is_index=True),
+    Format("parquet", "Parquet file", (".parquet", ".pq"), rb"PAR1"),
+    Format("gguf", "GGUF file", (".gguf",), rb"GGUF"),
+    Format("netcdf", "NetCDF file", (".nc", ".nc4"), rb"CDF[\x01\x02\x05]"),
     JSON,
     TEXT,
 )
@@ -64,11 +79,21 @@ def split_name(name: str) -> tuple[str, Format | None]:
 
 
 def identify(path: Path, named: Format | None) -> Format | None:
-    """Only where the name says little do the first bytes decide: `pytorch_model.bin` is not headerless."""
-    if named not in (None, RAW):
+    """The format of a file whose name says `named`.
+
+    The first bytes decide only where the name says little: `pytorch_model.bin` is not headerless.
+    """
+    if named not in (None, RAW, JSON, SHARDED):
         return named
     head = head_of(path)
-    return next((row for row in FORMATS if row.magic and re.match(row.magic, head, re.DOTALL)), named)
+    if named is SHARDED and (b'"weight_map"' in head or path.name.lower().endswith(".index.json")):
+        return named
+    found = (row for row in FORMATS if row.magic and re.match(row.magic, head, re.DOTALL))
+    return next(found, JSON if named is SHARDED else named)
+
+
+def folder_format(folder: Path) -> Format:
+    return next((row for row in FORMATS if any((folder / name).is_file() for name in row.markers)), FOLDER)
 
 
 def reads_by_value(path: Path) -> bool:
@@ -85,9 +110,9 @@ def head_of(path: Path) -> bytes:
 
 
 def read_file(path: Path, row: Format) -> Bundle:
-    if row is not RAW and not path.stat().st_size:
+    if row is not RAW and not path.stat().st_size and path.is_file():
         raise AuditError(f"{path} is empty.")
     reader = row.reader()
-    with parsing(path, row.kind):
+    with nullcontext() if row is FOLDER else parsing(path, row.kind):
         bundle: Bundle = reader.read(path)
     return bundle

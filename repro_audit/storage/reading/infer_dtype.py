@@ -14,12 +14,20 @@ Pending = tuple[str, Untyped, Tensor | None]
 
 def infer_dtypes(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Rename) -> None:
     """Replace the untyped tensors of `bundles`. Those of `more` only serve as counterparts."""
+    sides = [*bundles, *more]
+    if any(tensor.is_column for bundle in bundles for tensor in bundle.tensors.values()):
+        from repro_audit.storage.reading.columns import join_columns
+
+        # Each table is judged against the other sides as they were read, not against another table's matrix.
+        as_read = [Bundle(side.label, dict(side.tensors), bare=side.bare) for side in sides]
+        for place, bundle in enumerate(bundles):
+            always = options.join_columns or options.shape is not None
+            join_columns(bundle, as_read[:place] + as_read[place + 1 :], always)
     if not any(isinstance(tensor, Untyped) for bundle in bundles for tensor in bundle.tensors.values()):
         bundles[0].notes += _unused(options, bundles) if options.note_if_unused else []
         return
-    sides = [*bundles, *more]
     for last in (False, True):
-        # All are paired before any settles, so that one side's assumption never passes for a fact about another.
+        # Find every counterpart first. Otherwise a dtype that was only assumed for one side would look stated.
         likes = [_likes(bundle, sides, last, rename) for bundle in bundles]
         said = [_infer_bundle(bundle, pending, options) for bundle, pending in zip(bundles, likes, strict=True)]
         for bundle, phrases in zip(bundles, said, strict=True):
@@ -50,7 +58,7 @@ def _unused(options: ReadOptions, bundles: list[Bundle]) -> list[str]:
 
 
 def _likes(own: Bundle, sides: list[Bundle], last: bool, rename: Rename) -> list[Pending]:
-    """The tensors whose turn it is to settle, each with the best of its counterparts."""
+    """The untyped tensors of this pass, each with the counterpart that says most about its dtype."""
     due = {name: t for name, t in own.tensors.items() if isinstance(t, Untyped) and t.inferred_last == last}
     others = [_counterparts(own, side, rename) for side in sides if due and side is not own]
     return [

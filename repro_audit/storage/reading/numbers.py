@@ -54,6 +54,19 @@ class Numbers:
         # The first word that float64 does not hold, and where it is.
         self.too_precise: tuple[str, object] | None = None
 
+    @staticmethod
+    def side_by_side(columns: Sequence[Numbers]) -> Numbers:
+        """The numbers of equally long columns, row by row."""
+        joined = Numbers()
+        if any(column.integers is None for column in columns):
+            joined.integers = None
+        for field in ("values", "places", "digits", "integers"):
+            if (target := getattr(joined, field)) is not None:
+                target.frombytes(np.column_stack([getattr(column, field) for column in columns]).tobytes())
+        joined.booleans = sum(column.booleans for column in columns)
+        joined.too_precise = next((column.too_precise for column in columns if column.too_precise), None)
+        return joined
+
     def add(self, word: str, position: object) -> bool:
         """False if `word` is not a number."""
         if len(word) > MAX_LENGTH:

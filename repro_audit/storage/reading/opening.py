@@ -40,7 +40,7 @@ def format_name(spec: str, options: ReadOptions = NO_OPTIONS) -> str:
     """What `spec` is read as, in words."""
     path, _ = _locate(spec)
     if path.is_dir():
-        return "capture" if _claims_to_be_capture(path) else "folder"
+        return "capture" if _claims_to_be_capture(path) else formats.folder_format(path).kind
     return _format_of(path, options).kind
 
 
@@ -51,7 +51,7 @@ def _scan(spec: str, options: ReadOptions) -> Bundle:
     elif _claims_to_be_capture(path):
         bundle = open_capture(path)
     else:
-        bundle = formats.FOLDER.reader().read(path)
+        bundle = formats.read_file(path, formats.folder_format(path))
     bundle.label = spec
     if name is not None:
         bundle = _pick(bundle, name, path)

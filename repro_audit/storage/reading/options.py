@@ -18,6 +18,8 @@ class ReadOptions(NamedTuple):
     byte_order: Literal["little", "big"] = "little"
     # Whether to leave a note when the files state their own dtype and shape, so that these options had no effect.
     note_if_unused: bool = True
+    # Whether a CSV file with a header is one matrix, as a workload's input is, and not a tensor for each column.
+    join_columns: bool = False
 
     def shape_for(self, size: int, where: str) -> tuple[int, ...] | None:
         """`shape` for a tensor of `size` values, which it has to fit."""

@@ -46,7 +46,7 @@ class _Copy:
             return np.frombuffer(self._file.read((stop - start) * self._dtype.itemsize), self._dtype)
 
 
-# These references alone keep copies alive, which bounds the memory, disk and open files that they take.
+# Only these references keep a copy alive, which bounds the memory, disk and open files that copies take.
 _recent: deque[_Copy] = deque(maxlen=8)
 
 
@@ -59,6 +59,11 @@ class SpooledTensor(Tensor):
         self._where = where
         self._lock = threading.Lock()
         self._copy: Callable[[], _Copy | None] = lambda: None
+
+    @classmethod
+    def computed(cls, dtype: DType, shape: tuple[int, ...], values: Callable[[], Array], where: str) -> Tensor:
+        """A tensor whose library gives all of its values at once."""
+        return cls(dtype, shape, lambda: iter([(0, np.ravel(values()).view(dtype.storage))]), where)
 
     def __str__(self) -> str:
         return self._where

@@ -1,4 +1,4 @@
-"""Cuts an array into boxes that fit in memory, to copy it from one layout to another."""
+"""Cuts an array into tiles that fit in memory, to copy it from one layout to another."""
 
 import itertools
 import math
@@ -6,28 +6,28 @@ from collections.abc import Callable, Iterator
 
 from repro_audit.storage.tensor import Array
 
-BOX_BYTES = 1 << 24
+TILE_BYTES = 1 << 24
 
 Shape = tuple[int, ...]
-Box = tuple[slice, ...]
+Tile = tuple[slice, ...]
 # Runs of elements, each with the flat index of its first.
 Pieces = Iterator[tuple[int, Array]]
 
 
-def pieces(shape: Shape, extents: Shape, read: Callable[[Box], Array]) -> Pieces:
-    """The whole array as runs in C order, from one box of `extents` at a time."""
+def pieces(shape: Shape, extents: Shape, read: Callable[[Tile], Array]) -> Pieces:
+    """The whole array as runs in C order, from one tile of `extents` at a time."""
     for corner in itertools.product(*map(range, [0] * len(shape), shape, extents, strict=True)):
-        box = tuple(slice(at, min(at + step, end)) for at, step, end in zip(corner, extents, shape, strict=True))
-        starts, length = runs(shape, box)
-        yield from zip(starts, read(box).reshape(-1, length), strict=True)
+        tile = tuple(slice(at, min(at + step, end)) for at, step, end in zip(corner, extents, shape, strict=True))
+        starts, length = runs(shape, tile)
+        yield from zip(starts, read(tile).reshape(-1, length), strict=True)
 
 
-def runs(shape: Shape, box: Box) -> tuple[list[int], int]:
-    """Where each contiguous run of a box starts in the C-ordered array, and the length that they all have."""
-    extents = tuple(side.stop - side.start for side in box)
+def runs(shape: Shape, tile: Tile) -> tuple[list[int], int]:
+    """Where each contiguous run of a tile starts in the C-ordered array, and the length that they all have."""
+    extents = tuple(side.stop - side.start for side in tile)
     length = _run_length(shape, extents)
     starts = [0]
-    for axis, side in enumerate(box):
+    for axis, side in enumerate(tile):
         stride = math.prod(shape[axis + 1 :])
         indexes = range(side.start, side.stop if math.prod(extents[axis:]) > length else side.start + 1)
         starts = [start + index * stride for start in starts for index in indexes]
@@ -35,20 +35,20 @@ def runs(shape: Shape, box: Box) -> tuple[list[int], int]:
 
 
 def transposing_extents(shape: Shape, itemsize: int) -> Shape:
-    """A box whose runs are long in both C and Fortran order."""
+    """A tile whose runs are long in both C and Fortran order."""
     extents = shape
-    while math.prod(extents) * itemsize > BOX_BYTES:
+    while math.prod(extents) * itemsize > TILE_BYTES:
         halves = [_halved(extents, axis) for axis, length in enumerate(extents) if length > 1]
-        extents = max(halves, key=lambda box: min(_run_length(shape, box), _run_length(shape[::-1], box[::-1])))
+        extents = max(halves, key=lambda tile: min(_run_length(shape, tile), _run_length(shape[::-1], tile[::-1])))
     return extents
 
 
 def chunk_extents(shape: Shape, itemsize: int, chunk: Shape | None = None) -> Shape:
-    """A box of whole chunks with the longest runs in C order, so that each chunk is unpacked once."""
+    """A tile of whole chunks with the longest runs in C order, so that each chunk is unpacked once."""
     chunk = chunk or (1,) * len(shape)
     counts = tuple(-(-length // step) for length, step in zip(shape, chunk, strict=True))
     for axis in range(len(shape)):
-        while counts[axis] > 1 and math.prod(counts) * math.prod(chunk) * itemsize > BOX_BYTES:
+        while counts[axis] > 1 and math.prod(counts) * math.prod(chunk) * itemsize > TILE_BYTES:
             counts = _halved(counts, axis)
     return tuple(count * step for count, step in zip(counts, chunk, strict=True))
 

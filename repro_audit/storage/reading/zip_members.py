@@ -1,10 +1,15 @@
-"""Finds the members of a zip file that can be read in place."""
+"""Reads the members of a zip file: in place where they are not compressed, and otherwise a piece at a time."""
 
+import functools
 import struct
 import zipfile
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
 
 from repro_audit.storage.reading.base import fingerprint
+from repro_audit.storage.reading.tiling import Pieces
 from repro_audit.storage.tensor import CHUNK_BYTES
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -27,3 +32,18 @@ def data_offset(file: IO[bytes], member: zipfile.ZipInfo) -> int | None:
 def member_fingerprint(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> str:
     with archive.open(member) as stream:
         return fingerprint(iter(lambda: stream.read(CHUNK_BYTES), b""))
+
+
+def member_pieces(path: Path, member: zipfile.ZipInfo, element: np.dtype[Any], skip: int = 0) -> Pieces:
+    """The values of a compressed member, after its first `skip` bytes."""
+    stat = path.stat()
+    with _opened(path, (stat.st_ino, stat.st_mtime_ns, stat.st_size)).open(member) as stream:
+        stream.read(skip)
+        for number, chunk in enumerate(iter(lambda: stream.read(CHUNK_BYTES), b"")):
+            yield number * CHUNK_BYTES // element.itemsize, np.frombuffer(chunk, element)
+
+
+@functools.lru_cache(maxsize=8)
+def _opened(path: Path, version: object) -> zipfile.ZipFile:
+    """Opening an archive reads its whole directory, so it is done once. `version` is only a part of the cache's key."""
+    return zipfile.ZipFile(path)

@@ -32,16 +32,13 @@ def test_pickles_never_run(tmp_path):
     objects = np.array([Touch(tmp_path / "ran")])
     torch.save({"x": torch.ones(1), "y": objects[0]}, tmp_path / "new.pt")
     torch.save(objects[0], tmp_path / "old.bin", _use_new_zipfile_serialization=False)
-    for spec in (
-        tmp_path / "new.pt",
-        tmp_path / "old.bin",
-        savers.npy(objects, tmp_path / "a"),
-        savers.polygraphy(objects, tmp_path / "b"),
-    ):
+    for name in ("new.pt", "old.bin"):
+        assert any("ran" in text for text in open_bundle(str(tmp_path / name)).others.values())
+    for spec in (savers.npy(objects, tmp_path / "a"), savers.polygraphy(objects, tmp_path / "b")):
         with pytest.raises(AuditError, match="run code"):
             contents(spec)
     assert list(open_bundle(savers.npz(objects, tmp_path / "c")).others) == ["x"]
-    assert len(open_bundle(str(tmp_path)).others) == 5
+    assert {"a.npy", "b.json", "c:x"} < set(open_bundle(str(tmp_path)).others)
     assert not (tmp_path / "ran").exists()
 
 
@@ -97,7 +94,7 @@ def test_a_safetensors_header_that_claims_too_much(tmp_path):
         ({"x": "gone.safetensors"}, "'gone.safetensors' is missing"),
         ({"y": "a.safetensors"}, "says that 'y' is in a.safetensors, but it is not"),
         ({"x": "a.safetensors", "y": "b.safetensors"}, "both named 'x'"),
-        ({"x": "m.safetensors.index.json"}, "neither a safetensors nor a PyTorch file"),
+        ({"x": "m.safetensors.index.json"}, "not a safetensors, PyTorch or HDF5 file"),
     ],
 )
 def test_a_bad_index_of_shards(tmp_path, weight_map, message):

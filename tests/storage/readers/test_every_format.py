@@ -54,8 +54,6 @@ def test_one_tensor_is_identical_across_all_pairs_of_formats(tmp_path):
 @pytest.mark.parametrize("save", savers.TYPED + savers.UNTYPED)
 def test_each_dtype_keeps_its_bits(tmp_path, save):
     for dtype in ("float64", "float16", "int64", "uint64", "int8", "bool"):
-        if (save, dtype) == (savers.torch_legacy_bin, "uint64"):
-            continue  # torch writes this, and cannot load it
         array = sample(dtype)
         other = savers.npy(array, tmp_path / "other")
         assert holds(only(open_all([save(array, tmp_path / dtype), other])[0]), array), dtype
@@ -135,7 +133,7 @@ import sys
 from repro_audit.storage.readers import open_bundle
 for spec in sys.argv[1:]:
     print(*(tensor.digest() for tensor in open_bundle(spec).tensors.values()))
-print(*{"ml_dtypes", "torch", "tensorflow", "rich"} & set(sys.modules))
+print(*{"ml_dtypes", "duckdb", "torch", "tensorflow", "rich"} & set(sys.modules))
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0] if sys.platform == "linux" else 0)
 """
 
@@ -147,7 +145,7 @@ def read_in_new_process(*specs):
 
 
 def test_common_formats_import_nothing_heavy(tmp_path):
-    formats = (savers.raw, savers.npy, savers.npz, savers.safetensors, savers.csv)
+    formats = (savers.raw, savers.npy, savers.npz, savers.safetensors, savers.csv, savers.torch)
     assert read_in_new_process(*(save(sample("float32"), tmp_path / "x") for save in formats))[1] == ""
 
 

@@ -76,4 +76,5 @@ def test_numpy_validation_tables(public):
     assert len(files) == 5
     for file in files:
         rows = [line.split(",")[1:] for line in file.read_text().splitlines() if line.startswith("np.")]
-        assert contents(file) == {"output": [[int(cell, 0) for cell in row] for row in rows]}
+        columns = [[int(cell, 0) for cell in column] for column in zip(*rows, strict=True)]
+        assert contents(file) == dict(zip(("input", "output", "ulperrortol"), columns, strict=True))

@@ -1,0 +1,76 @@
+"""Reads the cells of a table's column as numbers, in the spellings of pandas, R and spreadsheets."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from repro_audit.storage.reading.lines import Line
+from repro_audit.storage.reading.numbers import BATCH, Numbers, is_number
+
+MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"})
+
+_SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_COMMA_DECIMAL = re.compile(rf"[+\-\N{{MINUS SIGN}}]?(\d+|[1-9]\d{{0,2}}([.{_SPACES}]\d{{3}})+)(,\d+)?([eE][+-]?\d+)?")
+_GROUPED = re.compile(rf"[+\-\N{{MINUS SIGN}}]?[1-9]\d{{0,2}}([,{_SPACES}]\d{{3}})+(\.\d*)?")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# An identifier such as a postal code, which is not the same as the number without its zeros.
+_ZERO_PADDED = re.compile(r"\x000\d+\x00")
+_FROM_COMMA_DECIMAL = str.maketrans(",", ".", f".{_SPACES}")
+_FROM_GROUPED = str.maketrans("", "", f",{_SPACES}")
+
+
+def is_value(cell: str) -> bool:
+    """Whether the cell is a number, with either decimal mark."""
+    cell = cell.strip()
+    return is_number(cell) or bool(_COMMA_DECIMAL.fullmatch(cell) or _GROUPED.fullmatch(cell))
+
+
+def is_word(cell: str) -> bool:
+    return cell.strip() not in MISSING and not is_value(cell)
+
+
+def has_decimal_comma(cell: str) -> bool:
+    """Whether the cell is a number whose comma cannot be marking thousands."""
+    return "," in cell and bool(_COMMA_DECIMAL.fullmatch(cell.strip())) and not _GROUPED.fullmatch(cell.strip())
+
+
+def why_not_a_number(cell: str) -> str:
+    """A phrase to follow a cell that `parse_column` stopped at."""
+    return "has a comma that may mark decimals or thousands" if is_value(cell) else "is not a number"
+
+
+def parse_column(cells: list[str], line_numbers: Sequence[int], decimal_comma: bool) -> Numbers | int | None:
+    """The column's numbers, with NaN where one is missing, or None for a column of text.
+
+    For a column that is mostly numbers, it is the index of the first cell that is not one.
+    """
+    words = ["nan" if word in MISSING else word for word in map(str.strip, cells)]
+    joined = "\0" + "\0".join(words) + "\0"
+    if _ZERO_PADDED.search(joined):
+        return None
+    if re.search(f"[,{_SPACES}]", joined):
+        words = _with_decimal_points(words, decimal_comma)
+    numbers = Numbers()
+    for start, batch in zip(itertools.count(0, BATCH), itertools.batched(words, BATCH, strict=False)):
+        if not numbers.add_ordinary(batch):
+            for index, word in enumerate(batch, start):
+                if not numbers.add(word, Line(line_numbers[index], "")):
+                    mostly_numbers = 2 * sum(map(is_value, cells[:BATCH])) >= len(cells[:BATCH])
+                    return index if mostly_numbers else None
+    # Long identifiers that no integer type holds, or that a missing value would turn into rounded floats.
+    if numbers.too_precise and numbers.integers is None and "." not in joined:
+        return None
+    return numbers
+
+
+def _with_decimal_points(words: list[str], decimal_comma: bool) -> list[str]:
+    """`1.234,5` and `1,234.5` become `1234.5`. `1,234` stays as it is, unless another cell says which it is."""
+    if decimal_comma or any(map(has_decimal_comma, words)):
+        if all(_COMMA_DECIMAL.fullmatch(word) or (is_number(word) and "." not in word) for word in words):
+            return [word.translate(_FROM_COMMA_DECIMAL) for word in words]
+    elif any(
+        ("." in word and is_number(word)) or (_GROUPED.fullmatch(word) and not _AMBIGUOUS.fullmatch(word))
+        for word in words
+    ):
+        return [word.translate(_FROM_GROUPED) if _GROUPED.fullmatch(word) else word for word in words]
+    return words

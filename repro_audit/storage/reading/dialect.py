@@ -1,0 +1,43 @@
+"""Finds how a table separates and quotes its cells, with DuckDB's CSV sniffer."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from repro_audit.storage.reading.numbers import is_number
+
+# The sniffer prefers the separator that gives the most columns, so it would split `1,5;2,5` at its decimal commas.
+_DECIMAL_COMMA_ROW = re.compile(r"[-+\d,.eE ]*([;\t])[-+\d,.eE;\t ]*\n?")
+# Tried in turn: a table from the first line on, one below a title, and one whose rows differ in length.
+_LAYOUTS = ("skip = 0", "strict_mode = true", "null_padding = true, strict_mode = false")
+
+
+def sniff(lines: list[str], suffix: str) -> dict[str, Any]:
+    """The arguments of `csv.reader` for a file that starts with these lines."""
+    sample = "".join(lines)
+    if all(rows := [_DECIMAL_COMMA_ROW.fullmatch(line) for line in lines]) and rows[0]:
+        return {"delimiter": rows[0][1]}
+    # A copy is sniffed, since DuckDB takes a path for a pattern or a URL, and needs UTF-8.
+    config: Any = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as database:
+        (copy := Path(folder, "sample.csv")).write_text(sample, "utf-8")
+        for layout in _LAYOUTS:
+            query = f"SELECT Delimiter, Escape, len(Columns) FROM sniff_csv(?, comment = '', quote = '\"', {layout})"
+            try:
+                ((delimiter, escape, width),) = database.execute(query, [str(copy)]).fetchall()
+            except duckdb.Error:
+                continue
+            if width > 1:
+                return {
+                    "delimiter": delimiter,
+                    "escapechar": escape if escape == "\\" else None,
+                    "skipinitialspace": f'"{delimiter} "' in sample or f'{delimiter} "' in lines[-1],
+                }
+    # The sniffer does not try spaces. In a .csv file they are more likely to be part of a cell.
+    enough = all if suffix in (".csv", ".tsv") and '" "' not in lines[0] else any
+    if len(lines[-1].split()) > 1 and any(enough(map(is_number, line.split())) for line in (lines[0], lines[-1])):
+        return {"delimiter": " ", "skipinitialspace": True}
+    return {"delimiter": "\t" if suffix == ".tsv" else ","}
