@@ -1,0 +1,115 @@
+"""Adds what a finished run printed and wrote to its capture."""
+
+import os
+import re
+import time
+from copy import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from repro_audit.errors import AuditError
+from repro_audit.profiles.secrets import Scrubber
+from repro_audit.protocol.job import CHILDREN, STREAMS
+from repro_audit.protocol.manifest import Manifest, Settings, Target
+from repro_audit.results.printed.source import Source
+from repro_audit.results.printed.terminal import blocks_of
+from repro_audit.results.printed.transcript import Reading, Transcript
+from repro_audit.results.printed.volatile import Volatile
+from repro_audit.results.selection import Reason, Selection
+from repro_audit.results.store import ResultStore
+from repro_audit.results.written.paths import Paths
+from repro_audit.results.written.watcher import FileWatcher
+
+BLIND = (
+    "This run's files were found by scanning the working folder, since the system could not report them. "
+    "Files written elsewhere were not seen, and any that another process wrote there meanwhile were."
+)
+
+
+class Observed(NamedTuple):
+    """What there is to read after a run."""
+
+    # It holds a file for each of the streams.
+    scratch: Path
+    watcher: FileWatcher
+    pid: int
+    ranks: int
+
+
+class Gathered(NamedTuple):
+    manifest: Manifest
+    # Whether anything that was printed or written could be a result.
+    has_result: bool
+
+
+def gather(
+    observed: Observed, manifest: Manifest, folder: Path, settings: Settings, scrubber: Scrubber, source: Source
+) -> Gathered:
+    """If the manifest holds results that the workload declared, only those that `--keep` names are added."""
+    target, watcher = manifest.target, observed.watcher
+    declared = any(entry.file for entry in manifest.tensors)
+    volatile = Volatile(watcher.started, time.time(), observed.pid, watcher.temporary)
+    store, selection = ResultStore(folder, manifest, settings), Selection(target, declared)
+    reading = Reading(store, selection, volatile, source, _Cleaner(scrubber), observed.scratch)
+    for stream in STREAMS:
+        own, children = observed.scratch / stream, observed.scratch / f"{CHILDREN}-{stream}"
+        if declared and not target.keep:
+            if stream == "stdout" and own.stat().st_size + children.stat().st_size:
+                selection.accepts("stdout: *")
+            continue
+        transcript = Transcript(f"{stream}:", reading, text_is_result=stream == "stdout")
+        transcript.read(blocks_of(own), ordered=observed.ranks == 1)
+        transcript.read(blocks_of(children), ordered=False)
+        transcript.close()
+    _add_files(watcher, target, reading)
+    added = len(store.tensors) > len(manifest.tensors)
+    notes = [*store.notes, *selection.idle_globs(), *([BLIND] if watcher.is_blind and (added or not declared) else [])]
+    manifest = replace(
+        manifest,
+        tensors=store.tensors,
+        others=store.others,
+        notes=notes,
+        observed=added,
+        printed_decimals=min(reading.decimals, default=None),
+        left_out=selection.left_out(),
+    )
+    return Gathered(manifest, reading.has_result)
+
+
+def _add_files(watcher: FileWatcher, target: Target, reading: Reading) -> None:
+    files = watcher.files()
+    paths = Paths(files, watcher.temporary, reading.volatile)
+    collected = {entry.name.partition(":")[0].removeprefix("rank0.") for entry in reading.store.tensors}
+    # The order in which several processes wrote them varies. Files of one name stay in that order.
+    for name, path in sorted(((reading.clean(paths.name(path)), path) for path in files), key=lambda pair: pair[0]):
+        reason = paths.reason(path)
+        if name in collected or path.endswith(".pyc"):
+            continue
+        # A glob may name entries of a file, and not the file.
+        has_kept_part = any(glob.startswith((f"{name}:", "*")) for glob in target.keep)
+        objection = reading.selection.objection(name, reason)
+        if objection is None or (objection is Reason.UNDECLARED and has_kept_part):
+            from repro_audit.results.written.contents import add_file
+
+            try:
+                add_file(Path(path), name, files[path].appended_at, reading)
+            except OSError as error:
+                raise AuditError(f"could not read {name}, which the workload wrote: {error.strerror}.") from None
+        else:
+            reading.selection.accepts(name, reason)
+
+
+class _Cleaner:
+    """Hides secrets, and writes the working folder and the home folder as they would read on any machine."""
+
+    def __init__(self, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
+        folders = ((os.getcwd(), "."), (os.path.expanduser("~"), "~"))
+        self._folders = [(path, short) for path, short in folders if len(path) > 1]
+
+    def __call__(self, text: str, key: str = "") -> str:
+        text = self._scrubber.value(key.rpartition(".")[2], text) if key else self._scrubber.text(text)
+        for path, short in self._folders:
+            if path in text:
+                text = re.sub(rf"(?<![\w/.]){re.escape(path)}(?![\w-]|\.\w)", short, text)
+        return text

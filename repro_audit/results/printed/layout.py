@@ -1,0 +1,143 @@
+"""Splits one printed line into its text and its numbers, and names the numbers.
+
+`epoch 3 loss 0.25 (1.2 s)` has three fields. Each is named by the line's text, with `{}` in its own place and `#` in
+the others'. So the loss is `epoch # loss {} (#)`. Numbers with only spaces, commas or brackets between them, such as a
+printed array, are one field.
+"""
+
+import re
+from typing import NamedTuple
+
+from repro_audit.protocol.digests import short_hex
+from repro_audit.results.printed.source import Origin, Slot, Source
+from repro_audit.results.printed.volatile import SURELY_TIMED, Span, Volatile, reason_for_name
+from repro_audit.results.selection import Reason
+
+MAX_NAME = 120
+# The patterns for volatile text are not tried on longer lines, which are dumps of data.
+MAX_EXAMINED = 20_000
+# A line with more fields than this is named as a whole.
+MAX_FIELDS = 64
+
+NUMBER = re.compile(
+    r"(?<![A-Za-z0-9_])(?<![0-9]\.)[-+]?(?:(?:[0-9]++(?:\.[0-9]*+)?+|(?<!\.)\.[0-9]++)(?:[eE][-+]?[0-9]++)?+"
+    r"(?![A-Za-z]++[0-9])|(?:nan|NaN|inf|Inf|Infinity)\b)"
+)
+_BETWEEN = re.compile(r"[\s,\[\]]*")
+_ONLY_NUMBERS = re.compile(r"[-+\d\s.,\[\]()eE]*")
+_CELL = re.compile(r"[^\s,;|]+")
+
+
+class Field(NamedTuple):
+    start: int
+    end: int
+    numbers: list[slice]
+    # Why it is not a result.
+    reason: Reason | None
+
+
+class Column(NamedTuple):
+    """A column of a printed table whose heading says that it holds timings."""
+
+    # Counted from the right, since a row may start with an index that has no heading.
+    from_end: int
+    cells: int
+    reason: Reason
+
+
+class Layout(NamedTuple):
+    fields: list[Field]
+    # The text before, between and after them.
+    pieces: list[str]
+    # Whether any of it was computed, as opposed to being written out in the script. None where the source cannot say.
+    computed: bool | None
+
+    def name(self, index: int | None = None) -> str:
+        """The name of one field, or of the whole line."""
+        marks = ["{}" if place == index else "#" for place in range(len(self.fields))]
+        text = "".join(piece + mark for piece, mark in zip(self.pieces, [*marks, ""], strict=True))
+        text = " ".join(text.split())
+        if len(text) <= MAX_NAME:
+            return text
+        start = max(0, text.find("{}") - MAX_NAME // 2) if index is not None else 0
+        return f"{'...' * bool(start)}{text[start : start + MAX_NAME - 20]}... {short_hex(text.encode())[:12]}"
+
+    @property
+    def has_words(self) -> bool:
+        return any(character.isalpha() for piece in self.pieces for character in piece)
+
+
+def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Column, ...] = ()) -> Layout:
+    slots = source.slots(line) if len(line) <= MAX_EXAMINED else None
+    spans = volatile.spans(line) if len(line) <= MAX_EXAMINED and not _ONLY_NUMBERS.fullmatch(line) else []
+    spans = [span for span in spans if not (span.doubtful and _is_computed(span, slots or [], line))]
+    timed = [Span(*slot[:2], Reason.DURATION) for slot in slots or () if _is_timing(slot, line)]
+    for extra in (*timed, *_cells_in(columns, line)):
+        if not any(span.start < extra.end and extra.start < span.end for span in spans):
+            spans.append(extra)
+    fields, done = [], 0
+    for span in (*sorted(spans, key=lambda span: span.start), None):
+        fields += _number_fields(line, done, span.start if span else len(line))
+        if span:
+            digits = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?").finditer(line, span.start, span.end)
+            fields.append(Field(span.start, span.end, [slice(*match.span()) for match in digits], span.reason))
+            done = span.end
+    edges = [0, *(edge for field in fields for edge in field[:2]), len(line)]
+    pieces = [line[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    # Libraries pad numbers to a common width, which is not part of the text.
+    pieces = [re.sub(r"(?<=[\[(=]) +$|^ +(?=[\]),])|(?<=\.\.\.)\.+", "", piece) for piece in pieces]
+    pieces = [piece + " " * piece.endswith(":") for piece in pieces]
+    return Layout(fields, pieces, None if slots is None else any(_holds_more(slot, spans, line) for slot in slots))
+
+
+def timing_columns(heading: str, source: Source) -> tuple[Column, ...]:
+    """The columns of the table that this line may be the heading of."""
+    cells = _CELL.findall(heading)
+    is_table = len(cells) > 1 and re.search(r"\S(?:  +|\t|[,;|] ?)\S", heading)
+    found = ((index, reason_for_name(cell), cell) for index, cell in enumerate(cells if is_table else ()))
+    return tuple(
+        Column(len(cells) - index, len(cells), reason)
+        for index, reason, cell in found
+        if reason and (SURELY_TIMED.search(cell) or source.flow.key_may_be_clock(cell))
+    )
+
+
+def _cells_in(columns: tuple[Column, ...], line: str) -> list[Span]:
+    cells = list(_CELL.finditer(line)) if columns else []
+    chosen = ((cells[-column.from_end], column) for column in columns if 0 <= len(cells) - column.cells <= 1)
+    return [Span(*cell.span(), column.reason) for cell, column in chosen if NUMBER.fullmatch(cell[0])]
+
+
+def _number_fields(line: str, start: int, end: int) -> list[Field]:
+    fields: list[Field] = []
+    for match in NUMBER.finditer(line, start, end):
+        if fields and _BETWEEN.fullmatch(line, fields[-1].end, match.start()):
+            fields[-1].numbers.append(slice(*match.span()))
+            fields[-1] = Field(fields[-1].start, match.end(), fields[-1].numbers, None)
+        else:
+            fields.append(Field(*match.span(), [slice(*match.span())], None))
+    return fields
+
+
+def _is_computed(span: Span, slots: list[Slot], line: str) -> bool:
+    """Whether the script printed this from a value that no clock can have reached."""
+    inside = [slot for slot in slots if slot.start < span.end and span.start < slot.end]
+    return bool(inside) and all(
+        slot.origin is Origin.COMPUTED and re.fullmatch(r"[-+\d\s.:,\[\]e]+", line[slot.start : slot.end]) and (
+            span.reason is not Reason.MACHINE
+        )
+        for slot in inside
+    )
+
+
+def _is_timing(slot: Slot, line: str) -> bool:
+    return slot.origin is Origin.CLOCK and bool(_ONLY_NUMBERS.fullmatch(line, slot.start, slot.end))
+
+
+def _holds_more(slot: Slot, spans: list[Span], line: str) -> bool:
+    """Whether the slot has letters or digits outside what is left out."""
+    left_out = [span for span in spans if span.reason]
+    return any(
+        line[index].isalnum() and not any(span.start <= index < span.end for span in left_out)
+        for index in range(slot.start, slot.end)
+    )

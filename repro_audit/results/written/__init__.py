@@ -1,0 +1,1 @@
+"""Finds the files that a run wrote, and reads those that are results."""

@@ -1,0 +1,97 @@
+"""Reads one written file: tensors and tables by value, other text as printed lines, and the rest by digest."""
+
+import itertools
+import re
+from pathlib import Path
+
+from repro_audit.errors import AuditError
+from repro_audit.results.printed.terminal import blocks_of
+from repro_audit.results.printed.transcript import Reading, Transcript
+from repro_audit.results.printed.volatile import SURELY_TIMED, reason_for_name
+from repro_audit.results.selection import Reason
+from repro_audit.results.written.digests import content_digest
+from repro_audit.storage.readers import open_bundle, reads_by_value
+from repro_audit.storage.tensor import Bundle, Tensor
+
+# Larger text is data, and is compared by digest.
+MAX_TEXT_BYTES = 1 << 26
+_HEAD_BYTES = 4096
+_TABLES = (".csv", ".tsv")
+
+
+def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -> None:
+    """Of a file that the run appended to, only what it added is its own."""
+    offset = appended_at or 0
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    size = path.stat().st_size - offset
+    if not size:
+        return
+    is_text = b"\0" not in head and not re.match(rb"%PDF|<\?xml|<svg", head) and _is_utf8(head)
+    # A .txt file with words in it is a log or a report, and not a table.
+    is_log = is_text and path.suffix == ".txt" and re.search(rb"(?m)^[^#\n]*(?:[:=]|[A-Za-z]{4})", head)
+    if appended_at is None and not is_log and reads_by_value(path) and (bundle := _opened(path)):
+        _add_bundle(bundle, name, is_text, reading)
+    elif is_text and size <= MAX_TEXT_BYTES:
+        _add_lines(path, name, appended_at, head, reading)
+    elif reading.selection.accepts(name):
+        reading.store.add_digest(name, content_digest(path, reading.volatile, offset))
+        reading.has_result = True
+
+
+def _is_utf8(head: bytes) -> bool:
+    # The head may end in the middle of a character.
+    return "\ufffd" not in head.decode(errors="replace")[:-1]
+
+
+def _opened(path: Path) -> Bundle | None:
+    try:
+        bundle = open_bundle(str(path))
+    except AuditError:
+        return None
+    return bundle if bundle.tensors else None
+
+
+def _add_lines(path: Path, name: str, appended_at: int | None, head: bytes, reading: Reading) -> None:
+    transcript = Transcript(f"{name}:", reading)
+    blocks = blocks_of(path, appended_at or 0)
+    heading = head.decode(errors="replace").partition("\n")[0]
+    if appended_at is not None and path.suffix in _TABLES and not re.search(r"(?<![\w@])\d", heading):
+        # Only the run that created the table wrote its heading.
+        transcript.expect_table(heading)
+        blocks = itertools.chain([next(blocks).removeprefix(heading)], blocks)
+    transcript.read(blocks)
+    transcript.close()
+
+
+def _add_bundle(bundle: Bundle, file: str, is_text: bool, reading: Reading) -> None:
+    for key, tensor in bundle.tensors.items():
+        name = file if bundle.bare else f"{file}:{reading.clean(key)}"
+        if reading.selection.accepts(name, None if bundle.bare else _reason(key, tensor, is_text, reading), file):
+            reading.store.add_tensor(name, tensor)
+            reading.has_result |= tensor.size > 0
+    for key, text in bundle.others.items():
+        name, text = f"{file}:{reading.clean(key)}", reading.clean(text, key)
+        reason = _reason(key, None, is_text, reading)
+        if reading.selection.accepts(name, reason, file):
+            masked = text if reason or len(text) > _HEAD_BYTES else reading.volatile.masked(text, surely=True)
+            if masked != text and reading.selection.accepts(f"{name} (in part)", Reason.TIMESTAMP, file):
+                masked = text
+            reading.store.add_text(name, masked)
+
+
+def _reason(key: str, tensor: Tensor | None, is_text: bool, reading: Reading) -> Reason | None:
+    """Why a column, or an entry of a JSON file or a checkpoint, is not a result."""
+    if tensor and tensor.size and tensor.dtype.name in ("float64", "int64"):
+        first = float(tensor.read(0, 1)[0])
+        if any(reading.volatile.is_now(first / scale) for scale in (1, 1e3, 1e6, 1e9)):
+            return Reason.TIMESTAMP
+    flow, last = reading.source.flow, re.sub(r"(\.\d+)+$", "", key).rpartition(".")[2]
+    if flow.key_is_clock(last):
+        return Reason.DURATION
+    # An array called `time` in a binary file is an axis far more often than a timing.
+    is_small = is_text or tensor is None or tensor.size == 1
+    reason = reason_for_name(key)
+    if reason and (SURELY_TIMED.search(last) or (is_small and flow.key_may_be_clock(last))):
+        return reason
+    return None

@@ -1,0 +1,162 @@
+"""Learns which files a run wrote."""
+
+import os
+import re
+import select
+import stat
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+from repro_audit.errors import AuditError
+from repro_audit.results.written import seccomp
+
+MAX_FILES = 200_000
+_NOT_FILES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
+_TEMPORARY_NAME = re.compile(r"tmp[a-z0-9_]{8}")
+
+
+class Written(NamedTuple):
+    # The file's inode, size and time of change before the run touched it. None if it did not exist or was emptied.
+    before: tuple[int, int, int] | None = None
+    # If the run only added to it, the size that it had.
+    appended_at: int | None = None
+
+
+class FileWatcher:
+    def __init__(self, own_folder: str) -> None:
+        """`own_folder` holds the capture and the worker's other files, which are not the workload's."""
+        self.started = time.time()
+        # The files and folders that were made as `tempfile` and `mktemp` make them.
+        self.temporary: dict[str, None] = {}
+        # How many workers were seen to start. A launcher may have started others out of sight.
+        self.workers: set[str] = set()
+        self.is_blind = False
+        self._own = os.path.realpath(own_folder) + os.sep
+        self._files: dict[str, Written] = {}
+        self._overflowed = False
+        # The kernel's clock for files is coarser than `time.time`, so the start is read from a file.
+        with tempfile.TemporaryFile(dir=own_folder) as file:
+            self._started_ns = os.fstat(file.fileno()).st_ctime_ns
+
+    @contextmanager
+    def watching[T](self, start: Callable[[], T]) -> Iterator[T]:
+        """Call `start`, and watch the processes that it starts until the block ends."""
+        # A filter cannot be removed, so it goes on a thread of its own. That thread has to outlive the worker, which
+        # asks to be killed when its parent ends.
+        with ExitStack() as stack:
+            thread = stack.enter_context(ThreadPoolExecutor(1))
+            if (listener := thread.submit(seccomp.install).result()) is None:
+                self.is_blind = True
+            else:
+                stop, stopper = os.pipe()
+                serving = threading.Thread(target=self._serve, args=(listener, stop), daemon=True)
+                serving.start()
+                stack.callback(serving.join)
+                stack.callback(os.close, stopper)
+            yield thread.submit(start).result()
+
+    def files(self) -> dict[str, Written]:
+        """The regular files that the run left changed, in the order in which it first wrote them."""
+        if self._overflowed:
+            raise AuditError(
+                f"the workload wrote more than {MAX_FILES:,} files, which is the limit.\n"
+                "Name those that are its results with --collect GLOB."
+            )
+        found = dict.fromkeys(self._changed_under(os.getcwd()) if self.is_blind else (), Written()) | self._files
+        return {path: written for path, written in found.items() if _stamp(path) not in (None, written.before)}
+
+    def _serve(self, listener: int, stop: int) -> None:
+        poll = select.poll()
+        poll.register(listener, select.POLLIN)
+        poll.register(stop, select.POLLIN)
+        try:
+            while stop not in dict(poll.poll()):
+                # A process may be killed at any point of this.
+                with suppress(FileNotFoundError, InterruptedError):
+                    self._answer(seccomp.Paused.receive(listener), listener)
+        finally:
+            os.close(listener)
+            os.close(stop)
+
+    def _answer(self, paused: seccomp.Paused, listener: int) -> None:
+        try:
+            self._note(paused.event())
+        except PermissionError:
+            self.is_blind = True
+        except OSError, OverflowError:
+            # The call has a bad argument, and will fail too.
+            return
+        finally:
+            paused.resume(listener)
+
+    def _note(self, event: seccomp.Event) -> None:
+        if event.path.startswith(_NOT_FILES):
+            return
+        # Links to folders are kept in the name: `outputs/` is the same result wherever it points.
+        path = os.path.normpath(event.path) if ".." not in event.path else os.path.realpath(event.path)
+        if path.startswith(self._own) or "/.repro-audit-" in path:
+            self.workers.update(re.findall(r"/started-(\d+)$", path))
+        elif event.action == "move":
+            self._move(os.path.normpath(event.source) if ".." not in event.source else os.path.realpath(event.source), path)
+        elif event.action == "mkdir":
+            if event.mode == 0o700 and _is_temporary_name(path):
+                self._add_temporary(path)
+        elif event.flags & seccomp.WRITING:
+            self._open(path, event.flags, event.mode)
+
+    def _open(self, path: str, flags: int, mode: int) -> None:
+        if flags & os.O_EXCL and mode & 0o777 == 0o600 and _is_temporary_name(path):
+            self._add_temporary(path)
+        if flags & os.O_TRUNC:
+            self._add(path, Written())
+        elif path not in self._files:
+            before = _stamp(path)
+            self._add(path, Written(before, (before[1] if before else 0) if flags & os.O_APPEND else None))
+
+    def _move(self, source: str, destination: str) -> None:
+        """A file that the run only renamed, as when it backs up an earlier run's output, is not its result."""
+        if os.path.isdir(source):
+            inside = [path for path in self._files if path.startswith(source + os.sep)]
+            for path in inside:
+                self._add(destination + path[len(source) :], self._files[path])
+        elif source in self._files or source.startswith("/proc/"):
+            self._add(destination, self._files.get(source, Written()))
+
+    def _add(self, path: str, written: Written) -> None:
+        if len(self._files) >= 2 * MAX_FILES and not self._overflowed:
+            self._files = {known: entry for known, entry in self._files.items() if os.path.exists(known)}
+            self._overflowed = len(self._files) > MAX_FILES
+        if not self._overflowed:
+            self._files[path] = written
+
+    def _add_temporary(self, path: str) -> None:
+        if len(self.temporary) < MAX_FILES:
+            self.temporary[path] = None
+
+    def _changed_under(self, root: str) -> list[str]:
+        """Where the kernel cannot tell us, the files of the working folder that changed while the run lasted."""
+        changed = []
+        for folder, subfolders, names in os.walk(root):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "site-packages"]
+            paths = (os.path.join(folder, name) for name in names)
+            changed += [path for path in paths if (stamp := _stamp(path)) and stamp[2] >= self._started_ns]
+        return sorted(changed)
+
+
+def _is_temporary_name(path: str) -> bool:
+    folder, name = os.path.split(path)
+    in_temporary_folder = folder in (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")
+    return (in_temporary_folder and len(name) >= 6) or bool(_TEMPORARY_NAME.match(name))
+
+
+def _stamp(path: str) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return (status.st_ino, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
