@@ -1,0 +1,95 @@
+"""Observes a run whose results are what it prints and writes, and decides whether it had any."""
+
+import fcntl
+import os
+import re
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from repro_audit.errors import AuditError
+from repro_audit.execute.spec import RunSpec
+from repro_audit.frameworks import FRAMEWORKS
+from repro_audit.profiles.secrets import Scrubber
+from repro_audit.protocol.job import MARKER
+from repro_audit.protocol.manifest import Manifest
+from repro_audit.results.gather import Gathered, Observed, gather
+from repro_audit.results.printed.source import Source
+from repro_audit.results.written.watcher import FileWatcher
+
+# These gain privileges when they start, which a watched process cannot.
+_PRIVILEGED = {"sudo", "doas", "su", "pkexec", "singularity", "apptainer", "podman", "firejail"}
+# What these do or draw is not in an op trace.
+_UNTRACED_MODULES = {"concurrent", "ctypes", "multiprocessing", "random", "secrets", "subprocess", "importlib", "runpy"}
+_MAY_HAVE_RESULTS = re.compile(rb"repro_audit|print|log|save|write|dump|\.to_?(?!\()|open\(|fit\(")
+
+
+class Observer:
+    def __init__(self, spec: RunSpec, folder: Path) -> None:
+        self._spec, self._folder = spec, folder
+        script = Path(spec.folder, spec.target.path)
+        self._script = script if spec.target.path.endswith(".py") else None
+        self._source = Source(self._script)
+
+    def new_watcher(self) -> FileWatcher:
+        words = [*shlex.split(self._spec.launcher), *self._spec.target.args[:1]]
+        scan = any(os.path.basename(word) in _PRIVILEGED for word in words)
+        return FileWatcher(str(self._folder.parent), self._spec.folder, scan)
+
+    def gather(self, observed: Observed, manifest: Manifest) -> Gathered:
+        spec = self._spec
+        scrubber = Scrubber(spec.target.args, spec.settings, spec.launcher)
+        return gather(observed, manifest, self._folder, spec.settings, scrubber, self._source, spec.checkout)
+
+    def untraced_imports(self) -> list[str]:
+        """The modules whose work an op trace would miss. With none, the trace can stand for a script's result."""
+        traced = {info.module for info in FRAMEWORKS.values()} | (sys.stdlib_module_names - _UNTRACED_MODULES)
+        return sorted(self._source.imports - traced - {"repro_audit", "keras", "onnx", "ml_dtypes"})
+
+    def seems_silent(self) -> bool:
+        """Whether the first run may as well be traced, since the script is unlikely to have another result."""
+        return bool(self._script and not _MAY_HAVE_RESULTS.search(self._script.read_bytes()))
+
+    @contextmanager
+    def alone(self, progress: Callable[[str], None], cancelled: threading.Event | None) -> Iterator[None]:
+        """Two runs of one script would overwrite each other's files, so the later waits for the earlier."""
+        descriptor = os.open(self._script or self._spec.folder, os.O_RDONLY)
+        try:
+            # An audit that a workload runs must not wait for the audit of that workload.
+            while MARKER not in os.environ and not _locked(descriptor):
+                if cancelled and cancelled.is_set():
+                    raise KeyboardInterrupt
+                progress("waiting for another run of the same program")
+                time.sleep(0.05)
+            yield
+        finally:
+            os.close(descriptor)
+
+    def no_result(self, manifest: Manifest) -> AuditError:
+        shown = [f"{name} ({reason})" for name, reason in manifest.left_out.items()]
+        lines = [f"{manifest.target} printed and wrote nothing that could be a result, so there is nothing to compare."]
+        if shown:
+            lines += [f"Left out: {', '.join(shown[:5])}{', ...' * (len(shown) > 5)}. --keep GLOB makes one a result."]
+        if manifest.trace_gaps:
+            lines += [f"Its op trace cannot stand in, because it stops short: {manifest.trace_gaps[0]}"]
+        elif self._spec.target.is_script and (modules := self.untraced_imports()):
+            lines += [f"Its op trace cannot stand in, because what {', '.join(modules[:4])} computes is not traced."]
+        lines += ["Have it print or save its result, or call repro_audit.record(name, tensor)."]
+        return AuditError("\n".join(lines))
+
+
+def _locked(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            # NFS cannot lock a file that is open for reading.
+            pass
+        return True
+    return False
