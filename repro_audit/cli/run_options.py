@@ -35,14 +35,18 @@ def target_options(command: Command) -> Command:
     @click.option(
         "--dim", "dims", multiple=True, metavar="NAME=N", help="A model's open dimension, for generated inputs."
     )
-    @click.option("--collect", multiple=True, metavar="GLOB", help="Capture the files written that match this.")
-    @click.option("--exec", "program", is_flag=True, help="Run any program: --exec --collect GLOB -- PROGRAM ARGS.")
+    @click.option("--collect", multiple=True, metavar="GLOB", help="The results are the files written that match this.")
+    @click.option("--keep", multiple=True, metavar="GLOB", help="Compare these printed lines or written files too.")
+    @click.option("--leave-out", multiple=True, metavar="GLOB", help="These printed lines or files are not results.")
+    @click.option("--exec", "program", is_flag=True, help="Run any program: --exec -- PROGRAM ARGS.")
     @click.option("--framework", "frameworks", multiple=True, metavar="NAME", help="Op suite: only this framework.")
     @click.option("--ops", multiple=True, metavar="GLOB", help="Op suite: only these ops or families.")
     @read_options
     @functools.wraps(command)
     def with_target(*args: Any, target_text: str | None, program: bool, read: ReadOptions, **params: Any) -> int:
-        flags = {name: params.pop(name) for name in ("inputs", "dims", "collect", "frameworks", "ops")}
+        flags = {
+            name: params.pop(name) for name in ("inputs", "dims", "collect", "keep", "leave_out", "frameworks", "ops")
+        }
         arguments = click.get_current_context().meta[_PASSED_ON]
         return command(*args, target=_target(target_text, program, arguments, read, **flags), **params)
 
@@ -94,7 +98,7 @@ def _target(
     from repro_audit.execute.targets import build_target
 
     if program and text:
-        raise AuditError(f"with --exec, the program goes after --, as in: --exec --collect GLOB -- {text} ARGS")
+        raise AuditError(f"with --exec, the program goes after --, as in: --exec -- {text} ARGS")
     dims = dict(_pair(entry, "--dim", "batch=4") for entry in flags["dims"])
     if bad := [f"{name}={size}" for name, size in dims.items() if not re.fullmatch("[1-9][0-9]{0,9}", size)]:
         raise AuditError(f"--dim {bad[0]}: the size has to be a whole number above 0.")
@@ -108,6 +112,8 @@ def _target(
         inputs=dict(inputs),
         dims={name: int(size) for name, size in dims.items()},
         collect=flags["collect"],
+        keep=flags["keep"],
+        leave_out=flags["leave_out"],
         frameworks=[name for entry in flags["frameworks"] for name in entry.split(",")],
         ops=[glob for entry in flags["ops"] for glob in entry.split(",")],
         read=read,

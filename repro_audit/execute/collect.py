@@ -27,8 +27,14 @@ class Collector:
         prefix = "rank0." if "ranks" in manifest.environment else ""
         outputs = Outputs(folder, prefix, self._spec.settings, nullcontext)
         outputs.tensors, outputs.others = TensorWriter(folder, "tensors", manifest.tensors), dict(manifest.others)
+        written = self._written()
         notes = list(manifest.notes)
-        for path in self._written():
+        if stale := [path for path in sorted(self._before.keys() - written) if Path(self._spec.folder, path).exists()]:
+            names = ", ".join(stale[:4]) + f" and {len(stale) - 4:,} more" * (len(stale) > 4)
+            notes.append(
+                f"--collect left out stale files, which were there before and which this run did not write: {names}."
+            )
+        for path in written:
             found = open_file(os.path.relpath(os.path.join(self._spec.folder, path)), self._spec.target)
             tensors = {path if found.bare else f"{path}:{name}": tensor for name, tensor in found.tensors.items()}
             outputs.add(Bundle(path, tensors, {f"{path}:{name}": text for name, text in found.others.items()}))

@@ -8,13 +8,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from repro_audit.errors import AuditError
+from repro_audit.execute.process import Finished
 from repro_audit.execute.spec import RunSpec
 from repro_audit.frameworks import FRAMEWORKS
-from repro_audit.profiles.secrets import Scrubber
+from repro_audit.profiles.secrets import Scrubber, shown_target
 from repro_audit.protocol.job import MARKER
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.results.gather import Gathered, Observed, gather
@@ -40,7 +41,11 @@ class Observer:
         scan = any(os.path.basename(word) in _PRIVILEGED for word in words)
         return FileWatcher(str(self._folder.parent), self._spec.folder, scan)
 
-    def gather(self, observed: Observed, manifest: Manifest) -> Gathered:
+    def gather(self, finished: Finished, watcher: FileWatcher, manifest: Manifest) -> Gathered:
+        ranks = len(finished.manifests)
+        # A launcher may have started workers on other machines.
+        watcher.is_blind |= len(watcher.workers) < ranks
+        observed = Observed(finished.scratch, watcher, finished.pid, ranks)
         spec = self._spec
         scrubber = Scrubber(spec.target.args, spec.settings, spec.launcher)
         return gather(observed, manifest, self._folder, spec.settings, scrubber, self._source, spec.checkout)
@@ -48,7 +53,7 @@ class Observer:
     def untraced_imports(self) -> list[str]:
         """The modules whose work an op trace would miss. With none, the trace can stand for a script's result."""
         traced = {info.module for info in FRAMEWORKS.values()} | (sys.stdlib_module_names - _UNTRACED_MODULES)
-        return sorted(self._source.imports - traced - {"repro_audit", "keras", "onnx", "ml_dtypes"})
+        return sorted(self._source.imports - traced - {"repro_audit"})
 
     def seems_silent(self) -> bool:
         """Whether the first run may as well be traced, since the script is unlikely to have another result."""
@@ -71,25 +76,26 @@ class Observer:
 
     def no_result(self, manifest: Manifest) -> AuditError:
         shown = [f"{name} ({reason})" for name, reason in manifest.left_out.items()]
-        lines = [f"{manifest.target} printed and wrote nothing that could be a result, so there is nothing to compare."]
+        target = shown_target(self._spec.target, self._spec.settings)
+        returned = "returned no tensor, and " * bool(target.function)
+        lines = [f"{target} {returned}printed and wrote nothing that could be a result."]
         if shown:
             lines += [f"Left out: {', '.join(shown[:5])}{', ...' * (len(shown) > 5)}. --keep GLOB makes one a result."]
         if manifest.trace_gaps:
             lines += [f"Its op trace cannot stand in, because it stops short: {manifest.trace_gaps[0]}"]
         elif self._spec.target.is_script and (modules := self.untraced_imports()):
             lines += [f"Its op trace cannot stand in, because what {', '.join(modules[:4])} computes is not traced."]
-        lines += ["Have it print or save its result, or call repro_audit.record(name, tensor)."]
+        if target.function:
+            lines += ["Return arrays or numbers, alone or in dicts, lists, tuples or dataclasses."]
+        else:
+            lines += ["Have it print or save its result" + ", or call repro_audit.record()" * target.is_script + "."]
         return AuditError("\n".join(lines))
 
 
 def _locked(descriptor: int) -> bool:
-    with suppress(BlockingIOError):
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise
-        except OSError:
-            # NFS cannot lock a file that is open for reading.
-            pass
-        return True
-    return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        # NFS cannot lock a file that is open for reading, and the run then goes ahead.
+        return not isinstance(error, BlockingIOError)
+    return True

@@ -10,24 +10,19 @@ from pathlib import Path
 
 from repro_audit import __version__
 from repro_audit.errors import AuditError
+from repro_audit.execute.attempts import Attempts
 from repro_audit.execute.command import emulator, emulator_defects
 from repro_audit.execute.interpreter import is_own, shown_environment
 from repro_audit.execute.process import Progress, run_worker
-from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.verdicts import judge_settings
 from repro_audit.execute.workspace import workspace
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.profiles.secrets import Scrubber, shown_settings, shown_target
-from repro_audit.protocol.job import Job, Tracing
+from repro_audit.protocol.job import Job
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.tensor import Bundle
-
-_NO_TENSOR = {
-    "function": "returned no tensor. Return arrays or numbers, alone or in dicts, lists, tuples or dataclasses",
-    "script": "recorded no tensor and ran no op. Call repro_audit.record(name, tensor), or pass --collect GLOB",
-}
 
 
 def run_once(
@@ -40,7 +35,7 @@ def run_once(
         settings=spec.settings,
         device=spec.device.partition(":")[0],
         capture=str(folder.absolute()),
-        tracing=spec.tracing or (Tracing() if _records_nothing(spec) else None),
+        tracing=spec.tracing,
         launched=bool(spec.launcher),
         emulator=emulator(spec.cpu),
         checkout=spec.checkout,
@@ -54,14 +49,10 @@ def run_once(
 
                 staging = stack.enter_context(workspace(folder.parent))
                 job.inputs, notes = stage_inputs(spec.target, staging, lambda: _model_dtypes(spec, job))
-            manifest = _captured(spec, job, progress, cancelled)
-            if again := _second_try(job, manifest):
-                shutil.rmtree(folder)
-                folder.mkdir()
-                manifest = _captured(spec, again, progress, cancelled)
+            manifest = Attempts(spec, job, progress, cancelled).manifest()
         manifest.notes = [*notes, *manifest.notes]
         if not manifest.tensors:
-            raise AuditError(f"{spec.target} {_NO_TENSOR.get(spec.target.kind, 'gave no tensor')}.")
+            raise AuditError(f"{spec.target} gave no tensor.")
         if not any(math.prod(entry.shape) for entry in manifest.tensors):
             raise AuditError(f"every tensor that {spec.target} gave is empty, so there is nothing to compare.")
         write_manifest(folder, _completed(manifest, spec))
@@ -71,38 +62,10 @@ def run_once(
     return open_capture(folder)
 
 
-def _captured(spec: RunSpec, job: Job, progress: Progress, cancelled: threading.Event | None) -> Manifest:
-    folder = Path(job.capture)
-    if not spec.target.collect:
-        return merged(run_worker(spec, job, progress, cancelled), folder)
-    from repro_audit.execute.collect import Collector
-
-    collector = Collector(spec)
-    return collector.added_to(merged(run_worker(spec, job, progress, cancelled), folder), folder)
-
-
 def _model_dtypes(spec: RunSpec, job: Job) -> dict[str, DType]:
     question = replace(job, describe_inputs=True, tracing=None, settings={}, device="")
-    return {name: DTYPES[dtype] for name, dtype in run_worker(spec, question, lambda _: None)[0].others.items()}
-
-
-def _records_nothing(spec: RunSpec) -> bool:
-    target = spec.target
-    return (
-        target.kind == "script"
-        and not target.collect
-        and b"repro_audit" not in Path(spec.folder, target.path).read_bytes()
-    )
-
-
-def _second_try(job: Job, manifest: Manifest) -> Job | None:
-    """Two things show only once the workload has run."""
-    if job.target.kind == "script" and not manifest.tensors and not job.tracing:
-        return replace(job, tracing=Tracing())
-    compilers = [row for row in manifest.settings if row.key == "compile" and row.framework in ("torch", "tensorflow")]
-    if job.target.kind == "function" and compilers and all(row.status == "unsupported" for row in compilers):
-        return replace(job, compile_target=True)
-    return None
+    with run_worker(spec, question, lambda _: None) as finished:
+        return {name: DTYPES[dtype] for name, dtype in finished.manifests[0].others.items()}
 
 
 def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
@@ -125,8 +88,6 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
         environment.pop("cpu.vendor", None)
         notes.append(f"QEMU emulated {spec.cpu}: the code paths are that CPU's, but its estimate instructions are not.")
         notes += emulator_defects("version.tensorflow" in environment)
-    if spec.target.kind == "script" and manifest.tensors[0].file is None:
-        notes.append("The script records nothing, so its op trace is compared. repro_audit.record() would give ULPs.")
     return replace(
         manifest,
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),

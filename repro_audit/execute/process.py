@@ -1,17 +1,20 @@
 """Starts one worker, waits for it, and leaves no process of it behind."""
 
+import functools
+import mmap
 import os
 import pickle
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from copy import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -19,51 +22,81 @@ from repro_audit.errors import AuditError, UnsupportedError
 from repro_audit.execute.command import worker_command, worker_environment
 from repro_audit.execute.guard import end_processes
 from repro_audit.execute.spec import RunSpec
+from repro_audit.execute.streams import Streams
 from repro_audit.execute.workspace import guarded
 from repro_audit.profiles.secrets import Scrubber
-from repro_audit.protocol.job import LOST, MARKER, PROGRESS, Job, Outcome
+from repro_audit.protocol.job import CHILDREN, LOST, MARKER, PROGRESS, Job, Outcome
 from repro_audit.protocol.manifest import Manifest
-from repro_audit.worker.sources import is_plumbing
+from repro_audit.worker.sources import is_plumbing, is_users
+
+if TYPE_CHECKING:
+    from repro_audit.results.written.watcher import FileWatcher
 
 Progress = Callable[[str], None]
 LOG_LINES = 15
+# A traceback that starts at the top of a file is an uncaught one, unless that file printed it itself.
+_UNCAUGHT = re.compile(
+    rb'Traceback \(most recent call last\):\n  File "(.*)", line \d+, in (?:<module>|_run_module_as_main)\n(?: .*\n){0,200}.*'
+)
 # XLA aborts on a flag that it does not know, and cannot be asked beforehand.
 _OLD_XLA = re.compile(r"Unknown flags? in XLA_FLAGS: .*--xla_cpu_(max_isa|enable_platform_dependent_math)")
 
 
-def run_worker(spec: RunSpec, job: Job, progress: Progress, cancelled: threading.Event | None = None) -> list[Manifest]:
-    """What each rank captured, in order. Without a launcher there is one."""
+class Finished(NamedTuple):
+    """A worker that ended well."""
+
+    # What each rank captured, in order. Without a launcher there is one.
+    manifests: list[Manifest]
+    # It holds what the worker printed.
+    scratch: Path
+    pid: int
+
+
+@contextmanager
+def run_worker(
+    spec: RunSpec,
+    job: Job,
+    progress: Progress,
+    cancelled: threading.Event | None = None,
+    watcher: FileWatcher | None = None,
+) -> Iterator[Finished]:
+    """Run the job to its end. Its scratch folder lasts until the end of the block."""
     scratch = Path(tempfile.mkdtemp(prefix=".worker-", dir=Path(job.capture).parent))
+    marker = os.fsencode(f"{MARKER}={scratch}")
     with guarded(scratch) as guard:
-        (scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
-        command, environment = worker_command(spec, scratch / "job"), worker_environment(spec) | {MARKER: str(scratch)}
-        with (scratch / "log").open("wb") as log:
-            output = sys.stderr if spec.verbose else log
-            worker = subprocess.Popen(
-                command,
+        with ExitStack() as stack:
+            streams = stack.enter_context(Streams(scratch, echo=spec.verbose))
+            job = replace(job, child_streams=streams.for_children())
+            (scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
+            start = functools.partial(
+                subprocess.Popen,
+                worker_command(spec, scratch / "job"),
                 cwd=spec.folder,
-                env=environment,
+                env=worker_environment(spec) | {MARKER: str(scratch)},
                 stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
+                stdout=streams.descriptor("stdout"),
+                stderr=streams.descriptor("stderr"),
                 start_new_session=True,
             )
-        marker = os.fsencode(f"{MARKER}={scratch}")
-        assert guard.stdin
-        try:
-            guard.stdin.write(b"%d %s\n" % (worker.pid, marker))
-            finished = _wait(worker, spec.timeout, scratch / PROGRESS, progress, cancelled)
-        finally:
-            end_processes(worker.pid, marker)
-            worker.wait()
-            with suppress(OSError):
-                guard.stdin.write(b"%d\n" % worker.pid)
+            worker = stack.enter_context(watcher.watching(start)) if watcher else start()
+            assert guard.stdin
+            try:
+                guard.stdin.write(b"%d %s\n" % (worker.pid, marker))
+                finished = _wait(worker, spec.timeout, scratch / PROGRESS, progress, cancelled)
+            finally:
+                end_processes(worker.pid, marker)
+                worker.wait()
+                with suppress(OSError):
+                    guard.stdin.write(b"%d\n" % worker.pid)
         try:
             if not finished:
-                raise AuditError(f"the workload did not finish within --timeout {spec.timeout:g} s.{_log_end(scratch)}")
-            return _manifests(spec, scratch, worker.returncode)
+                limit = f"--timeout {spec.timeout:g} s"
+                raise AuditError(f"the workload did not finish within {limit}.{_last_output(spec, streams.tail())}")
+            manifests = _manifests(spec, scratch, worker.returncode, streams.tail())
+            _refuse_failed_interpreter(spec, scratch)
         except AuditError as error:
             raise type(error)(*(_shown(text, spec) for text in (str(error), error.brief))) from None
+        yield Finished(manifests, scratch, worker.pid)
 
 
 def _shown(message: str, spec: RunSpec) -> str:
@@ -96,12 +129,13 @@ def _wait(
     return True
 
 
-def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
+def _manifests(spec: RunSpec, scratch: Path, status: int, tail: str) -> list[Manifest]:
+    log = _last_output(spec, tail)
     files = sorted(scratch.glob("outcome-*"), key=lambda path: path.stat().st_mtime_ns)
     try:
         outcomes = [msgspec.json.decode(path.read_bytes(), type=Outcome) for path in files]
     except msgspec.DecodeError:
-        raise AuditError(f"the worker could not write its result. Is the disk full?{_log_end(scratch)}") from None
+        raise AuditError(f"the worker could not write its result. Is the disk full?{log}") from None
     if (scratch / LOST).exists():
         raise AuditError((scratch / LOST).read_text())
     started = len(list(scratch.glob("started-*")))
@@ -109,11 +143,10 @@ def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
         if outcome.error:
             rank = f"rank {outcome.rank}: " if started > 1 else ""
             kind = UnsupportedError if outcome.unsupported else AuditError
-            raise kind(f"{rank}{outcome.error}{_log_end(scratch) if outcome.show_log else ''}", outcome.brief)
+            raise kind(f"{rank}{outcome.error}{log if outcome.show_log else ''}", outcome.brief)
     if outcomes and len(outcomes) == started and status == 0:
         return [outcome.manifest for outcome in sorted(outcomes, key=lambda each: each.rank) if outcome.manifest]
-    log = _log_end(scratch)
-    if status == -signal.SIGABRT and "isa_xla" in spec.settings and _OLD_XLA.search(_tail(scratch)):
+    if status == -signal.SIGABRT and "isa_xla" in spec.settings and _OLD_XLA.search(tail):
         raise UnsupportedError(
             f"isa_xla={spec.settings['isa_xla']} is unsupported in this TensorFlow, whose XLA lacks the flags for it.\n"
             "Upgrade TensorFlow, or pass --set isa_xla=native."
@@ -126,19 +159,25 @@ def _manifests(spec: RunSpec, scratch: Path, status: int) -> list[Manifest]:
     )
 
 
-def _tail(scratch: Path) -> str:
-    with (scratch / "log").open("rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - (1 << 16)))
-        return log.read().decode(errors="replace")
+def _refuse_failed_interpreter(spec: RunSpec, scratch: Path) -> None:
+    """A Python that the workload started has raised, and the workload went on without its result."""
+    target = os.path.join(spec.folder, spec.target.path)
+    for path in (scratch / "stderr", scratch / f"{CHILDREN}-stderr"):
+        if not (spec.target.is_traceable and path.stat().st_size):
+            continue
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            reports = [(os.fsdecode(match[1]), match[0]) for match in _UNCAUGHT.finditer(text)]
+        for first, report in reports:
+            is_child = first in ("<string>", "<frozen runpy>") or is_users(first)
+            if is_child and os.path.realpath(first) != os.path.realpath(target):
+                raise AuditError(f"a child process of the workload failed:\n{report.decode(errors='replace')}")
 
 
-def _log_end(scratch: Path) -> str:
-    kept = [line[:300] for line in _tail(scratch).splitlines() if line.strip() and not _is_noise(line)]
-    return (
-        "".join(f"\n{line}" for line in ["Its last output:", *(f"  {line}" for line in kept[-LOG_LINES:])])
-        if kept
-        else ""
-    )
+def _last_output(spec: RunSpec, tail: str) -> str:
+    """For the end of an error message. With -v the user has seen it already."""
+    kept = [line[:300] for line in tail.splitlines() if line.strip() and not _is_noise(line)]
+    lines = ["Its last output:", *(f"  {line}" for line in kept[-LOG_LINES:])]
+    return "".join(f"\n{line}" for line in lines) if kept and not spec.verbose else ""
 
 
 def _is_noise(line: str) -> bool:

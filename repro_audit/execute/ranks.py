@@ -19,7 +19,7 @@ def merged(parts: list[Manifest], folder: Path) -> Manifest:
         environment |= {
             f"rank{rank}.{key}": text for key, text in part.environment.items() if environment.get(key) != text
         }
-    # Where ranks disagree about a setting, the worse news stands.
+    # If a setting was not applied on one rank, that rank's status is reported.
     reports = sorted((row for part in parts for row in part.settings), key=lambda row: row.status != "applied")
     by_key = {(row.key, row.framework): row for row in (*first.settings, *reports)}
     return replace(
@@ -27,6 +27,7 @@ def merged(parts: list[Manifest], folder: Path) -> Manifest:
         settings=list(by_key.values()),
         environment=environment,
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        trace_gaps=[gap for part in parts for gap in part.trace_gaps],
         skipped={name: reason for part in parts for name, reason in part.skipped.items()},
         seconds=max(part.seconds for part in parts),
         inputs=[entry for part in parts for entry in part.inputs],

@@ -79,7 +79,7 @@ def runs_in(parent: Path | None, progress: Progress) -> Iterator[Runs]:
 
 def side_by_side(spec: RunSpec) -> int:
     """How many such runs may go at once. Scripts and programs write files, launchers take ports, GPUs fill up."""
-    shared = spec.target.kind in ("script", "exec") or spec.target.collect or spec.launcher or "cuda" in spec.device
+    shared = spec.target.writes_results or spec.launcher or "cuda" in spec.device
     # Kernels that are chosen by timing them would depend on the load.
     return 1 if shared or spec.settings.get("autotune") else min(os.cpu_count() or 1, 4)
 

@@ -48,7 +48,9 @@ class Streams:
     def for_children(self) -> dict[int, str]:
         """For the inode of each of the worker's streams, the pipe that its child processes are to print to instead."""
         return {
-            os.fstat(self.descriptor(stream)).st_ino: f"/proc/{os.getpid()}/fd/{self.descriptor(f'{CHILDREN}-{stream}')}"
+            os.fstat(
+                self.descriptor(stream)
+            ).st_ino: f"/proc/{os.getpid()}/fd/{self.descriptor(f'{CHILDREN}-{stream}')}"
             for stream in STREAMS
         }
 

@@ -15,6 +15,8 @@ _FOR = {
     "inputs": (("function", "model"), "--input is for a function or a model file"),
     "dims": (("model",), "--dim is for a model file"),
     "collect": (("script", "function", "exec"), "--collect is for a script, a function or --exec"),
+    "keep": (("script", "function", "exec"), "--keep is for a script, a function or --exec"),
+    "leave_out": (("script", "function", "exec"), "--leave-out is for a script, a function or --exec"),
     "frameworks": (("suite",), "--framework is for the op suite, which runs when there is no TARGET"),
     "ops": (("suite",), "--ops is for the op suite, which runs when there is no TARGET"),
 }
@@ -28,19 +30,23 @@ def build_target(
     inputs: Mapping[str, str] = {},
     dims: Mapping[str, int] = {},
     collect: Sequence[str] = (),
+    keep: Sequence[str] = (),
+    leave_out: Sequence[str] = (),
     frameworks: Sequence[str] = (),
     ops: Sequence[str] = (),
     read: ReadOptions = ReadOptions(),  # noqa: B008
 ) -> Target:
     """With `program`, `args` is the whole command line. With neither it nor `text`, the target is the op suite."""
-    if program and not (args and collect):
-        raise AuditError("--exec needs a program, and the files to capture: --exec --collect GLOB -- PROGRAM ARGS")
+    if program and not args:
+        raise AuditError("--exec needs a program: --exec -- PROGRAM ARGS")
     target = replace(
         Target("exec") if program else _located(text),
         args=tuple(args),
         inputs=dict(inputs),
         dims=dict(dims),
         collect=tuple(collect),
+        keep=tuple(keep),
+        leave_out=tuple(leave_out),
         frameworks=tuple(dict.fromkeys(map(framework_named, frameworks))),
         ops=tuple(ops),
         dtype=read.dtype.name if read.dtype else "",
@@ -76,5 +82,5 @@ def _located(text: str | None) -> Target:
     raise AuditError(
         f"{text} is not something to run.\n"
         "A target is FILE.py, FILE.py:FUNC, module:FUNC, a .onnx, .pt2 or .keras file, or a SavedModel folder.\n"
-        "For any other program, use --exec --collect GLOB -- PROGRAM ARGS."
+        "For any other program, use --exec -- PROGRAM ARGS."
     )

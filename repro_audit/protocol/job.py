@@ -10,8 +10,10 @@ from repro_audit.protocol.manifest import Manifest, Settings, Target
 # Set in every process that a run starts, to the run's own folder.
 MARKER = "REPRO_AUDIT_RUN"
 PROGRESS = "progress"
-# Written by a child process that tried to record, since the workload may never learn that the child failed.
+# Written by a child process that raised or tried to record, since the workload may never learn that the child failed.
 LOST = "lost"
+# The files that hold what the worker printed. Those of its Python child processes have the prefix.
+STREAMS, CHILDREN = ("stdout", "stderr"), "children"
 
 
 class WorkloadError(AuditError):
@@ -74,6 +76,10 @@ class Job:
     tracing: Tracing | None = None
     # Compile the target function itself, since it called no model that could be compiled.
     compile_target: bool = False
+    # What it prints and writes is read as its result.
+    observed: bool = False
+    # For the inode of each of its streams, the pipe that its child processes print to.
+    child_streams: dict[int, str] = field(default_factory=dict)
     # A launcher may have started several workers.
     launched: bool = False
     # The emulator's command line, for a program that the worker starts.

@@ -50,6 +50,9 @@ class Target:
     args: tuple[str, ...] = ()
     inputs: dict[str, str] = field(default_factory=dict)
     collect: tuple[str, ...] = ()
+    # Globs that overrule which of the things that it prints and writes are results.
+    keep: tuple[str, ...] = ()
+    leave_out: tuple[str, ...] = ()
     # How to read headerless inputs and collected files.
     dtype: str = ""
     shape: tuple[int, ...] | None = None
@@ -60,8 +63,41 @@ class Target:
     # Plain keyword arguments for a function.
     params: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_suite(self) -> bool:
+        return self.kind == "suite"
+
+    @property
+    def is_script(self) -> bool:
+        return self.kind == "script"
+
+    @property
+    def runs_in_worker(self) -> bool:
+        """Whether it runs in the worker's own Python, where all settings reach it. A program gets only variables."""
+        return self.kind != "exec"
+
+    @property
+    def is_traceable(self) -> bool:
+        """Whether an op trace says more than its outputs do. Each output of the suite is already one op's."""
+        return self.kind in ("function", "script", "model")
+
+    @property
+    def is_users_code(self) -> bool:
+        """Whether it is code that takes arguments, and that may print, write files and draw random numbers."""
+        return self.kind in ("function", "script", "exec")
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether what it prints and writes is read, even before it turns out to have no other result."""
+        return bool(self.keep) or (self.kind in ("script", "exec") and not self.collect)
+
+    @property
+    def writes_results(self) -> bool:
+        """Whether two of its runs at once could overwrite each other's results."""
+        return self.is_observed or bool(self.collect)
+
     def __str__(self) -> str:
-        if self.kind == "suite":
+        if self.is_suite:
             return "op suite"
         return " ".join(filter(None, (f"{self.path}:{self.function}" if self.function else self.path, *self.args)))
 
@@ -90,5 +126,13 @@ class Manifest:
     tensors: list[Entry]
     others: dict[str, str] = field(default_factory=dict)
     trace: Entry | None = None
+    # Where the trace stops short, as sentences.
+    trace_gaps: list[str] = field(default_factory=list)
+    # Whether some of the tensors are printed numbers or written files that the workload did not declare.
+    observed: bool = False
+    # The fewest decimal places that one of its results was printed to.
+    printed_decimals: int | None = None
+    # What it printed or wrote that is not a result, with the reason.
+    left_out: dict[str, str] = field(default_factory=dict)
     # The variables among the `env.NAME` settings that the user's own code read.
     variables_read: list[str] = field(default_factory=list)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from repro_audit.errors import AuditError
 from repro_audit.profiles.secrets import Scrubber
-from repro_audit.protocol.job import CHILDREN, STREAMS
+from repro_audit.protocol.job import CHILDREN, STREAMS, Checkout
 from repro_audit.protocol.manifest import Manifest, Settings, Target
 from repro_audit.results.printed.source import Source
 from repro_audit.results.printed.terminal import blocks_of
@@ -20,6 +20,7 @@ from repro_audit.results.store import ResultStore
 from repro_audit.results.written.paths import Paths
 from repro_audit.results.written.watcher import FileWatcher
 
+PRINTED = "Printed numbers are compared at their printed precision, so a change below the last digit is not seen."
 BLIND = (
     "This run's files were found by scanning the working folder, since the system could not report them. "
     "Files written elsewhere were not seen, and any that another process wrote there meanwhile were."
@@ -43,14 +44,22 @@ class Gathered(NamedTuple):
 
 
 def gather(
-    observed: Observed, manifest: Manifest, folder: Path, settings: Settings, scrubber: Scrubber, source: Source
+    observed: Observed,
+    manifest: Manifest,
+    folder: Path,
+    settings: Settings,
+    scrubber: Scrubber,
+    source: Source,
+    checkout: Checkout | None = None,
 ) -> Gathered:
     """If the manifest holds results that the workload declared, only those that `--keep` names are added."""
     target, watcher = manifest.target, observed.watcher
     declared = any(entry.file for entry in manifest.tensors)
     volatile = Volatile(watcher.started, time.time(), observed.pid, watcher.temporary)
     store, selection = ResultStore(folder, manifest, settings), Selection(target, declared)
-    reading = Reading(store, selection, volatile, source, _Cleaner(scrubber), observed.scratch)
+    reading = Reading(
+        store, selection, volatile, source, _Cleaner(scrubber, watcher.working_folder, checkout), observed.scratch
+    )
     for stream in STREAMS:
         own, children = observed.scratch / stream, observed.scratch / f"{CHILDREN}-{stream}"
         if declared and not target.keep:
@@ -64,6 +73,7 @@ def gather(
     _add_files(watcher, target, reading)
     added = len(store.tensors) > len(manifest.tensors)
     notes = [*store.notes, *selection.idle_globs(), *([BLIND] if watcher.is_blind and (added or not declared) else [])]
+    notes += [PRINTED] * bool(reading.decimals)
     manifest = replace(
         manifest,
         tensors=store.tensors,
@@ -78,7 +88,7 @@ def gather(
 
 def _add_files(watcher: FileWatcher, target: Target, reading: Reading) -> None:
     files = watcher.files()
-    paths = Paths(files, watcher.temporary, reading.volatile)
+    paths = Paths(Path(watcher.working_folder), files, watcher.temporary, reading.volatile)
     collected = {entry.name.partition(":")[0].removeprefix("rank0.") for entry in reading.store.tensors}
     # The order in which several processes wrote them varies. Files of one name stay in that order.
     for name, path in sorted(((reading.clean(paths.name(path)), path) for path in files), key=lambda pair: pair[0]):
@@ -102,9 +112,13 @@ def _add_files(watcher: FileWatcher, target: Target, reading: Reading) -> None:
 class _Cleaner:
     """Hides secrets, and writes the working folder and the home folder as they would read on any machine."""
 
-    def __init__(self, scrubber: Scrubber) -> None:
+    def __init__(self, scrubber: Scrubber, working_folder: str, checkout: Checkout | None) -> None:
         self._scrubber = scrubber
-        folders = ((os.getcwd(), "."), (os.path.expanduser("~"), "~"))
+        folders = [
+            (working_folder, "."),
+            *([(checkout.copy, checkout.project)] if checkout else []),
+            (os.path.expanduser("~"), "~"),
+        ]
         self._folders = [(path, short) for path, short in folders if len(path) > 1]
 
     def __call__(self, text: str, key: str = "") -> str:

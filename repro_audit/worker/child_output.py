@@ -29,9 +29,7 @@ def divert_output(pipes: dict[int, str]) -> None:
 
 def report_failures() -> None:
     """`multiprocessing` prints a child's exception and goes on, without what the child was to compute."""
-    from multiprocessing.process import BaseProcess
-
-    process: Any = BaseProcess
+    process: Any = sys.modules["multiprocessing.process"].BaseProcess
     bootstrap = process._bootstrap
 
     @functools.wraps(bootstrap)

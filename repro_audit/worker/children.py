@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.checkout import enter_checkout
+from repro_audit.worker.child_output import divert_output, print_whole_lines, report_failures
 from repro_audit.worker.sources import ALIAS, is_users
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ def watch_children(session: Session) -> None:
     for name in _SPAWNERS:
         session.imports.after(name, functools.partial(_set_up_spawned, session, name))
     session.imports.after("multiprocessing.util", lambda: _set_up_fork_server(session))
+    session.imports.after("multiprocessing.process", report_failures)
+    os.register_at_fork(after_in_child=functools.partial(divert_output, session.job.child_streams))
     if _needs_session(session.job):
         session.imports.after("subprocess", lambda: _note_interpreters(session))
 
@@ -60,11 +63,15 @@ def _inherit(kind: type[Session], job: Job, rank: Rank, scratch: str, pid: int, 
         _inherited.settings.update(job.settings)
         return
     _inherited = job
+    print_whole_lines()
+    divert_output(job.child_streams)
     manage_bytecode()
     if job.checkout:
         enter_checkout(job.checkout)
     if _needs_session(job):
         kind(job, rank, Path(scratch), pid).attach()
+    else:
+        report_failures()
 
 
 class _AliasFinder:

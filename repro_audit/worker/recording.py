@@ -12,13 +12,12 @@ def record(name: str, value: object) -> None:
         return
     session = getattr(sys.modules.get("repro_audit.worker.session"), "_current", None)
     if session is None or session.pid != os.getpid():
-        from repro_audit.protocol.job import LOST, MARKER
+        from repro_audit.worker.child_output import fail_run
 
         message = (
             f"record({name!r}, ...) was called in a child process, where it would be lost.\n"
             "Record in the main process, write files for --collect, or start the ranks with --launcher torchrun."
         )
-        with open(os.path.join(os.environ[MARKER], LOST), "w", errors="backslashreplace") as file:
-            file.write(message)
+        fail_run(message)
         raise AuditError(message)
     session.outputs.record(str(name), value)

@@ -89,7 +89,7 @@ class Session:
             from repro_audit.worker.trace.recorder import Recorder
 
             self.recorder = Recorder(self, self.job.tracing)
-        if self.job.target.kind != "exec":
+        if self.job.target.runs_in_worker:
             self.attach()
         failures = _watch_threads()
         variables_read = watch_variables({key[4:] for key in self.settings if key.startswith("env.")})
@@ -118,7 +118,7 @@ class Session:
             environment |= imported_versions(environment)
         workload.finish()
         tensors = list(self.outputs.tensors.entries.values())
-        if self.recorder and self.job.target.kind == "script" and not tensors and not self.job.target.collect:
+        if self.recorder and self.job.target.is_script and not tensors and not self.job.target.collect:
             tensors += filter(None, [self.recorder.as_output()])
         return Manifest(
             format=FORMAT,
@@ -133,6 +133,7 @@ class Session:
             tensors=tensors,
             others=self.outputs.others,
             trace=trace,
+            trace_gaps=self.recorder.gaps if self.recorder else [],
             variables_read=sorted(variables_read),
         )
 

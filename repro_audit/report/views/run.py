@@ -8,8 +8,10 @@ from repro_audit.audit.repeat import RunResult
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.settings import value_text
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.protocol.trace import WHOLE_TRACE
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, shape_text, some
+from repro_audit.report.views import left_out
 from repro_audit.report.views.diff_table import tensor_table
 from repro_audit.report.views.settings import settings_data, settings_table
 
@@ -28,10 +30,11 @@ def document(result: RunResult, everything: bool) -> Document:
             Heading("Changed between runs"),
             tensor_table(result.difference, None if everything else TENSORS_SHOWN),
         ]
-    if manifest.target.kind == "suite":
+    if manifest.target.is_suite:
         blocks.append(_by_family(manifest))
-    if everything or (manifest.target.kind != "suite" and not result.difference):
+    if everything or (not manifest.target.is_suite and not result.difference):
         blocks.append(_tensors(manifest, everything))
+    blocks += left_out.blocks(manifest, everything)
     if manifest.settings:
         blocks.append(settings_table(manifest.settings, everything))
     if warnings := [*_non_finite(manifest), *manifest.notes, *_skipped(manifest, everything)]:
@@ -64,6 +67,7 @@ def data(result: RunResult) -> dict[str, Any]:
         "unstable": manifest.unstable,
         "settings": settings_data(manifest.settings),
         "skipped": manifest.skipped,
+        "left_out": manifest.left_out,
         "notes": [*_non_finite(manifest), *manifest.notes],
         "environment": manifest.environment,
     }
@@ -77,13 +81,22 @@ def machine_text(manifest: Manifest) -> str:
 def _verdict(result: RunResult) -> tuple[str, Tone]:
     manifest = result.manifest
     tensors = count(len(manifest.tensors), "tensor")
-    if manifest.tensors[0].file is None:
-        tensors = count(sum(entry.shape[0] for entry in manifest.tensors), "traced value")
+    by_trace = manifest.tensors[0].file is None and manifest.tensors[0].name.endswith(WHOLE_TRACE)
+    if by_trace:
+        tensors = count(
+            sum(entry.shape[0] for entry in manifest.tensors if entry.name.endswith(WHOLE_TRACE)), "traced value"
+        )
+    elif manifest.observed:
+        tensors = count(
+            len({*(entry.name for entry in manifest.tensors), *manifest.others, *manifest.unstable}), "result"
+        )
     if result.verdict == "captured":
         return f"CAPTURED: {tensors} from one run, so repeatability was not checked", "plain"
+    if result.verdict == "repeatable" and manifest.observed and not by_trace:
+        return f"REPEATABLE: {manifest.repeats} runs agree in the {tensors} that they print and write", "good"
     if result.verdict == "repeatable":
         return f"REPEATABLE: {manifest.repeats} runs gave the same bits in {tensors}", "good"
-    changed = "the op trace" if manifest.tensors[0].file is None else f"{len(manifest.unstable):,} of {tensors}"
+    changed = "the op trace" if by_trace else f"{len(manifest.unstable):,} of {tensors}"
     return f"NOT REPEATABLE: {changed} changed between {manifest.repeats} runs", "bad"
 
 
@@ -121,7 +134,7 @@ def _non_finite(manifest: Manifest) -> list[str]:
     for field, word in (("nan", "NaN"), ("inf", "Inf")):
         if names := [entry.name for entry in manifest.tensors if getattr(entry, field)]:
             total = sum(getattr(entry, field) for entry in manifest.tensors)
-            intended = " Some of the suite's ops overflow on purpose." if manifest.target.kind == "suite" else ""
+            intended = " Some of the suite's ops overflow on purpose." if manifest.target.is_suite else ""
             notes.append(f"The outputs hold {total:,} {word}, in {some(names, 2 if intended else 4)}.{intended}")
     return notes
 
@@ -135,16 +148,17 @@ def _skipped(manifest: Manifest, everything: bool) -> list[str]:
 
 def _explain_command(manifest: Manifest, spec: RunSpec) -> str:
     target = manifest.target
-    words = [] if target.kind in ("suite", "exec") else [f"{target.path}:{target.function}".removesuffix(":")]
-    if target.kind == "suite":
+    words = [f"{target.path}:{target.function}".removesuffix(":")] if target.path else []
+    if target.is_suite:
         framework, op, dtype = manifest.unstable[0].split(".")[-3:]
         words += ["--ops", f"{framework}.{op}.{dtype}"]
-    words += ["--exec"] * (target.kind == "exec")
+    words += ["--exec"] * (not target.runs_in_worker)
     words += [
         word for name, file in target.inputs.items() for word in ("--input", file if name == file else f"{name}={file}")
     ]
     words += [word for name, size in target.dims.items() for word in ("--dim", f"{name}={size}")]
     words += [word for pattern in target.collect for word in ("--collect", pattern)]
+    words += [f"--keep={glob}" for glob in target.keep] + [f"--leave-out={glob}" for glob in target.leave_out]
     words += [word for key, value in manifest.requested.items() for word in ("--set", f"{key}={value_text(value)}")]
     flags = {
         "--dtype": target.dtype,

@@ -7,10 +7,14 @@ from collections.abc import Iterable, Iterator
 
 from repro_audit.results.printed.volatile import SURELY_TIMED
 
-_CLOCK_CALL = re.compile(r"(?:time|perf_counter|monotonic|process_time|thread_time)(?:_ns)?|default_timer|utcnow|getpid")
+_CLOCK_CALL = re.compile(
+    r"(?:time|perf_counter|monotonic|process_time|thread_time)(?:_ns)?|default_timer|utcnow|getpid"
+)
 _CLOCK_OWNERS = ("", "time", "timeit", "os", "datetime")
 # Calls that may give a time or a size of memory, in ways that are not followed exactly.
-_MEASURING_CALL = re.compile(r"time|now$|today|clock|elapsed|bench|profil|memory|rusage|getsize|stat$|check_output", re.I)
+_MEASURING_CALL = re.compile(
+    r"time|now$|today|clock|elapsed|bench|profil|memory|rusage|getsize|stat$|check_output", re.I
+)
 # Functions whose result is still a timing if their first argument, or the object that they belong to, is one.
 _SUMMARIES = {"round", "int", "float", "str", "sum", "mean", "median", "std", "min", "max", "total_seconds", "array"}
 
@@ -22,9 +26,7 @@ def called_name(call: ast.Call) -> str:
 class ClockFlow:
     def __init__(self, trees: Iterable[ast.Module]) -> None:
         nodes = [node for tree in trees for node in ast.walk(tree)]
-        self._aliases = {
-            alias.asname: alias.name for alias in nodes if isinstance(alias, ast.alias) and alias.asname
-        }
+        self._aliases = {alias.asname: alias.name for alias in nodes if isinstance(alias, ast.alias) and alias.asname}
         self._own = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
         # Each value that a name is given. The flag says whether the name is that value, or only derives from it.
         self._values: defaultdict[str, list[tuple[ast.AST, bool]]] = defaultdict(list)
@@ -60,7 +62,10 @@ class ClockFlow:
                 return self.is_clock(arguments[0] if arguments else getattr(function, "value", function), within)
             case ast.Call(function) if _name(function) not in self._own:
                 name, owner = (self._original(node) for node in (function, getattr(function, "value", None)))
-                return bool(_CLOCK_CALL.fullmatch(name) and owner in _CLOCK_OWNERS) or (owner, name) == ("datetime", "now")
+                return bool(_CLOCK_CALL.fullmatch(name) and owner in _CLOCK_OWNERS) or (owner, name) == (
+                    "datetime",
+                    "now",
+                )
             case ast.Name(name) | ast.Call(ast.Name(name)):
                 return self._name_is_clock(name, within)
         return False

@@ -123,9 +123,9 @@ def _is_computed(span: Span, slots: list[Slot], line: str) -> bool:
     """Whether the script printed this from a value that no clock can have reached."""
     inside = [slot for slot in slots if slot.start < span.end and span.start < slot.end]
     return bool(inside) and all(
-        slot.origin is Origin.COMPUTED and re.fullmatch(r"[-+\d\s.:,\[\]e]+", line[slot.start : slot.end]) and (
-            span.reason is not Reason.MACHINE
-        )
+        slot.origin is Origin.COMPUTED
+        and re.fullmatch(r"[-+\d\s.:,\[\]e]+", line[slot.start : slot.end])
+        and (span.reason is not Reason.MACHINE)
         for slot in inside
     )
 

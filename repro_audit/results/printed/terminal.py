@@ -16,13 +16,17 @@ _TIMED_BAR = re.compile(
     r"\[[\d:]+(?:<[\d:?]+)?, +[\d.?]+ ?[\w ]*/[\w ]+?(?:, (?P<after>.*))?\]"
 )
 # As Keras and Rich draw it: `9/9 ━━━━ 1s 5ms/step - loss: 0.3`.
-_DRAWN_BAR = re.compile(r"(?:(?<!\d)(?P<done>\d+)/(?P<total>\d+|Unknown) +)(?:[━╸╺]{5,}|\[[=>.]{10,}\])|[━╸╺]{5,}(?= +\d+%)")
+_DRAWN_BAR = re.compile(
+    r"(?:(?<!\d)(?P<done>\d+)/(?P<total>\d+|Unknown) +)(?:[━╸╺]{5,}|\[[=>.]{10,}\])|[━╸╺]{5,}(?= +\d+%)"
+)
 _PROGRESS = re.compile(r"\[Parallel\(n_jobs=|Downloading\b.*(?:https?://|%)")
 _PYTHON_WARNING = re.compile(r"\S.*?:\d+: (\w*Warning): ")
 # The logs of native libraries start with the place in their C++ source.
 _NATIVE_LOG = re.compile(r".{0,200}?\w\.(?:cc|cpp|cu|h):\d+[\] ]|WARNING: All log messages before absl")
 # A block with none of these has no bar and no warning in it.
-_CLUES = re.compile(r"[\x00-\x08\x0b-\x1f━╸╺]|\[[=>.]{10}|\[\d+:\d|\[Parallel|Downloading|Warning: |\.(?:cc|cpp|cu|h):\d|absl")
+_CLUES = re.compile(
+    r"[\x00-\x08\x0b-\x1f━╸╺]|\[[=>.]{10}|\[\d+:\d|\[Parallel|Downloading|Warning: |\.(?:cc|cpp|cu|h):\d|absl"
+)
 
 
 def blocks_of(path: Path, offset: int = 0) -> Iterator[str]:

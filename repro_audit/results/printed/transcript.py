@@ -193,7 +193,9 @@ class Transcript:
     def _note_result(self, line: str, layout: Layout, numbers: list[slice], name: str) -> None:
         reading = self._reading
         plausible = bool(numbers) or (self._text_is_result and layout.has_words and not layout.fields)
-        reading.has_result |= (plausible if layout.computed is None else layout.computed) or reading.selection.is_kept(name)
+        reading.has_result |= (plausible if layout.computed is None else layout.computed) or reading.selection.is_kept(
+            name
+        )
         fractions = (re.fullmatch(r"[-+]?\d*\.(\d+)", line[place]) for place in numbers[:MAX_FIELDS])
         reading.decimals.update(len(match[1]) for match in fractions if match)
 

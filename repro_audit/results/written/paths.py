@@ -19,8 +19,10 @@ _SYSTEM = ("/dev/", "/run/", "/var/cache/", "/var/run/")
 
 
 class Paths:
-    def __init__(self, written: Iterable[str], temporary: Collection[str], volatile: Volatile) -> None:
-        self._folder, self._temporary, self._volatile = Path.cwd(), temporary, volatile
+    def __init__(
+        self, working_folder: Path, written: Iterable[str], temporary: Collection[str], volatile: Volatile
+    ) -> None:
+        self._folder, self._temporary, self._volatile = working_folder, temporary, volatile
         named = (Path(value) for name, value in os.environ.items() if _CACHE_VARIABLE.fullmatch(name))
         self._caches = {path for path in named if path.is_absolute() and not self._folder.is_relative_to(path)}
         numbered: dict[Path, set[str]] = {}

@@ -28,15 +28,19 @@ class Written(NamedTuple):
 
 
 class FileWatcher:
-    def __init__(self, own_folder: str) -> None:
+    def __init__(self, own_folder: str, working_folder: str, scan: bool = False) -> None:
         """`own_folder` holds the capture and the worker's other files, which are not the workload's."""
         self.started = time.time()
         # The files and folders that were made as `tempfile` and `mktemp` make them.
         self.temporary: dict[str, None] = {}
         # How many workers were seen to start. A launcher may have started others out of sight.
         self.workers: set[str] = set()
-        self.is_blind = False
-        self._own = os.path.realpath(own_folder) + os.sep
+        # Whether the working folder has to be scanned, because the kernel cannot report every write.
+        self.is_blind = scan
+        self.working_folder = working_folder
+        self._own = (os.path.abspath(own_folder) + os.sep, os.path.realpath(own_folder) + os.sep)
+        # A temporary copy of the project may be in there too.
+        self._project = (working_folder + os.sep,) if working_folder.startswith(self._own) else ()
         self._files: dict[str, Written] = {}
         self._overflowed = False
         # The kernel's clock for files is coarser than `time.time`, so the start is read from a file.
@@ -50,7 +54,7 @@ class FileWatcher:
         # asks to be killed when its parent ends.
         with ExitStack() as stack:
             thread = stack.enter_context(ThreadPoolExecutor(1))
-            if (listener := thread.submit(seccomp.install).result()) is None:
+            if self.is_blind or (listener := thread.submit(seccomp.install).result()) is None:
                 self.is_blind = True
             else:
                 stop, stopper = os.pipe()
@@ -67,7 +71,9 @@ class FileWatcher:
                 f"the workload wrote more than {MAX_FILES:,} files, which is the limit.\n"
                 "Name those that are its results with --collect GLOB."
             )
-        found = dict.fromkeys(self._changed_under(os.getcwd()) if self.is_blind else (), Written()) | self._files
+        found = (
+            dict.fromkeys(self._changed_under(self.working_folder) if self.is_blind else (), Written()) | self._files
+        )
         return {path: written for path, written in found.items() if _stamp(path) not in (None, written.before)}
 
     def _serve(self, listener: int, stop: int) -> None:
@@ -99,10 +105,12 @@ class FileWatcher:
             return
         # Links to folders are kept in the name: `outputs/` is the same result wherever it points.
         path = os.path.normpath(event.path) if ".." not in event.path else os.path.realpath(event.path)
-        if path.startswith(self._own) or "/.repro-audit-" in path:
+        if path.startswith(self._own) and not path.startswith(self._project):
             self.workers.update(re.findall(r"/started-(\d+)$", path))
         elif event.action == "move":
-            self._move(os.path.normpath(event.source) if ".." not in event.source else os.path.realpath(event.source), path)
+            self._move(
+                os.path.normpath(event.source) if ".." not in event.source else os.path.realpath(event.source), path
+            )
         elif event.action == "mkdir":
             if event.mode == 0o700 and _is_temporary_name(path):
                 self._add_temporary(path)

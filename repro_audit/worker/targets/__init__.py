@@ -1,4 +1,4 @@
-"""The kinds of target. Each module has a `Target` class."""
+"""The kinds of target. Each has a module here with its subclass of `Workload`."""
 
 from __future__ import annotations
 
@@ -10,9 +10,16 @@ from repro_audit.worker.targets.base import Workload
 if TYPE_CHECKING:
     from repro_audit.worker.session import Session
 
-_MODULES = {"suite": "suite", "function": "function", "script": "script", "model": "model", "exec": "program"}
+_WORKLOADS = {
+    "suite": ("suite", "SuiteWorkload"),
+    "function": ("function", "FunctionWorkload"),
+    "script": ("script", "ScriptWorkload"),
+    "model": ("model", "ModelWorkload"),
+    "exec": ("program", "ProgramWorkload"),
+}
 
 
 def prepare_target(session: Session) -> Workload:
-    workload: Workload = importlib.import_module(f"{__name__}.{_MODULES[session.job.target.kind]}").Target(session)
+    module, name = _WORKLOADS[session.job.target.kind]
+    workload: Workload = getattr(importlib.import_module(f"{__name__}.{module}"), name)(session)
     return workload

@@ -17,7 +17,7 @@ from repro_audit.worker.targets.base import Workload
 from repro_audit.worker.targets.feed import feed, read_inputs
 
 
-class Target(Workload):
+class FunctionWorkload(Workload):
     def run(self) -> None:
         session, target = self.session, self.target
         inputs = read_inputs(session.job)

@@ -13,7 +13,7 @@ from repro_audit.worker.targets.base import Workload
 from repro_audit.worker.targets.feed import feed, read_inputs
 
 
-class Target(Workload):
+class ModelWorkload(Workload):
     def run(self) -> None:
         path = Path(self.target.path)
         name = model_framework(path)

@@ -9,7 +9,7 @@ from repro_audit.protocol.job import WorkloadError
 from repro_audit.worker.targets.base import Workload
 
 
-class Target(Workload):
+class ProgramWorkload(Workload):
     def run(self) -> None:
         name, *arguments = self.target.args
         program = shutil.which(name)

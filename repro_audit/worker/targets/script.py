@@ -1,8 +1,6 @@
 """A Python script, unmodified, as `__main__`."""
 
 import atexit
-import gc
-import io
 import os
 import sys
 import threading
@@ -13,7 +11,7 @@ from repro_audit.worker import sources
 from repro_audit.worker.targets.base import Workload
 
 
-class Target(Workload):
+class ScriptWorkload(Workload):
     def run(self) -> None:
         path = Path(self.target.path).absolute()
         sources.adopt(str(path))
@@ -35,14 +33,4 @@ class Target(Workload):
     def finish(self) -> None:
         """Do what the interpreter does on exit, which a script may count on to get its files written."""
         atexit._run_exitfuncs()
-        if self.target.collect:
-            for item in gc.get_objects():
-                if type(item) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-                    _flush(item)
-
-
-def _flush(file: io.IOBase) -> None:
-    try:
-        file.flush()
-    except ValueError:  # closed, or detached
-        return
+        super().finish()

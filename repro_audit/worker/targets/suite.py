@@ -8,7 +8,7 @@ from repro_audit.suite.runner import run_suite
 from repro_audit.worker.targets.base import Workload
 
 
-class Target(Workload):
+class SuiteWorkload(Workload):
     def run(self) -> None:
         session = self.session
         for name in self.target.frameworks:

@@ -1,6 +1,8 @@
 """Looks inside the Python values that a statement uses, without running any of their code."""
 
+import contextlib
 import os
+import pathlib
 import random
 import types
 from collections.abc import Callable
@@ -70,7 +72,7 @@ class Contents:
         elif (tensor := self._peek(value)) is not None:
             self.arrays.append((value, tensor))
         elif issubclass(kind, random.Random) and kind is not random.SystemRandom:
-            self._note(value.getstate())
+            self._note(hash(super(random.Random, value).getstate()))
         elif kind.__module__.startswith("numpy.random") and kind.__name__ == "Generator":
             self._note(value.bit_generator.state)
         elif (members := self._members(value)) is None or depth == MAX_DEPTH or len(members) > self._room:
@@ -83,18 +85,39 @@ class Contents:
     def _members(self, value: Any) -> Any:
         kind = type(value)
         if issubclass(kind, list | tuple):
-            return value
+            # A slice of the built-in type, since a subclass's `__iter__` and `__len__` are the workload's code.
+            base: Any = list if issubclass(kind, list) else tuple
+            return value if kind is base else base.__getitem__(value, slice(MAX_OBJECTS + 1))
         if issubclass(kind, dict):
             return dict.values(value)
         if issubclass(kind, set | frozenset):
             # A set is the same input in any order. What depends on the order is then the statement's doing.
-            return sorted(value, key=repr) if len(value) <= self._room else None
+            return sorted(value, key=_text_of) if len(value) <= self._room else None
         # A library's object may keep its state in native code.
         attributes = _attributes(value) if kind.__module__.partition(".")[0] not in _NATIVE_STATE else None
         return None if attributes is None else attributes.values()
 
     def _note(self, value: object) -> None:
         self._rest += repr(value).encode(errors="backslashreplace") + b"\0"
+
+
+def _text_of(value: Any) -> str:
+    """Like `repr`, but a subclass's own `__repr__` is the workload's code, so that of the built-in type is used."""
+    kind = type(value)
+    if kind in (int, float, str, bool):
+        return repr(value)
+    if issubclass(kind, tuple | frozenset | list | dict):
+        base: Any = next(each for each in (tuple, frozenset, list, dict) if issubclass(kind, each))
+        texts = [_text_of(member) for member in (dict.items(value) if base is dict else base.__iter__(value))]
+        return f"({', '.join(sorted(texts) if base is frozenset else texts)})"
+    if kind is slice:
+        return f"slice{_text_of((value.start, value.stop, value.step))}"
+    if issubclass(kind, pathlib.PurePath):
+        # A path that is still in its constructor has no text yet.
+        with contextlib.suppress(AttributeError):
+            return pathlib.PurePath.__str__(value)
+    trusted: Any = next(each for each in kind.__mro__ if each.__module__.partition(".")[0] in ("builtins", "numpy"))
+    return kind.__qualname__ if trusted is object else str(trusted.__repr__(value))
 
 
 _NATIVE_STATE = ("torch", "tensorflow", "keras", "onnxruntime", "numpy", "jax", "jaxlib", "builtins", "_io")

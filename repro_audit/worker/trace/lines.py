@@ -110,10 +110,10 @@ class FrameTracer:
             return True
         if tracer.runs[node] <= MAX_RUNS:
             where = f"{shown(frame.f_code.co_filename)}:{statement.line}"
+            gap = f"Only the first {tracer.runs[node]:,} runs of {where} are traced."
+            tracer.recorder.gaps.append(gap)
             if tracer.bytes[node]:
-                tracer.recorder.session.notes.append(
-                    f"Only the first {tracer.runs[node]:,} runs of {where} are traced."
-                )
+                tracer.recorder.session.notes.append(gap)
             tracer.runs[node] = MAX_RUNS + 1
         return False
 

@@ -71,6 +71,8 @@ class Recorder:
         self.session = session
         self.options = options
         self.count = 0
+        # Where ops ran that were not recorded.
+        self.gaps: list[str] = []
         self.lock = threading.RLock()
         self._path = Path(session.job.capture, session.rank.prefix + TRACE)
         self._file = gzip.GzipFile("", "wb", compresslevel=1, fileobj=self._path.open("wb"), mtime=0)
