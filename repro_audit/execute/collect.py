@@ -31,9 +31,7 @@ class Collector:
         notes = list(manifest.notes)
         if stale := [path for path in sorted(self._before.keys() - written) if Path(self._spec.folder, path).exists()]:
             names = ", ".join(stale[:4]) + f" and {len(stale) - 4:,} more" * (len(stale) > 4)
-            notes.append(
-                f"--collect left out stale files, which were there before and which this run did not write: {names}."
-            )
+            notes.append(f"--collect left out stale files, which this run did not write: {names}.")
         for path in written:
             found = open_file(os.path.relpath(os.path.join(self._spec.folder, path)), self._spec.target)
             tensors = {path if found.bare else f"{path}:{name}": tensor for name, tensor in found.tensors.items()}

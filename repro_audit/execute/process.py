@@ -36,7 +36,8 @@ Progress = Callable[[str], None]
 LOG_LINES = 15
 # A traceback that starts at the top of a file is an uncaught one, unless that file printed it itself.
 _UNCAUGHT = re.compile(
-    rb'Traceback \(most recent call last\):\n  File "(.*)", line \d+, in (?:<module>|_run_module_as_main)\n(?: .*\n){0,200}.*'
+    rb'Traceback \(most recent call last\):\n  File "(.*)", line \d+, '
+    rb"in (?:<module>|_run_module_as_main)\n(?: .*\n){0,200}.*"
 )
 # XLA aborts on a flag that it does not know, and cannot be asked beforehand.
 _OLD_XLA = re.compile(r"Unknown flags? in XLA_FLAGS: .*--xla_cpu_(max_isa|enable_platform_dependent_math)")

@@ -1,6 +1,6 @@
 """Receives what a worker prints.
 
-The streams are pipes, as in a shell pipeline. If they were files, `echo > /dev/stderr` in the workload would erase them.
+The streams are pipes. If they were files, `echo > /dev/stderr` in the workload would erase them.
 """
 
 import os

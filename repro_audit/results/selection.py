@@ -38,7 +38,7 @@ class Selection:
         self._counts: Counter[Reason] = Counter()
 
     def accepts(self, name: str, reason: Reason | None = None, within: str = "") -> bool:
-        """Whether this is a result, given the `reason` why it may not be. A glob can also name the file it is `within`."""
+        """Whether this is a result, given the `reason` why it may not be. It is `within` a file or a stream."""
         verdict = self.objection(name, reason, within)
         if verdict and name not in self._listed:
             self._counts[verdict] += 1

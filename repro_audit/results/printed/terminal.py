@@ -25,7 +25,8 @@ _PYTHON_WARNING = re.compile(r"\S.*?:\d+: (\w*Warning): ")
 _NATIVE_LOG = re.compile(r".{0,200}?\w\.(?:cc|cpp|cu|h):\d+[\] ]|WARNING: All log messages before absl")
 # A block with none of these has no bar and no warning in it.
 _CLUES = re.compile(
-    r"[\x00-\x08\x0b-\x1f━╸╺]|\[[=>.]{10}|\[\d+:\d|\[Parallel|Downloading|Warning: |\.(?:cc|cpp|cu|h):\d|absl"
+    r"[\x00-\x08\x0b-\x1f━╸╺]|\[[=>.]{10}|\[\d+:\d|\[Parallel|Downloading|"
+    r"Warning: |\.(?:cc|cpp|cu|h):\d|absl"
 )
 
 

@@ -30,13 +30,15 @@ _SPREAD = rf"(?:{_NUMBER} ?{_UNIT}? ?(?:±|\+/?-) ?)?"
 _DURATION = rf"{_SPREAD}(?:{_NUMBER} ?(?:{_UNIT}|m(?= ?{_NUMBER} ?s))(?![A-Za-z_]) ?){{1,4}}(?<! )(?:/[a-z]+)?"
 _TIME_OF_DAY = r"(?:(?:[T _,:-]{1,2}| at )?\d\d?[-:_.h]?\d\d(?:[-:_.m]?\d\d(?:[.,_-]\d{3,9})?)?(?: ?[AP]M)?)"
 _ZONE = r"(?:Z|[-+]\d\d:?\d\d| (?:UTC|GMT|[A-Z]{1,2}[SDE]T))?"
+# Items a second, and not a physical speed.
+_PER_SECOND = rf"(?![kcm]?m/|rad/|deg/|ft/)[a-z]+(?:/| per )(?:s|sec|second){_END}(?![\^²/])"
 _DAY_FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y_%m_%d", "%Y.%m.%d", "%Y%m%d", "%m/%d/%Y", "%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y"),
     *("%m-%d-%Y", "%m/%d/%y", "%d/%m/%y", "%y/%m/%d", "%y-%m-%d", "%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"),
     *("%d-%b-%Y", "%d-%b-%y", "%d/%b/%Y", "%b %d %Y"),
 )
 # These are too short to be recognised without a time of day after them.
-_SHORT_DAY_FORMATS = ("%b %d", "%b %e", "%b%d", "%m-%d", "%m/%d", "%m%d", "%y%m%d")
+_SHORT_DAY_FORMATS = ("%b %d", "%b %e", "%b %-d", "%b%d", "%m-%d", "%m/%d", "%m%d", "%y%m%d")
 
 _TIME_WORD = r"(?:\w*_)?(?:(?:run|wall|cpu)?time|timings?|elapsed|durations?|latency|seconds|secs?|(?-i:ETA))"
 _UNIT_SUFFIX = rf"(?:_{_UNIT}| ?[(\[](?:in )?{_UNIT}[)\]]| in {_UNIT})"
@@ -64,8 +66,8 @@ _PATTERNS = [
         (rf"{_START}v?\d+\.\d+\.\d+(?:(?:[+.-]|rc|a|b)[a-z0-9]+)*(?![\w.])", Reason.MACHINE, True),
         (rf"\b(?:(?:\w*_)?threads|cpu[ _]count|(?:\w*_)?cpus){_LINK}(\d+)\b(?!\.\d)", Reason.MACHINE, False),
         (rf"{_START}{_NUMBER} ?[kmgt]?(?:i?b|bytes)/s(?:ec)?{_END}", Reason.RATE, True),
-        (rf"{_START}{_NUMBER} ?(?![kcm]?m/|rad/|deg/|ft/)[a-z]+(?:/| per )(?:s|sec|second){_END}(?![\^²/])", Reason.RATE, True),
-        (rf"{_START}{_NUMBER} ?(?:fps|[mgt]flops|[x×] (?:faster|slower|speed-?up)){_END}", Reason.RATE, True),
+        (rf"{_START}{_NUMBER} ?{_PER_SECOND}", Reason.RATE, True),
+        (rf"{_START}{_NUMBER} ?(?:fps|[mgt]flops|[x\xd7] (?:faster|slower|speed-?up)){_END}", Reason.RATE, True),
         (rf"{_START}{_CLOCK}{_END}", Reason.DURATION, True),
         (rf"{_START}{_DURATION}{_END}", Reason.DURATION, True),
         (rf"{_START}(?-i:{_NUMBER} ?[KkMGT]i?B){_END}", Reason.MEMORY, True),
