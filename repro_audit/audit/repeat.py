@@ -10,6 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from repro_audit.audit.seed_check import SeedCheck
 from repro_audit.audit.tracing import checked_trace
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import Comparison, Detail
@@ -31,6 +32,8 @@ class RunResult(Struct):
     spec: RunSpec
     # The first pair of runs that disagreed.
     difference: Comparison | None = None
+    # Whether it repeats only because the `seed` setting seeded a generator that the workload does not.
+    needs_seed: bool = False
 
 
 def run(spec: RunSpec, repeats: int, output: Path | None, force: bool, progress: Progress) -> RunResult:
@@ -61,6 +64,8 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
         kept = _with_trace_of(first, checked.capture) if not checked.faithful else checked.capture
         # The traced run counts as a repeat, if one was asked for.
         done = min(repeats, 2)
+    seed_check = SeedCheck(runs, plain, first) if repeats > 1 and not pairs and SeedCheck.applies_to(plain) else None
+    done += bool(seed_check and seed_check.agrees)
     unstable = {name for pair in pairs for name in _differing(*pair)}
     for _, again in differing_repeats(runs, plain, first, repeats, done=done):
         unstable |= _differing(first, again)
@@ -68,6 +73,13 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
             discard(again)
         else:
             pairs.append((first, again))
+
+    needs_seed = False
+    if seed_check and not seed_check.agrees and not pairs:
+        pairs += filter(None, [seed_check.disagreement()])
+        unstable = {name for pair in pairs for name in _differing(*pair)}
+        needs_seed = not pairs
+        notes += [seed_check.note()] * needs_seed
 
     manifest = manifest_of(kept)
     notes += _input_notes(*pairs[0]) if pairs else []
@@ -83,7 +95,7 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
     if pairs:
         difference = compare_bundles(*pairs[0], detail=Detail(rows=0))
         return RunResult("not-repeatable", kept.folder, manifest, spec, difference)
-    return RunResult("repeatable" if repeats > 1 else "captured", kept.folder, manifest, spec)
+    return RunResult("repeatable" if repeats > 1 else "captured", kept.folder, manifest, spec, needs_seed=needs_seed)
 
 
 def _differing(a: Bundle, b: Bundle) -> set[str]:

@@ -156,11 +156,11 @@ def test_the_suggested_command_runs_where_the_run_did(tmp_path, cli):
     assert " ".join(("explain", target, *flags)) in cli("run", target, *flags).out
 
 
-def test_a_script_that_records_nothing_is_compared_by_its_trace(tmp_path, cli):
-    script = write(tmp_path, "import time, numpy as np\nstart = time.time()\nx = np.random.rand(3)\nprint(x.sum())")
+def test_a_script_with_no_other_result_is_compared_by_its_trace(tmp_path, cli):
+    script = write(tmp_path, "import time, numpy as np\nstart = time.time()\nx = np.random.rand(3)")
     assert cli("run", script, "--json", "-").json["verdict"] == "not-repeatable"
     assert cli("run", script, "--set", "seed=1", "--json", "-").json["verdict"] == "repeatable"
-    cli("run", write(tmp_path, "print('nothing numeric')")).refused("recorded no tensor and ran no op")
+    cli("run", write(tmp_path, "print('nothing numeric')")).refused("nothing that could be a result")
 
 
 def test_a_stale_file_is_never_collected(tmp_path, cli):

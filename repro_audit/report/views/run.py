@@ -12,7 +12,7 @@ from repro_audit.protocol.trace import WHOLE_TRACE
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, shape_text, some
 from repro_audit.report.views import left_out
-from repro_audit.report.views.diff_table import tensor_table
+from repro_audit.report.views.diff_table import other_entries, tensor_table
 from repro_audit.report.views.settings import settings_data, settings_table
 
 TENSORS_SHOWN = 12
@@ -21,6 +21,8 @@ TENSORS_SHOWN = 12
 def document(result: RunResult, everything: bool) -> Document:
     manifest = result.manifest
     verdict, tone = _verdict(result)
+    if result.needs_seed:
+        verdict, tone = f"{verdict}, but only because the profile seeds what the workload leaves unseeded", "warn"
     blocks: list[Block] = [
         Text(f"{manifest.target}, under {' + '.join(manifest.profiles)}, on {machine_text(manifest)}", "dim"),
         Text(f"Capture: {result.capture}"),
@@ -29,6 +31,7 @@ def document(result: RunResult, everything: bool) -> Document:
         blocks += [
             Heading("Changed between runs"),
             tensor_table(result.difference, None if everything else TENSORS_SHOWN),
+            *other_entries(result.difference, None if everything else TENSORS_SHOWN),
         ]
     if manifest.target.is_suite:
         blocks.append(_by_family(manifest))
@@ -67,6 +70,7 @@ def data(result: RunResult) -> dict[str, Any]:
         "unstable": manifest.unstable,
         "settings": settings_data(manifest.settings),
         "skipped": manifest.skipped,
+        "needs_seed": result.needs_seed,
         "left_out": manifest.left_out,
         "notes": [*_non_finite(manifest), *manifest.notes],
         "environment": manifest.environment,

@@ -98,7 +98,7 @@ class Contents:
         return None if attributes is None else attributes.values()
 
     def _note(self, value: object) -> None:
-        self._rest += repr(value).encode(errors="backslashreplace") + b"\0"
+        self._rest += _text_of(value).encode(errors="backslashreplace") + b"\0"
 
 
 def _text_of(value: Any) -> str:
