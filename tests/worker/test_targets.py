@@ -189,7 +189,7 @@ def test_a_program_gets_environment_settings_only(tmp_path, cli):
         (["work.py", "--input", "x=y.npy"], "--input is for"),
         (["--framework", "torhc"], "Did you mean torch"),
         (["--framework", "numpy", "--ops", "sqr"], "sqrt"),
-        (["--exec", "--", "true"], "--collect"),
+        (["--exec", "--", "true"], "nothing that could be a result"),
         (["work.py:main", "-p", "determinstic"], "Did you mean deterministic"),
         (["work.py:main", "--set", "thread=1"], "Did you mean threads"),
         (["work.py:main", "--device", "tpu"], "cpu, cuda"),
