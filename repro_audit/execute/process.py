@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 Progress = Callable[[str], None]
 LOG_LINES = 15
+# What Python prints after a crash's Python frames, which would push those out of the last lines.
+_CRASH_DETAILS = ("Extension modules: ", "Current thread's C stack", "Binary file ", "<truncated rest of calls>")
 # A traceback that starts at the top of a file is an uncaught one, unless that file printed it itself.
 _UNCAUGHT = re.compile(
     rb'Traceback \(most recent call last\):\n  File "(.*)", line \d+, '
@@ -183,4 +185,4 @@ def _last_output(spec: RunSpec, tail: str) -> str:
 
 def _is_noise(line: str) -> bool:
     frame = re.match(r'\s*File "(.*)", line \d+ in ', line)
-    return is_plumbing(frame[1]) if frame else line.startswith("Extension modules: ")
+    return is_plumbing(frame[1]) if frame else line.lstrip().startswith(_CRASH_DETAILS)

@@ -145,8 +145,7 @@ def test_spawned_processes_get_seeds_of_their_own(tmp_path, cli):
     """
     found = cli("run", write(tmp_path, source), "--set", "seed=1", "--json", "-").json
     assert found["verdict"] == "repeatable" and len({tensor["digest"] for tensor in found["tensors"]}) == 3
-    (note,) = found["notes"]
-    assert "got only the settings that are variables" in note
+    assert "got only the settings that are variables" in found["notes"][0] and found["needs_seed"]
 
 
 def test_the_suggested_command_runs_where_the_run_did(tmp_path, cli):
