@@ -1,0 +1,111 @@
+"""Installs the shadows, and follows values along the ways out of torch that its dispatcher does not see."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from repro_audit.frameworks.torch import dispatch
+from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows, has_memory
+from repro_audit.protocol.shadow import Loader
+from repro_audit.worker.shadow.values import Tracked
+from repro_audit.worker.sources import users_line
+
+if TYPE_CHECKING:
+    from repro_audit.worker.session import Session
+    from repro_audit.worker.shadow.recorder import ShadowRecorder
+
+
+def shadow(recorder: ShadowRecorder, session: Session, other_modes: bool) -> Callable[[], dispatch.Mode]:
+    """Prepare torch, and return what makes the mode that each thread has to enter."""
+    shadows = Shadows(recorder, dispatch.unhooked if other_modes else nullcontext)
+    dispatch.hide_from_dynamo()
+
+    def find(value: Any) -> Tracked | None:
+        if not (isinstance(value, torch.Tensor) and has_memory(value)):
+            return None
+        with dispatch.unhooked():
+            return shadows.memory.tracked(value)
+
+    def stepped(optimiser: Any, args: Any, kwargs: Any) -> None:
+        if recorder.active and not torch.compiler.is_compiling():
+            parameters = (parameter for group in optimiser.param_groups for parameter in group["params"])
+            recorder.step("optimizer", list(filter(None, map(find, parameters))))
+
+    recorder.finders.append(find)
+    register_optimizer_step_post_hook(stepped)
+    for method, shares_memory in (("numpy", True), ("__dlpack__", True), ("tolist", False)):
+        _watch_export(shadows, session, method, shares_memory)
+    _watch_saving(recorder, torch, "save")
+    session.imports.after("safetensors.torch", lambda: _watch_safetensors(recorder))
+    _watch_sampler(recorder)
+    return lambda: ShadowMode(shadows)
+
+
+def _watch_export(shadows: Shadows, session: Session, method: str, shares_memory: bool) -> None:
+    export = getattr(torch.Tensor, method)
+
+    @functools.wraps(export)
+    def watched(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        exported = export(tensor, *args, **kwargs)
+        ours = session.hooks_suspended() or torch.compiler.is_compiling()
+        if shadows.recorder.active and not ours and has_memory(tensor):
+            with dispatch.unhooked():
+                shadows.leave(tensor)
+                if shares_memory:
+                    shadows.memory.expose(tensor)
+        return exported
+
+    setattr(torch.Tensor, method, watched)
+
+
+def _watch_safetensors(recorder: ShadowRecorder) -> None:
+    import safetensors.torch
+
+    _watch_saving(recorder, safetensors.torch, "save_file")
+
+
+def _watch_saving(recorder: ShadowRecorder, module: Any, name: str) -> None:
+    """The function takes what to save, and then where."""
+    save = getattr(module, name)
+
+    @functools.wraps(save)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        returned = save(*args, **kwargs)
+        nest, file = (*args, *kwargs.values())[:2]
+        path = os.fspath(file) if isinstance(file, str | os.PathLike) else getattr(file, "name", "memory")
+        recorder.saved(os.path.abspath(str(path)), _tensors_of(nest, set()))
+        return returned
+
+    setattr(module, name, watched)
+
+
+def _tensors_of(nest: Any, seen: set[int]) -> list[Any]:
+    """A checkpoint may hold any object, and may hold itself."""
+    if isinstance(nest, torch.Tensor):
+        return [nest]
+    if id(nest) in seen or not isinstance(nest, dict | list | tuple):
+        return []
+    seen.add(id(nest))
+    return [x for member in (nest.values() if isinstance(nest, dict) else nest) for x in _tensors_of(member, seen)]
+
+
+def _watch_sampler(recorder: ShadowRecorder) -> None:
+    """It repeats or drops rows to give every rank as many, which no op shows."""
+    kind = torch.utils.data.DistributedSampler
+    create = kind.__init__
+
+    @functools.wraps(create)
+    def watched(sampler: Any, *args: Any, **kwargs: Any) -> None:
+        create(sampler, *args, **kwargs)
+        loader = Loader("DistributedSampler", users_line(), len(sampler.dataset), sampler.total_size)
+        if loader not in recorder.loaders:
+            recorder.loaders.append(loader)
+
+    kind.__init__ = watched

@@ -1,0 +1,203 @@
+"""Keeps a shadow beside each block of torch's memory, so that views and in-place ops need no bookkeeping."""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+
+from repro_audit.floats.formats import DTYPES, DType
+from repro_audit.protocol.digests import xxh64
+from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Place
+from repro_audit.storage.tensor import Array
+from repro_audit.worker.shadow.recorder import ShadowRecorder
+from repro_audit.worker.shadow.values import Tracked, Value, widened
+
+FORMATS: dict[Any, DType] = {getattr(torch, name): dtype for name, dtype in DTYPES.items() if hasattr(torch, name)}
+WIDE = {own: {"float": torch.float64, "complex": torch.complex128}.get(f.kind, own) for own, f in FORMATS.items()}
+# A complex tensor and its real view share their memory, and so their shadow.
+_PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+_REMEMBERED_VIEWS = 64
+_CHECKED_BYTES = 256
+
+
+@dataclass
+class Block:
+    # One element for each of the storage's.
+    flat: Any
+    node: int
+    # The nodes of the views that were taken since the last write, by their geometry.
+    views: dict[object, int] = field(default_factory=dict)
+    # The node is an input, so there is no earlier shadow to lose.
+    is_input: bool = False
+
+
+@dataclass
+class _Shadows:
+    """Kept as an attribute of a storage, and so freed with it."""
+
+    # By dtype, since memory can be read as several.
+    blocks: dict[Any, Block] = field(default_factory=dict)
+    # Shows a write that torch's dispatcher never saw.
+    signature: object = None
+    # NumPy or another library can write to it at any time.
+    exposed: bool = False
+    # It was allocated, and nothing has written it.
+    blank: bool = False
+
+
+class Memory:
+    def __init__(self, recorder: ShadowRecorder, here: Callable[[], Place]) -> None:
+        self._recorder = recorder
+        self._here = here
+        # Nested, sparse and oneDNN tensors have no plain memory, so each has a whole tensor as its shadow.
+        self.exotic = WeakIdKeyDictionary()
+
+    def read(self, tensor: Any) -> tuple[Any, int]:
+        """The shadow, which shares memory as the tensor does, and its node."""
+        block = self._block(tensor)
+        return _view(block, tensor), block.views.get(_geometry(tensor), block.node) if block.views else block.node
+
+    def tracked(self, tensor: Any) -> Tracked:
+        shadow, node = self.read(tensor)
+        return Tracked(value_of(tensor, shadow), node)
+
+    def target(self, tensor: Any) -> Any:
+        """The shadow of a tensor that is about to be overwritten."""
+        if not covers_storage(tensor):
+            return self.read(tensor)[0]
+        return torch.empty_strided(tensor.shape, tensor.stride(), dtype=WIDE[tensor.dtype], device=tensor.device)
+
+    def write(self, tensor: Any, shadow: Any, node: int) -> None:
+        """`tensor` has new values. The memory of `shadow` is kept if it fits, so nothing else may be using it."""
+        storage, dtype = tensor.untyped_storage(), _PARTS.get(tensor.dtype, tensor.dtype)
+        shadows = _shadows_of(storage)
+        block = shadows.blocks.get(dtype)
+        whole = covers_storage(tensor)
+        if whole and covers_storage(shadow) and shadow.stride() == tensor.stride() and not shadow.is_conj():
+            flat = shadow.as_strided((shadow.numel(),), (1,))
+            block = Block(torch.view_as_real(flat).view(-1) if flat.is_complex() else flat, node)
+        else:
+            if block is None or block.flat.numel() != storage.nbytes() // dtype.itemsize:
+                block = Block(_flat(tensor).to(WIDE[dtype], copy=True), UNRECORDED)
+            if (target := _view(block, tensor)).data_ptr() != shadow.data_ptr():
+                target.copy_(shadow)
+            joined = node if whole else self._recorder.add(Call("write", Kind.JOIN), None, (node, block.node))
+            block = Block(block.flat, joined, {_geometry(tensor): node})
+        shadows.blocks, shadows.blank = {dtype: block}, False
+        shadows.signature = _signature(storage, shadows.exposed)
+
+    def viewed(self, view: Any, record: Callable[[Array | None], int]) -> None:
+        block = self._block(view)
+        if len(block.views) >= _REMEMBERED_VIEWS:
+            del block.views[next(iter(block.views))]
+        block.views[_geometry(view)] = record(_host(_view(block, view)) if view.is_cpu else None)
+
+    def allocated(self, tensor: Any) -> None:
+        shadows = _shadows_of(storage := tensor.untyped_storage())
+        shadows.blank, shadows.signature = True, _signature(storage, False)
+
+    def expose(self, tensor: Any) -> None:
+        shadows = _shadows_of(storage := tensor.untyped_storage())
+        if not shadows.exposed:
+            stale = shadows.signature != _signature(storage, False)
+            shadows.exposed, shadows.signature = True, None if stale else _signature(storage, True)
+
+    def _block(self, tensor: Any) -> Block:
+        storage, dtype = tensor.untyped_storage(), _PARTS.get(tensor.dtype, tensor.dtype)
+        shadows = _shadows_of(storage)
+        signature = _signature(storage, shadows.exposed)
+        block = shadows.blocks.get(dtype)
+        if block is not None and signature == shadows.signature:
+            return block
+        earlier = [block.node for block in shadows.blocks.values() if not block.is_input]
+        if signature != shadows.signature:
+            shadows.blocks, shadows.blank, shadows.signature = {}, False, signature
+        if shadows.blank:
+            block = Block(torch.zeros_like(_flat(tensor), dtype=WIDE[dtype]), UNRECORDED)
+        else:
+            block = self._adopt(tensor, earlier)
+        shadows.blocks[dtype] = block
+        return block
+
+    def _adopt(self, tensor: Any, earlier: list[int]) -> Block:
+        """Start a shadow from the memory as it is. `earlier` are nodes whose shadow that loses."""
+        whole = tensor if covers_storage(tensor) and tensor.is_contiguous() else _flat(tensor)
+        actual, dtype = array_of(whole), FORMATS[whole.dtype]
+        if earlier:
+            value = Value(actual, dtype, widened(actual, dtype))
+            node = self._recorder.add(Call("memory access outside torch", Kind.LOST, self._here()), value, earlier)
+        else:
+            value, node = self._recorder.enter(actual, dtype, self._here())
+        flat = value.shadow.reshape(-1)
+        flat = flat.view(np.float64) if flat.dtype.kind == "c" else flat
+        return Block(torch.from_numpy(flat).to(tensor.device), node, is_input=not earlier)
+
+
+def value_of(tensor: Any, shadow: Any) -> Value:
+    return Value(array_of(tensor), FORMATS[tensor.dtype], _host(shadow))
+
+
+def array_of(tensor: Any) -> Array:
+    """The tensor's own memory, if it is on the CPU. `Tensor.numpy` would stop it from being resized."""
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.detach().resolve_conj().resolve_neg().cpu()
+    storage, dtype = tensor.untyped_storage(), FORMATS[tensor.dtype]
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype.storage)
+    memory: Any = (ctypes.c_char * (1 << 46)).from_address(storage.data_ptr())
+    memory.owner = storage
+    strides = [stride * dtype.itemsize for stride in tensor.stride()]
+    return np.ndarray(tensor.shape, dtype.storage, memory, tensor.storage_offset() * dtype.itemsize, strides)
+
+
+def covers_storage(tensor: Any) -> bool:
+    if tensor.nbytes != tensor.untyped_storage().nbytes() or tensor.storage_offset():
+        return False
+    return bool(tensor.is_contiguous() or 0 not in tensor.stride())
+
+
+def _host(shadow: Any) -> Array:
+    array: Array = torch._C.TensorBase.numpy(shadow, force=True)
+    return array
+
+
+def _shadows_of(storage: Any) -> _Shadows:
+    shadows: _Shadows | None = getattr(storage, "_repro_audit_shadows", None)
+    if shadows is None:
+        shadows = storage._repro_audit_shadows = _Shadows()
+    return shadows
+
+
+def _signature(storage: Any, whole: bool) -> object:
+    size = storage.nbytes()
+    if not size or storage.device.type != "cpu":
+        return size
+    start = storage.data_ptr()
+    if size <= 2 * _CHECKED_BYTES:
+        return ctypes.string_at(start, size)
+    if whole:
+        return size, xxh64(np.frombuffer((ctypes.c_char * (1 << 46)).from_address(start), np.uint8, size).data)
+    ends = ctypes.string_at(start, _CHECKED_BYTES), ctypes.string_at(start + size - _CHECKED_BYTES, _CHECKED_BYTES)
+    return size, ends
+
+
+def _flat(tensor: Any) -> Any:
+    dtype = _PARTS.get(tensor.dtype, tensor.dtype)
+    storage = tensor.untyped_storage()
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage, 0, (storage.nbytes() // dtype.itemsize,))
+
+
+def _geometry(tensor: Any) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()
+
+
+def _view(block: Block, tensor: Any) -> Any:
+    if not tensor.is_complex():
+        view = block.flat.as_strided(*_geometry(tensor))
+        return torch._neg_view(view) if tensor.is_neg() else view
+    view = torch.view_as_complex(block.flat.view(-1, 2)).as_strided(*_geometry(tensor))
+    return view.conj() if tensor.is_conj() else view

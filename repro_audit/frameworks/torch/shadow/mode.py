@@ -1,0 +1,270 @@
+"""Runs each ATen op twice: as the program asked, and in float64 on the shadows of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+
+from repro_audit.frameworks.torch import dispatch
+from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
+from repro_audit.frameworks.torch.shadow import draws, kernels, ties
+from repro_audit.frameworks.torch.shadow.memory import FORMATS, WIDE, Memory, array_of, value_of
+from repro_audit.frameworks.torch.shadow.places import ShadowPlaces, label_of
+from repro_audit.frameworks.torch.shadow.plans import Plan, Route, plan_of
+from repro_audit.protocol.shadow import Arguments, Call, Kind, Place
+from repro_audit.worker.shadow import measure
+from repro_audit.worker.shadow.recorder import ShadowRecorder
+from repro_audit.worker.shadow.values import Tracked, is_float64, perturb
+
+# In training these update the running mean and variance, which their schemas do not say.
+_UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm")
+_PLAIN = (bool, int, float, complex, str, type(None))
+# An argmax over fewer classes than this is not taken for the choice of a token.
+_SMALLEST_VOCABULARY = 16
+_NOWHERE = Place()
+
+
+def has_memory(tensor: Any) -> bool:
+    """An ordinary dense tensor, whose shadow is kept beside its storage."""
+    return dispatch.is_readable(tensor) and not tensor._is_zerotensor()
+
+
+class Shadows:
+    """`unhooked` gives a block in which ops reach no other mode, such as an emulation."""
+
+    def __init__(self, recorder: ShadowRecorder, unhooked: Callable[[], AbstractContextManager[object]]) -> None:
+        self.recorder = recorder
+        self.unhooked = unhooked
+        self._places = ShadowPlaces()
+        self.memory = Memory(recorder, self.here)
+        self.run_collective: Callable[..., Any] | None = None
+
+    def here(self) -> Place:
+        return self._places.here() if self.recorder.recording else _NOWHERE
+
+    def op_called(self, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        plan = plan_of(func)
+        if plan.route is Route.PASS or not self.recorder.active or _is_tracing():
+            return func(*args, **kwargs)
+        if plan.route is Route.COLLECTIVE and self.run_collective:
+            return self.run_collective(func, plan, args, kwargs)
+        if plan.route in (Route.RUN, Route.COLLECTIVE) or not all(map(has_memory, tensors_in(args))):
+            return self._run(func, plan, args, kwargs)
+        if plan.route is Route.VIEW:
+            return self._view(func, plan, args, kwargs)
+        returned = func(*args, **kwargs)
+        with self.unhooked():
+            if plan.route is Route.READ:
+                self.leave(args[0])
+            elif plan.route is Route.LIFT:
+                if not returned.untyped_storage().resizable():
+                    self.memory.expose(returned)
+                self.memory.read(returned)
+            elif has_memory(returned):
+                self.memory.allocated(returned)
+        return returned
+
+    def leave(self, tensor: Any) -> None:
+        self.recorder.leave(self.memory.tracked(tensor), self._places.here())
+
+    def widen(self, value: Any, nodes: list[int]) -> Any:
+        """An argument as the shadow op takes it. The nodes of its tensors are added to `nodes`."""
+        if isinstance(value, torch.Tensor):
+            shadow, node = self.memory.read(value) if has_memory(value) else self._exotic(value)
+        elif type(value) is float:
+            shadow, node = self.recorder.number(value)
+        elif isinstance(value, list | tuple):
+            return [self.widen(member, nodes) for member in value]
+        else:
+            return WIDE.get(value, value) if isinstance(value, torch.dtype) else value
+        if node >= 0 or shadow is not value:
+            nodes.append(node)
+        return shadow
+
+    def record(self, call: Call, tensor: Any, shadow: Any, inputs: list[int], detail: float = 0.0) -> int:
+        """Make `shadow` the shadow of the op's result `tensor`. With None, the shadow is lost."""
+        if not has_memory(tensor):
+            node = self.recorder.add(call._replace(kind=Kind.LOST if shadow is None else Kind.JOIN), None, inputs)
+            self.memory.exotic[tensor] = _widened(tensor) if shadow is None else shadow, node
+            return node
+        if shadow is None or shadow.shape != tensor.shape or shadow.dtype is not WIDE[tensor.dtype]:
+            call, shadow = call._replace(kind=Kind.LOST), _widened(tensor)
+        wide = call.kind is not Kind.MOVE and is_float64(FORMATS[tensor.dtype])
+        node = -1
+        if self.recorder.recording or self.recorder.anchoring or wide:
+            value = value_of(tensor, shadow)
+            anchored = value.dtype.inexact and self.recorder.is_anchor(value.actual)
+            if anchored:
+                value = value_of(tensor, shadow.copy_(tensor.detach()))
+            if wide and (anchored or call.kind is not Kind.COPY):
+                perturb(value.shadow)
+                if not shadow.is_cpu:
+                    shadow.copy_(torch.from_numpy(value.shadow))
+            node = self.recorder.add(call, value, inputs, detail)
+        self.memory.write(tensor, shadow, node)
+        return node
+
+    def _view(self, func: Any, plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if not self.recorder.recording:
+            return func(*args, **kwargs)
+        with self.unhooked():
+            inputs = [self.memory.read(args[0])[1]]
+        returned = func(*args, **kwargs)
+        with self.unhooked():
+            call = Call(plan.op, Kind.MOVE, self.here(), _arguments(plan, dict(zip(plan.names, args, strict=False))))
+            for view in filter(has_memory, tensors_in(returned)):
+                self.memory.viewed(view, lambda shadow: self.recorder.add(call, shadow, inputs))
+        return returned
+
+    def _run(self, func: Any, plan: Plan, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        named = dict(zip(plan.names, args, strict=False)) | kwargs
+        written = [name for name in plan.written if name in named]
+        if plan.base in _UPDATE_STATISTICS and named["training"]:
+            written += ["running_mean", "running_var"]
+        with self.unhooked():
+            nodes: dict[str, list[int]] = {name: [] for name in named}
+            wide = {
+                name: self._target(plan, value, name in written) if name in plan.unread else self.widen(value, nodes[name])
+                for name, value in named.items()
+            }
+            generator = draws.generator_state(named, _device_of(named)) if plan.kind is Kind.DRAW else None
+            detail = _absorbed(plan, named) if self.recorder.recording else 0.0
+
+        returned = func(*args, **kwargs)
+
+        with self.unhooked():
+            results = _results(returned, plan, named, written)
+            if not results:
+                return returned
+            if plan.kind is Kind.DRAW:
+                shadows = draws.shadow_of_draw(func, plan.base, named, wide, results, generator)
+            else:
+                shadows = self._in_float64(func, plan, len(args), named, wide, written, results)
+            self._record_all(plan, named, wide, nodes, results, shadows, detail)
+        return returned
+
+    def _in_float64(
+        self, func: Any, plan: Plan, positional: int, named: dict[str, Any], wide: dict[str, Any], written: list[str], results: list[Any]
+    ) -> list[Any] | None:
+        names = list(wide)
+        kernels.prepare(plan, wide, results[0])
+        for name in written:
+            # The op may have resized its `out` argument.
+            if name in plan.unread:
+                wide[name] = self._target(plan, named[name], True, resized=wide[name])
+        try:
+            if formula := kernels.FORMULAS.get(plan.base):
+                returned = formula(named, wide, results)
+            else:
+                rest = {name: value for name, value in wide.items() if name not in names[:positional]}
+                returned = func(*(wide[name] for name in names[:positional]), **rest)
+        except Exception:  # a custom op may refuse float64 with any error
+            return None
+        shadows = _results(returned, plan, wide, written)
+        return shadows if len(shadows) == len(results) else None
+
+    def _record_all(
+        self, plan: Plan, named: dict[str, Any], wide: dict[str, Any], nodes: dict[str, list[int]], results: list[Any], shadows: list[Any] | None, detail: float
+    ) -> None:
+        recording = self.recorder.recording
+        label = label_of(named["self"]) if recording and plan.base == "_to_copy" else ""
+        call = Call(plan.op, plan.kind, self.here(), _arguments(plan, wide) if recording else (), label)
+        inputs = [node for each in nodes.values() for node in each]
+        members = len(named["self"]) if plan.for_each and isinstance(named["self"], list) else 0
+        parts = kernels.details(plan.base, wide) if recording and shadows and len(results) < 4 else ()
+        for part in parts:
+            self.recorder.add(call._replace(kind=Kind.DETAIL), part.numpy(force=True), inputs)
+        for index, result in enumerate(results):
+            shadow = shadows[index] if shadows else None
+            if members:
+                member = index % members
+                inputs = [n for each in nodes.values() for n in (each[member:][:1] if len(each) == members else each)]
+                arguments = ((name, _member(value, member, members)) for name, value in _arguments(plan, wide))
+                call = call._replace(arguments=tuple(arguments))
+            if recording and shadow is not None and not (result.is_floating_point() or result.is_complex()):
+                detail = ties.margin(plan.base, wide, result, shadow)
+            node = self.record(call, result, shadow, inputs, detail)
+            if plan.base in ("argmax", "multinomial") and _chooses_tokens(named, result) and shadow is not None:
+                self.recorder.step("token", [Tracked(value_of(result, shadow), node)])
+
+    def _target(self, plan: Plan, value: Any, written: bool, resized: Any = None) -> Any:
+        """The shadow of an argument whose values the op does not read."""
+        if isinstance(value, list):
+            return [self._target(plan, x, written, resized and resized[i]) for i, x in enumerate(value)]
+        if not isinstance(value, torch.Tensor):
+            return value
+        if resized is not None and resized.shape == value.shape:
+            return resized
+        if not has_memory(value):
+            return self._exotic(value)[0]
+        return self.memory.target(value) if written else torch.empty_like(value, dtype=WIDE[value.dtype])
+
+    def _exotic(self, tensor: Any) -> tuple[Any, int]:
+        if tensor not in self.memory.exotic:
+            self.memory.exotic[tensor] = _widened(tensor), -1
+        known: tuple[Any, int] = self.memory.exotic[tensor]
+        return known
+
+
+class ShadowMode(dispatch.Mode):
+    def __init__(self, shadows: Shadows) -> None:
+        super().__init__()
+        self.handle = shadows.op_called  # type: ignore[method-assign]
+
+
+def _is_tracing() -> bool:
+    """A compiler or an exporter is running the program to record it, and must not record the shadow's ops too."""
+    return bool(torch._C._is_tracing() or torch.compiler.is_compiling())
+
+
+def _widened(tensor: Any) -> Any:
+    if tensor.is_quantized or tensor.is_mkldnn or tensor.dtype not in WIDE:
+        return tensor.detach().clone()
+    return tensor.detach().to(WIDE[tensor.dtype], copy=True)
+
+
+def _results(returned: Any, plan: Plan, named: dict[str, Any], written: list[str]) -> list[Any]:
+    results = list(tensors_in(returned))[: plan.real_results]
+    if not written:
+        return results
+    return list({id(x): x for x in (*results, *tensors_in([named[name] for name in written]))}.values())
+
+
+def _arguments(plan: Plan, named: dict[str, Any]) -> Arguments:
+    arguments = []
+    for name, default in plan.plain:
+        value = named.get(name, default)
+        if isinstance(value, _PLAIN):
+            arguments.append((name, value))
+        elif isinstance(value, list | tuple) and all(isinstance(member, _PLAIN) for member in value):
+            arguments.append((name, tuple(value)))
+    return tuple(arguments)
+
+
+def _member(value: Any, member: int, members: int) -> Any:
+    return value[member] if isinstance(value, tuple) and len(value) == members else value
+
+
+def _device_of(named: dict[str, Any]) -> Any:
+    return named.get("device") or next((x.device for x in tensors_in(list(named.values()))), "cpu")
+
+
+def _absorbed(plan: Plan, named: dict[str, Any]) -> float:
+    if plan.base not in ("add", "sub"):
+        return 0.0
+    x, y = named.get("self"), named.get("other")
+    if not (isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor) and has_memory(x) and has_memory(y)):
+        return 0.0
+    if not (x.is_floating_point() and x.itemsize <= 2 and x.dtype is y.dtype and x.shape == y.shape and x.is_cpu):
+        return 0.0
+    scale = named.get("alpha", 1) * (1 if plan.base == "add" else -1)
+    return measure.absorbed(array_of(x), array_of(y), FORMATS[x.dtype], scale)
+
+
+def _chooses_tokens(named: dict[str, Any], result: Any) -> bool:
+    scores = named["self"]
+    wide_enough = scores.is_floating_point() and scores.dim() and scores.shape[-1] >= _SMALLEST_VOCABULARY
+    return bool(wide_enough and has_memory(result) and result.numel() * scores.shape[-1] == scores.numel())

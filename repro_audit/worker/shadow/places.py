@@ -1,0 +1,55 @@
+"""Reads the stack: the user's line, the library's line, and the variables that held an op's arguments."""
+
+import functools
+import inspect
+import linecache
+import re
+import sys
+from types import FrameType
+
+from repro_audit.protocol.shadow import Arguments, Place
+from repro_audit.worker.sources import is_plumbing, is_users, shown
+
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*(?![\w.]*\s*[(=](?!=))")
+
+
+def place_here(wrappers: tuple[str, ...] = ()) -> Place:
+    """The current lines. Files whose path starts with one of `wrappers` only pass ops on, and are no inner source."""
+    inner = ""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        filename = frame.f_code.co_filename
+        if is_users(filename):
+            return Place(line_of(frame), inner)
+        if not (inner or is_plumbing(filename) or filename.startswith(wrappers)):
+            inner = line_of(frame)
+        frame = frame.f_back
+    return Place("", inner)
+
+
+def line_of(frame: FrameType) -> str:
+    return f"{shown(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def variables_of(arguments: Arguments, place: Place) -> dict[str, str]:
+    """For each float argument, the variable on the running line that has its value: `x + self.eps` gives `eps`."""
+    wanted = {value: name for name, value in arguments if isinstance(value, float)}
+    found: dict[str, str] = {}
+    line = place.inner_source or place.source
+    frame: FrameType | None = sys._getframe(1) if wanted and line else None
+    while frame is not None and line_of(frame) != line:
+        frame = frame.f_back
+    for path in _names_on(frame.f_code.co_filename, frame.f_lineno) if frame else ():
+        assert frame
+        value = frame.f_locals.get(path[0], frame.f_globals.get(path[0]))
+        for attribute in path[1:]:
+            # Without running properties, which could have effects.
+            value = inspect.getattr_static(value, attribute, None)
+        if type(value) is float and value in wanted:
+            found.setdefault(wanted[value], path[-1])
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_on(filename: str, line: int) -> list[list[str]]:
+    return [name.split(".") for name in _NAME.findall(linecache.getline(filename, line).partition("#")[0])]
