@@ -17,6 +17,7 @@ from repro_audit.storage.tensor import Bundle
 if TYPE_CHECKING:
     from repro_audit.align.origins import Origins
     from repro_audit.audit.accuracy.results import Closer
+    from repro_audit.shadow.result import Judgement
 
 # With --all, the most differing elements that one comparison lists.
 MAX_ROWS = 1_000_000
@@ -33,6 +34,8 @@ class DiffResult(Struct, kw_only=True):
     groups: list[list[str]] = []
     # Set for two captures that both have traces.
     origins: Origins | None = None
+    # Set for two captures that both have shadows.
+    judgement: Judgement | None = None
     # For two captures of the op suite: each differing op that has a reference.
     closer: list[Closer] = []
 
@@ -65,6 +68,7 @@ def diff_bundles(bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Det
             verdict=comparison.verdict,
             comparisons=[comparison],
             origins=_origins(bundles, comparison),
+            judgement=_judgement(bundles, comparison, rules),
             closer=_closer(bundles, comparison),
         )
 
@@ -99,6 +103,23 @@ def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> Origins | Non
         for note in own
     )
     return origins_between(bundles[0], bundles[1], outputs_differ=comparison.verdict != "identical")
+
+
+def _judgement(bundles: Sequence[Bundle], comparison: Comparison, rules: Rules) -> Judgement | None:
+    if not any(bundle.manifest for bundle in bundles):
+        return None
+    from repro_audit.shadow.graph import has_shadow
+
+    shadowed = [bundle.label for bundle in bundles if has_shadow(bundle)]
+    if len(shadowed) == 1 and comparison.verdict != "identical":
+        comparison.notes.append(
+            f"Only {shadowed[0]} has shadows. With --shadow on both, diff tells rounding from a bug."
+        )
+    if len(shadowed) < 2:
+        return None
+    from repro_audit.shadow.verdict import judge
+
+    return judge(bundles[0], bundles[1], rules)
 
 
 def _closer(bundles: Sequence[Bundle], comparison: Comparison) -> list[Closer]:

@@ -18,6 +18,7 @@ from repro_audit.execute.repeats import differing_repeats
 from repro_audit.execute.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.protocol.shadow import FOLDER as SHADOW_FOLDER
 from repro_audit.storage.atomic_move import check_destination, place, place_beside
 from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.tensor import Bundle
@@ -51,13 +52,14 @@ def run(spec: RunSpec, repeats: int, output: Path | None, force: bool, progress:
 
 def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
     """Run `repeats` times, one after another so that races are not hidden. The capture stays in the workspace."""
-    plain = replace(spec, tracing=None)
-    first = kept = runs.run(plain, "capturing")
+    shadowed = runs.run(replace(spec, tracing=None), "capturing with shadows") if spec.shadow else None
+    plain = replace(spec, tracing=None, shadow=False)
+    first = kept = shadowed if shadowed and repeats == 1 and not spec.tracing else runs.run(plain, "capturing")
     notes: list[str] = []
     pairs: list[tuple[Bundle, Bundle]] = []
     done = 1
     if spec.tracing:
-        traced = runs.run(replace(spec, poison=POISONS[1] if repeats > 1 else 0), "tracing")
+        traced = runs.run(replace(spec, shadow=False, poison=POISONS[1] if repeats > 1 else 0), "tracing")
         checked = checked_trace(runs, plain, spec.tracing, traced, first)
         pairs += filter(None, [checked.disagreement])
         notes += filter(None, [checked.note])
@@ -81,6 +83,16 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
         needs_seed = not pairs
         notes += [seed_check.note()] * needs_seed
 
+    if shadowed and shadowed is not kept:
+        assert shadowed.folder and kept.folder
+        if bits_of(shadowed) == bits_of(kept):
+            (shadowed.folder / SHADOW_FOLDER).rename(kept.folder / SHADOW_FOLDER)
+        else:
+            # Shadows belong to the outputs of their own run.
+            kept = shadowed
+            notes += (
+                [] if unstable else ["Intercepting the ops for the shadows changed the outputs, which are that run's."]
+            )
     manifest = manifest_of(kept)
     notes += _input_notes(*pairs[0]) if pairs else []
     manifest = replace(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 @click.option("--repeat", type=click.IntRange(1), default=2, show_default=True, metavar="N", help="Runs to compare.")
 @click.option("--trace", is_flag=True, help="Also record each op, so that diff can say where a difference starts.")
 @click.option("--trace-values", is_flag=True, help="As --trace, with each op's output values and not only digests.")
+@click.option("--shadow", is_flag=True, help="Also compute in float64, so that diff can tell rounding from a bug.")
 @target_options
 @worker_options
 @report_options
@@ -32,6 +33,7 @@ def command(
     repeat: int,
     trace: bool,
     trace_values: bool,
+    shadow: bool,
     outputs: Outputs,
 ) -> int:
     """Run TARGET under a profile, in fresh processes, capture its outputs, and say whether the repeats agree.
@@ -45,7 +47,7 @@ def command(
     from repro_audit.report.views import run as view
 
     tracing = Tracing(values=trace_values) if trace or trace_values else None
-    spec = RunSpec(target=target, settings=settings, profiles=profiles, tracing=tracing, **worker)
+    spec = RunSpec(target=target, settings=settings, profiles=profiles, tracing=tracing, shadow=shadow, **worker)
     with progress() as say:
         result = run(spec, repeat, output, force, say)
     outputs.emit(view, result)

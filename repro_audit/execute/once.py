@@ -36,6 +36,7 @@ def run_once(
         device=spec.device.partition(":")[0],
         capture=str(folder.absolute()),
         tracing=spec.tracing,
+        shadow=spec.shadow_hints if spec.shadow else None,
         launched=bool(spec.launcher),
         emulator=emulator(spec.cpu),
         checkout=spec.checkout,
@@ -63,7 +64,7 @@ def run_once(
 
 
 def _model_dtypes(spec: RunSpec, job: Job) -> dict[str, DType]:
-    question = replace(job, describe_inputs=True, tracing=None, settings={}, device="")
+    question = replace(job, describe_inputs=True, tracing=None, shadow=None, settings={}, device="")
     with run_worker(spec, question, lambda _: None) as finished:
         return {name: DTYPES[dtype] for name, dtype in finished.manifests[0].others.items()}
 

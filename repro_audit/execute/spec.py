@@ -7,6 +7,7 @@ from msgspec import Struct
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import Checkout, Tracing
 from repro_audit.protocol.manifest import Target
+from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
 
 
 class RunSpec(Struct, frozen=True, kw_only=True):
@@ -22,6 +23,9 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     cpu: str = ""
     timeout: float | None = None
     tracing: Tracing | None = None
+    # Keep a float64 shadow of every tensor, and store those of the outputs.
+    shadow: bool = False
+    shadow_hints: ShadowHints = NO_HINTS
     # Fill fresh heap memory with this byte, so that reading it before writing it cannot go unseen. 0: leave it.
     poison: int = 0
     # Pass on what the workload prints, to stderr.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Manifest, Settings, Target
+from repro_audit.protocol.shadow import ShadowHints
 
 # Set in every process that a run starts, to the run's own folder.
 MARKER = "REPRO_AUDIT_RUN"
@@ -74,6 +75,8 @@ class Job:
     # Do not run the model, and give the dtype of each of its inputs in the manifest's `others`.
     describe_inputs: bool = False
     tracing: Tracing | None = None
+    # Keep a float64 shadow of every tensor, unless this is None.
+    shadow: ShadowHints | None = None
     # Compile the target function itself, since it called no model that could be compiled.
     compile_target: bool = False
     # What it prints and writes is read as its result.

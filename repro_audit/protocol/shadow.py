@@ -38,6 +38,8 @@ class Kind(enum.IntEnum):
     LOST = 6
     # An intermediate of a fused op. The program never had it, but an unfused version on the other side does.
     DETAIL = 7
+    # A join of what every rank gave to one collective. The n-th such node of each rank is the same collective.
+    COLLECTIVE = 8
 
 
 class Place(NamedTuple):

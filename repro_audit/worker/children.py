@@ -49,7 +49,7 @@ class _Inheritance:
         parent = self._parent
         # Processes that would have drawn different numbers still do.
         seed = {"seed": parent.entropy.draw("spawn") % 2**32} if "seed" in parent.settings else {}
-        job = dataclasses.replace(parent.job, settings=parent.settings | seed, tracing=None)
+        job = dataclasses.replace(parent.job, settings=parent.settings | seed, tracing=None, shadow=None)
         aliased = getattr(sys.modules.get(ALIAS), "__file__", None)
         return _inherit, (type(parent), job, parent.rank, str(parent.scratch), parent.pid, aliased)
 

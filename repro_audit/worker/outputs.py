@@ -1,11 +1,14 @@
 """Writes what the workload took and gave into the capture."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.convert import decode, encode
@@ -17,6 +20,9 @@ from repro_audit.storage.tensor import Array, Bundle, Tensor
 from repro_audit.storage.values import bundle_of
 from repro_audit.storage.writer import TensorWriter
 
+if TYPE_CHECKING:
+    from repro_audit.worker.shadow.recorder import ShadowRecorder
+
 
 class Outputs:
     def __init__(
@@ -26,6 +32,7 @@ class Outputs:
         self.inputs = TensorWriter(capture, "inputs")
         self.others: dict[str, str] = {}
         self.skipped: dict[str, str] = {}
+        self.shadows: ShadowRecorder | None = None
         self._prefix = prefix
         self._cast = DTYPES.get(str(settings.get("output_dtype")))
         self._saturate = settings.get("overflow") == "saturate"
@@ -41,6 +48,8 @@ class Outputs:
     def output(self, name: str, value: object) -> None:
         with self._writing():
             self.add(bundle_of(value, "the workload's output", name))
+            if self.shadows:
+                self.shadows.output(name, value)
 
     def record(self, name: str, value: object) -> None:
         with self._lock:

@@ -34,6 +34,7 @@ from repro_audit.worker.variables import watch_variables
 if TYPE_CHECKING:
     from repro_audit.frameworks.base import Framework
     from repro_audit.suite.catalog import Op
+    from repro_audit.worker.shadow.recorder import ShadowRecorder
     from repro_audit.worker.trace.recorder import Recorder
 
 _current: Session
@@ -58,6 +59,7 @@ class Session:
         self.statuses: dict[str, SettingStatus] = {}
         self.frameworks: dict[str, Framework] = {}
         self.recorder: Recorder | None = None
+        self.shadows: ShadowRecorder | None = None
         self.imports = Imports()
         self._seconds_untimed = 0.0
         self._local = threading.local()
@@ -89,6 +91,12 @@ class Session:
             from repro_audit.worker.trace.recorder import Recorder
 
             self.recorder = Recorder(self, self.job.tracing)
+        if self.job.shadow is not None:
+            from repro_audit.worker.shadow.recorder import ShadowRecorder
+
+            self.shadows = self.outputs.shadows = ShadowRecorder(
+                Path(self.job.capture), self.rank.number, self.job.shadow
+            )
         if self.job.target.runs_in_worker:
             self.attach()
         failures = _watch_threads()
@@ -107,6 +115,8 @@ class Session:
         for known in FRAMEWORKS.values():
             self.imports.check_seen(known.module)
 
+        if self.shadows:
+            self.shadows.close()
         trace = self.recorder.close() if self.recorder else None
         with self.suspend_hooks():
             self._check_device()

@@ -55,6 +55,10 @@ class TorchAdapter(Framework):
             from repro_audit.frameworks.torch.tracing import trace
 
             self._modes += trace(session.recorder)
+        if session.shadows:
+            from repro_audit.frameworks.torch.shadow.hooks import shadow
+
+            self._modes.append(shadow(session.shadows, session, other_modes=bool(self._modes)))
         self._enter_modes()
         session.imports.after("torch._dynamo", lambda: compiling.during_compilation(session.untimed))
         if self.settings.get("autocast", "off") != "off":

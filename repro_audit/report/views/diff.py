@@ -37,13 +37,20 @@ def document(result: DiffResult, everything: bool) -> Document:
         from repro_audit.report.views.diff_closer import closer_blocks
 
         blocks += closer_blocks(result.closer, everything)
-    if result.origins:
+    if (judgement := result.judgement) and judgement.nature:
+        from repro_audit.report.views import nature
+
+        blocks = [Text(headline(result), TONES[result.verdict]), *nature.blocks(judgement, everything), *blocks]
+        first = next((origin.source for origin in judgement.origins), "")
+        cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
+    if result.origins and not (judgement and judgement.origins):
         from repro_audit.report.views.origins import origin_blocks
 
         blocks += origin_blocks(result.origins, everything)
         first = next((origin.source for origin in result.origins.origins), "")
         cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
-    return Document("diff", headline(result), TONES[result.verdict], blocks, cases)
+    title = nature.headline(judgement) if judgement and judgement.nature else headline(result)
+    return Document("diff", title, TONES[result.verdict], blocks, cases)
 
 
 def data(result: DiffResult) -> dict[str, Any]:
@@ -53,7 +60,11 @@ def data(result: DiffResult) -> dict[str, Any]:
     if result.origins:
         from repro_audit.report.views.origins import origins_data
 
-        return each[0] | origins_data(result.origins)
+        each[0] |= origins_data(result.origins)
+    if result.judgement:
+        from repro_audit.report.views import nature
+
+        each[0] |= nature.data(result.judgement)
     if not result.groups:
         return each[0]
     merged = {

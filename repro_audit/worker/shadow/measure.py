@@ -36,7 +36,7 @@ def sketch(shadow: Array, wanted: int) -> Sketch:
     flat = shadow.ravel("K")
     if flat.dtype.kind == "c":
         flat = flat.view(np.float64)
-    elif flat.dtype.kind != "f":
+    elif flat.dtype.kind != "f" and flat.size > wanted:
         wanted = 0
     window = min(FULL_WINDOW, max(NARROWEST_WINDOW, FULL_WINDOW * wanted // flat.size)) if wanted else 0
     total = squares = 0.0

@@ -44,6 +44,8 @@ def feed(
     def run(batch: dict[str, Array]) -> Bundle:
         result = call({name: _laid_out(values, layout) for name, values in batch.items()})
         with session.suspend_hooks():
+            if session.shadows:
+                session.shadows.output("", result)
             return bundle_of({} if result is None else result, "the workload's result")
 
     total = next((len(values) for values in arrays.values() if values.ndim), 0)

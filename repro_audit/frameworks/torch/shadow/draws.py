@@ -25,7 +25,9 @@ def generator_state(named: dict[str, Any], device: Any) -> Any:
     return (named.get("generator") or torch.default_generator).clone_state()
 
 
-def shadow_of_draw(func: Any, base: str, named: dict[str, Any], wide: dict[str, Any], results: list[Any], generator: Any) -> list[Any] | None:
+def shadow_of_draw(
+    func: Any, base: str, named: dict[str, Any], wide: dict[str, Any], results: list[Any], generator: Any
+) -> list[Any] | None:
     """`named` and `wide` are the arguments and their shadows. None if the draw depends on shadows and cannot follow them."""
     result = results[0]
     if base == "native_dropout":

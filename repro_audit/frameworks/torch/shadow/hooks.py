@@ -12,7 +12,9 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from repro_audit.frameworks.torch import dispatch
-from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows, has_memory
+from repro_audit.frameworks.torch.shadow.collectives import run_collective
+from repro_audit.frameworks.torch.shadow.memory import has_memory
+from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows
 from repro_audit.protocol.shadow import Loader
 from repro_audit.worker.shadow.values import Tracked
 from repro_audit.worker.sources import users_line
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 def shadow(recorder: ShadowRecorder, session: Session, other_modes: bool) -> Callable[[], dispatch.Mode]:
     """Prepare torch, and return what makes the mode that each thread has to enter."""
     shadows = Shadows(recorder, dispatch.unhooked if other_modes else nullcontext)
+    shadows.run_collective = functools.partial(run_collective, shadows)
     dispatch.hide_from_dynamo()
 
     def find(value: Any) -> Tracked | None:

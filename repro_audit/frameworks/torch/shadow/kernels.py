@@ -1,6 +1,5 @@
 """Float64 forms of ops that need more than wider operands, and the intermediates of fused ops."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 

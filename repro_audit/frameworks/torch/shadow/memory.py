@@ -10,6 +10,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from repro_audit.floats.formats import DTYPES, DType
+from repro_audit.frameworks.torch.dispatch import is_readable
 from repro_audit.protocol.digests import xxh64
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Place
 from repro_audit.storage.tensor import Array
@@ -135,6 +136,11 @@ class Memory:
         flat = value.shadow.reshape(-1)
         flat = flat.view(np.float64) if flat.dtype.kind == "c" else flat
         return Block(torch.from_numpy(flat).to(tensor.device), node, is_input=not earlier)
+
+
+def has_memory(tensor: Any) -> bool:
+    """An ordinary dense tensor, whose shadow is kept beside its storage."""
+    return is_readable(tensor) and not tensor._is_zerotensor()
 
 
 def value_of(tensor: Any, shadow: Any) -> Value:

@@ -11,7 +11,7 @@ import torch
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
 from repro_audit.frameworks.torch.shadow import draws, kernels, ties
-from repro_audit.frameworks.torch.shadow.memory import FORMATS, WIDE, Memory, array_of, value_of
+from repro_audit.frameworks.torch.shadow.memory import FORMATS, WIDE, Memory, array_of, has_memory, value_of
 from repro_audit.frameworks.torch.shadow.places import ShadowPlaces, label_of
 from repro_audit.frameworks.torch.shadow.plans import Plan, Route, plan_of
 from repro_audit.protocol.shadow import Arguments, Call, Kind, Place
@@ -25,11 +25,6 @@ _PLAIN = (bool, int, float, complex, str, type(None))
 # An argmax over fewer classes than this is not taken for the choice of a token.
 _SMALLEST_VOCABULARY = 16
 _NOWHERE = Place()
-
-
-def has_memory(tensor: Any) -> bool:
-    """An ordinary dense tensor, whose shadow is kept beside its storage."""
-    return dispatch.is_readable(tensor) and not tensor._is_zerotensor()
 
 
 class Shadows:
@@ -127,7 +122,9 @@ class Shadows:
         with self.unhooked():
             nodes: dict[str, list[int]] = {name: [] for name in named}
             wide = {
-                name: self._target(plan, value, name in written) if name in plan.unread else self.widen(value, nodes[name])
+                name: self._target(plan, value, name in written)
+                if name in plan.unread
+                else self.widen(value, nodes[name])
                 for name, value in named.items()
             }
             generator = draws.generator_state(named, _device_of(named)) if plan.kind is Kind.DRAW else None
@@ -147,7 +144,14 @@ class Shadows:
         return returned
 
     def _in_float64(
-        self, func: Any, plan: Plan, positional: int, named: dict[str, Any], wide: dict[str, Any], written: list[str], results: list[Any]
+        self,
+        func: Any,
+        plan: Plan,
+        positional: int,
+        named: dict[str, Any],
+        wide: dict[str, Any],
+        written: list[str],
+        results: list[Any],
     ) -> list[Any] | None:
         names = list(wide)
         kernels.prepare(plan, wide, results[0])
@@ -167,7 +171,14 @@ class Shadows:
         return shadows if len(shadows) == len(results) else None
 
     def _record_all(
-        self, plan: Plan, named: dict[str, Any], wide: dict[str, Any], nodes: dict[str, list[int]], results: list[Any], shadows: list[Any] | None, detail: float
+        self,
+        plan: Plan,
+        named: dict[str, Any],
+        wide: dict[str, Any],
+        nodes: dict[str, list[int]],
+        results: list[Any],
+        shadows: list[Any] | None,
+        detail: float,
     ) -> None:
         recording = self.recorder.recording
         label = label_of(named["self"]) if recording and plan.base == "_to_copy" else ""

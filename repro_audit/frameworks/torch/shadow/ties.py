@@ -16,7 +16,9 @@ def margin(base: str, wide: dict[str, Any], result: Any, shadow: Any) -> float:
     if result.shape != shadow.shape or scores.is_nested or torch.equal(result, shadow):
         return 0.0
     if base in _COMPARISONS:
-        first, second = torch.broadcast_tensors(scores, torch.as_tensor(wide["other"], device=scores.device, dtype=scores.dtype))
+        first, second = torch.broadcast_tensors(
+            scores, torch.as_tensor(wide["other"], device=scores.device, dtype=scores.dtype)
+        )
     else:
         dim = wide.get("dim", None if base.startswith("argm") else -1)
         if dim is None:

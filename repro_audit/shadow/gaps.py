@@ -1,0 +1,141 @@
+"""How far apart two outputs are, how far apart their shadows are, and how much of that float64's rounding explains."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT
+from repro_audit.shadow.outputs import Output, compressed, relative_gap, rms
+from repro_audit.storage.tensor import Array
+
+# Shadows this close agree, whatever the program. A rewrite of a transformer moves them by 1e-16 to 1e-14.
+AGREEMENT = 1e-11
+# A shadow's rounding error is about the program's own, scaled by the ratio of their precisions. This is the margin.
+MARGIN = 64
+# The same for an exporter's float32 constants, which err as much as the program's own float32 ops do.
+CONSTANTS_MARGIN = 4
+# Where a shadow's own noise would be larger than this, it says nothing.
+_USELESS = 1e-2
+
+
+class Accuracy(NamedTuple):
+    """One side's distance from its shadow."""
+
+    # Relative RMS. It is infinite if the program has a NaN or an Inf that the shadow has not.
+    error: float
+    # The same over the elements that are finite, in the measure in which shadows are compared.
+    finite_error: float
+    unit: float
+
+    @property
+    def noise(self) -> float:
+        """What float64's rounding may do to the shadow. The error of a float64 program is that noise itself."""
+        return MARGIN * self.finite_error * (1.0 if self.unit <= FLOAT64_UNIT else FLOAT64_UNIT / FLOAT32_UNIT)
+
+    @property
+    def constants_noise(self) -> float:
+        """What rounding the constants and the weights to float32 may do to the shadow."""
+        scaled = self.finite_error * FLOAT32_UNIT / self.unit if self.unit >= FLOAT32_UNIT else 0.0
+        return CONSTANTS_MARGIN * max(scaled, FLOAT32_UNIT)
+
+
+class OutputGap(Struct, kw_only=True):
+    name: str
+    size: int
+    is_float: bool
+    same_bits: bool
+    # None where it cannot be measured: the shapes differ, or a side has no values or no shadow.
+    gap: float | None = None
+    shadow_gap: float | None = None
+    # The shadows' gap in the measure of `compressed`.
+    distance: float = 0.0
+    a: Accuracy | None = None
+    b: Accuracy | None = None
+    same_shape: bool = True
+    nodes: tuple[list[int], list[int]] = ([], [])
+
+    @property
+    def shadowed(self) -> bool:
+        return self.shadow_gap is not None
+
+    @property
+    def parted(self) -> bool:
+        return self.distance > AGREEMENT
+
+    @property
+    def beyond_noise(self) -> bool:
+        noise = self.a.noise + self.b.noise if self.a and self.b and self.is_float else 0.0
+        return self.parted and (self.distance > noise or noise > _USELESS)
+
+    @property
+    def constants_noise(self) -> float:
+        return self.a.constants_noise + self.b.constants_noise if self.a and self.b and self.is_float else 0.0
+
+    @property
+    def beyond_constants(self) -> bool:
+        return self.beyond_noise and (self.distance > self.constants_noise or self.constants_noise > _USELESS)
+
+
+def measure(a: Output, b: Output) -> OutputGap:
+    same_shape = a.shape == b.shape
+    found = OutputGap(
+        name=a.name,
+        size=0 if a.actual is None else a.actual.size,
+        is_float=a.is_float or b.is_float,
+        same_bits=same_shape and a.digest == b.digest,
+        same_shape=same_shape,
+        nodes=(a.nodes, b.nodes),
+    )
+    if not same_shape or a.actual is None or b.actual is None or a.actual.size != b.actual.size:
+        return found
+    found.gap = relative_gap(a.actual, b.actual)
+    # A Python number may be one that a tensor had by chance. If the two sides have the same, that is all there is.
+    if a.shadow is None or b.shadow is None or (found.same_bits and (a.candidates or b.candidates)):
+        return found
+    first, second = _closest(a, b)
+    scale = scale_of(a.actual, first) or scale_of(b.actual, second)
+    found.shadow_gap = relative_gap(first, second, _finite_rms(a.actual))
+    found.distance = rms(compressed(first) - compressed(second)) / scale if scale else 0.0
+    if not found.is_float:
+        found.distance = float(not np.array_equal(first, second))
+    found.a, found.b = accuracy_of(a, scale), accuracy_of(b, scale)
+    return found
+
+
+def scale_of(actual: Array, shadow: Array) -> float:
+    """The size of the values. A gradient that should be zero has a shadow of 1e-17, so the program's own counts too."""
+    return max(rms(compressed(shadow)), min(_finite_rms(actual), 1.0))
+
+
+def accuracy_of(output: Output, scale: float) -> Accuracy:
+    assert output.actual is not None and output.shadow is not None
+    # A printed number has lost digits, which is no error of the arithmetic.
+    actual = np.array([each[0].actual for each in output.candidates]) if output.candidates else output.actual
+    finite = np.isfinite(actual) & np.isfinite(output.shadow)
+    distance = rms(compressed(actual[finite]) - compressed(output.shadow[finite]))
+    return Accuracy(
+        relative_gap(output.shadow, actual, _finite_rms(actual)), distance / scale if scale else 0.0, output.unit
+    )
+
+
+def _finite_rms(values: Array) -> float:
+    values = values.astype(np.float64, copy=False)
+    return rms(values[np.abs(values) < 1e30])
+
+
+def _closest(a: Output, b: Output) -> tuple[Array, Array]:
+    """Where a Python number may be one of several, the two that agree are the ones: no others would, to 11 digits."""
+    assert a.shadow is not None and b.shadow is not None
+    if not (a.candidates or b.candidates):
+        return a.shadow, b.shadow
+    options = (
+        [[x.shadow for x in each] for each in side.candidates] if side.candidates else shadow[:, None].tolist()
+        for side, shadow in ((a, a.shadow), (b, b.shadow))
+    )
+    pairs = [
+        min(((x, y) for x in xs for y in ys), key=lambda pair: abs(pair[0] - pair[1]))
+        for xs, ys in zip(*options, strict=True)
+    ]
+    first, second = np.array(pairs, np.float64).T
+    return first, second

@@ -1,0 +1,251 @@
+"""Finds which values of one graph occur in the other, in whatever shape, order, padding, shard or fusion.
+
+Two nodes are twins if they have the same size and the same sums. Otherwise their samples decide. Both sides sample a
+value if its key is below the node's window, so a sample of one node is missing from another only if it is outside that
+node's window, or if the other side never had it.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from repro_audit.protocol.shadow import FULL_WINDOW, KEY_OFFSET, Kind
+from repro_audit.shadow.gaps import AGREEMENT, CONSTANTS_MARGIN, MARGIN
+from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT, Graph
+from repro_audit.storage.tensor import Array
+
+# A node is lost if less than this share of its samples occur on the other side.
+MOSTLY = 0.35
+ENTIRELY = 0.95
+_CONTAINED = 0.8
+# A value that is this uncertain is noise, such as a gradient that should be zero.
+_NOISE = 1e-4
+# How many occurrences of one value are followed.
+_OCCURRENCES = 8
+_VALUES = (Kind.INPUT, Kind.DRAW, Kind.COMPUTE, Kind.LOST)
+_LEAVES = (Kind.INPUT, Kind.DRAW)
+
+
+class Pairs(NamedTuple):
+    own: Array
+    other: Array
+
+
+class SideMatch(NamedTuple):
+    """For each node of one graph."""
+
+    # The share of its values that the other side has. NaN if they say nothing, as those of a view or a mask do.
+    share: Array
+    # Nodes that hold the same values, on either side, have one group.
+    group: Array
+    # How much of the tolerance its match used up.
+    strain: Array
+
+
+class Matching:
+    """With `constants`, the tolerance allows for constants and weights that were rounded to float32."""
+
+    def __init__(self, a: Graph, b: Graph, constants: bool = False, slack: float = 1.0) -> None:
+        self.graphs = a, b
+        self.constants = constants
+        self.tolerances = _tolerance(a, constants) * slack, _tolerance(b, constants) * slack
+
+    @functools.cached_property
+    def twins(self) -> Pairs:
+        """A's nodes and B's."""
+        forward, backward = self._twins(0), self._twins(1)
+        return Pairs(np.concatenate([forward.own, backward.other]), np.concatenate([forward.other, backward.own]))
+
+    @functools.cached_property
+    def sides(self) -> tuple[SideMatch, SideMatch]:
+        (share_a, strain_a, in_b), (share_b, strain_b, in_a) = self._shares(0), self._shares(1)
+        of_a = np.concatenate([self.twins.own, in_b.own, in_a.other])
+        of_b = np.concatenate([self.twins.other, in_b.other, in_a.own])
+        a, b = self.graphs
+        real = np.isin(a.kind[of_a], _VALUES) & np.isin(b.kind[of_b], _VALUES)
+        for side, (share, own, other) in enumerate(((share_a, of_a, of_b), (share_b, of_b, of_a))):
+            theirs = self.graphs[1 - side]
+            # The intermediate of a fused op is right, but the other side has no node to pair it with.
+            share[own[theirs.kind[other] == Kind.DETAIL]] = np.nan
+            share[own[real]] = 1.0
+            share[~self._informative(side)] = np.nan
+        real &= ~np.isnan(share_a[of_a]) & ~np.isnan(share_b[of_b])
+        groups = _components(a.count + b.count, of_a[real], of_b[real] + a.count)
+        return SideMatch(share_a, groups[: a.count], strain_a), SideMatch(share_b, groups[a.count :], strain_b)
+
+    def differ(self, a: int, b: int, in_order: bool = True) -> bool | None:
+        """Whether two nodes hold other values, or the same in another order. None if that cannot be told."""
+        first, second = self.graphs
+        x, y = first.nodes[a], second.nodes[b]
+        if first.size[a] != second.size[b] or np.isnan(x["order"] + y["order"]):
+            return None
+        tolerance = max(self.tolerances[0][a], self.tolerances[1][b])
+        size, squares = float(first.size[a]), float(np.fmax(x["squares"], y["squares"]))
+        if abs(x["squares"] - y["squares"]) > 2 * tolerance * squares:
+            return True
+        if abs(x["total"] - y["total"]) > tolerance * np.sqrt(size * squares):
+            return True
+        typical = np.fmax(np.sqrt(squares / size * min(size, 128)), 30 * abs(x["order"]))
+        return bool(in_order and abs(x["order"] - y["order"]) > tolerance * typical)
+
+    def _informative(self, side: int) -> Array:
+        """Masks, whole numbers and constants are not: any program may have them, so they prove nothing."""
+        graph = self.graphs[side]
+        nodes = graph.nodes
+        varied = np.bincount(graph.sample_node[_distinctive(graph.samples)], minlength=graph.count) >= np.minimum(
+            graph.size, 2
+        )
+        leaf = np.isin(graph.kind, _LEAVES)
+        constant = np.isclose(nodes["total"] ** 2, nodes["squares"] * graph.size, rtol=1e-9, atol=0)
+        # Weights in bfloat16 have too few bits to be sampled, so only their twins count.
+        few_bits = (
+            (graph.kind == Kind.INPUT) & (graph.own_unit > FLOAT32_UNIT)
+            | (nodes["window"] < FULL_WINDOW)
+            | (nodes["samples"] > 2)
+        )
+        varied = np.where(leaf, ~constant & (varied | (few_bits & (graph.kind == Kind.INPUT))), varied)
+        usable = (
+            np.isin(graph.kind, _VALUES)
+            & (graph.own_unit > 0)
+            & (self.tolerances[side] < _NOISE * (1 + 100 * self.constants))
+        )
+        informative: Array = usable & varied & (graph.size > 0)
+        return informative
+
+    def _twins(self, side: int) -> Pairs:
+        own, other = self.graphs[side], self.graphs[1 - side]
+        mine, theirs = (np.flatnonzero(graph.nodes["squares"] > 0) for graph in (own, other))
+        theirs = theirs[np.argsort(other.nodes["squares"][theirs], kind="stable")]
+        tolerance, squares = np.minimum(self.tolerances[side][mine], _NOISE), own.nodes["squares"][mine]
+        at, found = _within(other.nodes["squares"][theirs], squares, 2 * tolerance * squares, 4 * _OCCURRENCES)
+        mine, theirs, tolerance, squares = mine[at], theirs[found], tolerance[at], squares[at]
+        x, y, size = own.nodes[mine], other.nodes[theirs], own.size[mine]
+        same = (size == other.size[theirs]) & (np.abs(x["total"] - y["total"]) <= tolerance * np.sqrt(size * squares))
+        if self.constants:
+            # At this tolerance the sums of any two normalised tensors agree, so the elements have to as well.
+            in_order = np.abs(x["order"] - y["order"]) <= tolerance * np.sqrt(squares / size * np.minimum(size, 128))
+            for index in np.flatnonzero(same & ~in_order).tolist():
+                same[index] = _overlap(own, int(mine[index]), other, int(theirs[index]), float(tolerance[index]))
+        return Pairs(mine[same], theirs[same])
+
+    def _shares(self, side: int) -> tuple[Array, Array, Pairs]:
+        """Each node's share and strain, and the other side's nodes that contain it."""
+        own, other = self.graphs[side], self.graphs[1 - side]
+        useful = np.flatnonzero(_distinctive(other.samples))
+        useful = useful[np.argsort(other.samples[useful])]
+        pool, pool_node = other.samples[useful], other.sample_node[useful]
+        useful = np.flatnonzero(_distinctive(own.samples))
+        useful = useful[np.argsort(own.samples[useful])]
+        values, node = own.samples[useful], own.sample_node[useful]
+        count = functools.partial(np.bincount, minlength=own.count)
+
+        # Samples are rounded in proportion to their neighbours too. The geometric mean is not set by a mask.
+        typical = np.exp(count(node, np.log(values)) / np.maximum(count(node), 1))
+        radius = np.minimum(self.tolerances[side], _NOISE)[node] * np.clip(typical[node], values, 100 * values)
+        at, found = _within(pool, values, radius, _OCCURRENCES)
+        hit = np.zeros(len(values), bool)
+        hit[at] = True
+        # Among millions of values, some match by chance. A decoy, a few float32 steps away, shows how many.
+        steps = np.ceil(4 * radius / values / 2**-23).astype(np.uint64) + np.uint64(1)
+        decoy_at, _ = _within(pool, (values.view(np.uint64) + (steps << np.uint64(29))).view(np.float64), radius, 1)
+        strain = count(node[at], np.abs(pool[found] - values[at]) / radius[at]) / np.maximum(count(node[at]), 1)
+
+        pairs, votes = np.unique(node[at] * max(other.count, 1) + pool_node[found], return_counts=True)
+        mine, theirs = np.divmod(pairs, max(other.count, 1))
+        window = self._expected_windows(side)
+        best = np.argsort(votes, kind="stable")
+        window[mine[best]] = other.nodes["window"][theirs[best]]
+        keys = _keys(values)
+        checkable = keys < window[node]
+        checked = count(node, checkable)
+        chance = count(node[decoy_at], checkable[decoy_at])
+        with np.errstate(invalid="ignore", divide="ignore"):
+            share = np.clip((count(node, hit & checkable) - chance) / (checked - chance), 0, 1)
+        share[2 * chance > checked] = 0.0
+        unsampled = (checked < np.minimum(count(node), 2)) & (count(node, hit) == 0)
+        share[unsampled] = np.nan
+        share[(count(node) == 0) & (own.kind == Kind.INPUT)] = 0.0
+
+        by_key = np.sort(node * FULL_WINDOW + keys)
+        possible = np.searchsorted(by_key, mine * FULL_WINDOW + other.nodes["window"][theirs]) - np.searchsorted(
+            by_key, mine * FULL_WINDOW
+        )
+        contained = (
+            (votes >= _CONTAINED * possible) & (share[mine] >= _CONTAINED) & (votes >= np.minimum(own.size[mine], 2))
+        )
+        # A tensor of the same size with other sums has changed in part.
+        contained &= own.size[mine] != other.size[theirs]
+        # Mostly found, though in no one node: the other side has it in pieces, or with other signs.
+        chosen = np.zeros(own.count, np.int64)
+        chosen[mine[best]] = theirs[best]
+        contained |= (chosen[mine] == theirs) & (share[mine] >= ENTIRELY) & (votes >= 2)
+        return share, strain, Pairs(mine[contained], theirs[contained])
+
+    def _expected_windows(self, side: int) -> Array:
+        """Where the other side runs the same line on larger tensors, it has sampled fewer of a node's values."""
+        own, other = self.graphs[side], self.graphs[1 - side]
+        sampled = np.flatnonzero(other.nodes["window"] > 0)
+        narrowest: dict[int, int] = {}
+        for line, window in zip(other.line[sampled].tolist(), other.nodes["window"][sampled].tolist(), strict=True):
+            narrowest[line] = min(window, narrowest.get(line, window))
+        sizes = set(zip(other.line[sampled].tolist(), other.size[sampled].tolist(), strict=True))
+        lines = zip(own.line.tolist(), own.size.tolist(), strict=True)
+        return np.array(
+            [FULL_WINDOW if key in sizes else narrowest.get(key[0], FULL_WINDOW) for key in lines], np.int64
+        )
+
+
+def _tolerance(graph: Graph, constants: bool) -> Array:
+    tolerance: Array = np.maximum(AGREEMENT, MARGIN * graph.error * (graph.own_unit > 0) * FLOAT64_UNIT / graph.unit)
+    if constants:
+        scaled = np.where(
+            (graph.unit >= FLOAT32_UNIT) & (graph.own_unit > 0), graph.error * FLOAT32_UNIT / graph.unit, 0
+        )
+        tolerance = np.maximum(tolerance, 2 * CONSTANTS_MARGIN * np.maximum(scaled, FLOAT32_UNIT))
+    # A view has no error of its own on record.
+    for node in np.flatnonzero(np.isnan(graph.nodes["error"])).tolist():
+        if inputs := graph.inputs[node]:
+            tolerance[node] = tolerance[inputs[0]]
+    return tolerance
+
+
+def _distinctive(samples: Array) -> Array:
+    """Values with more than 16 bits of mantissa."""
+    distinctive: Array = samples.view(np.uint64) << np.uint64(28) != 0
+    return distinctive
+
+
+def _keys(samples: Array) -> Array:
+    return (samples.view(np.uint16)[2::4] - np.uint16(KEY_OFFSET)).astype(np.int64)
+
+
+def _within(pool: Array, values: Array, radius: Array, limit: int) -> tuple[Array, Array]:
+    """Index pairs of `values` and of the sorted `pool` that are within `radius`: up to `limit` for each value."""
+    low = np.searchsorted(pool, values - radius)
+    counts = np.searchsorted(pool, values + radius, "right") - low
+    if limit < counts.max(initial=0):
+        low = np.clip(np.searchsorted(pool, values) - limit // 2, low, low + np.maximum(counts - limit, 0))
+        counts = np.minimum(counts, limit)
+    at = np.repeat(np.arange(len(values)), counts)
+    return at, np.arange(len(at)) + np.repeat(low - (np.cumsum(counts) - counts), counts)
+
+
+def _overlap(own: Graph, node: int, other: Graph, twin: int, tolerance: float) -> bool:
+    values, pool = own.samples_of(node), other.samples_of(twin)
+    values = values[_keys(values) < other.nodes["window"][twin]]
+    if not (values.size and pool.size):
+        return False
+    at, _ = _within(pool, values, tolerance * np.maximum(values, np.median(values)), 1)
+    return bool(at.size >= _CONTAINED * values.size)
+
+
+def _components(count: int, first: Array, second: Array) -> Array:
+    """For each of `count` items, the lowest one that the links (first, second) connect it to."""
+    lowest = np.arange(count)
+    while (lowest[first] != lowest[second]).any():
+        ends = lowest[first], lowest[second]
+        np.minimum.at(lowest, np.maximum(*ends), np.minimum(*ends))
+        while (lowest != (shortcut := lowest[lowest])).any():
+            lowest = shortcut
+    return lowest

@@ -1,0 +1,134 @@
+"""One side's outputs, each beside its shadow."""
+
+import functools
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from repro_audit.floats.convert import decode
+from repro_audit.protocol.shadow import StoredValue
+from repro_audit.shadow.graph import Graph, read_values, unit_of
+from repro_audit.shadow.names import rank_of, series_of
+from repro_audit.shadow.numbers import Found, Numbers
+from repro_audit.storage.capture import DigestTensor
+from repro_audit.storage.tensor import Array, Bundle
+
+# A longer output is not looked for among the numbers that Python read.
+_MAX_SERIES = 100_000
+# Above this, values are compared by their logarithm, so that a mask of -1e9 cannot drown the values beside it.
+_LINEAR = 1e3
+_MASK = 1e30
+
+
+class Output(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    digest: str
+    is_float: bool
+    # Flat, with complex numbers as pairs. `actual` is None if only a digest was stored, `shadow` if it was lost.
+    actual: Array | None
+    shadow: Array | None
+    nodes: list[int]
+    # The coarsest rounding that went into it.
+    unit: float
+    # For each element of a Python number or a series of them: the shadows that it may have.
+    candidates: list[list[Found]] | None = None
+
+
+class Run:
+    """A shadowed capture."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle = bundle
+        self.graph = Graph(bundle)
+        self._by_name: defaultdict[tuple[int, str], list[tuple[Path, StoredValue]]] = defaultdict(list)
+        self._by_digest: dict[tuple[str, int], tuple[Path, StoredValue]] = {}
+        for rank, folder, value in self.graph.values:
+            if value.digest:
+                self._by_digest.setdefault((value.digest, value.size), (folder, value))
+            else:
+                self._by_name[rank, value.name].append((folder, value))
+        manifest = bundle.manifest
+        self._digests = {entry.name: entry.digest for entry in manifest.tensors} if manifest else {}
+        self._numbers = functools.cache(lambda rank: Numbers(self.graph.numbers_by_rank[rank]))
+
+    def output(self, name: str) -> Output:
+        tensor, digest = self.bundle.tensors[name], self._digests[name]
+        is_float = tensor.dtype.inexact
+        if isinstance(tensor, DigestTensor):
+            return Output(name, tensor.shape, digest, is_float, None, None, [], 0.0)
+        actual = _flat(decode(tensor.load(), tensor.dtype))
+        rank, own_name = rank_of(name) if self.graph.ranks > 1 else (0, name)
+        stored = self._by_name.get((rank, own_name)) or list(filter(None, [self._by_digest.get((digest, tensor.size))]))
+        shadow, candidates, nodes = None, None, [value.node for _, value in stored]
+        if stored and sum(value.size for _, value in stored) == tensor.size:
+            shadow = _flat(np.concatenate([read_values(folder, value) for folder, value in stored]))
+        elif tensor.dtype.kind != "complex" and tensor.size <= _MAX_SERIES and rank < self.graph.ranks:
+            shadow, candidates = self._from_python(name, rank, actual)
+            nodes = [each[0].node for each in candidates or ()]
+        unit = self.graph.unit_at(nodes)
+        if shadow is not None and candidates is None and is_float:
+            unit = max(unit, unit_of(tensor.dtype.name))
+        return Output(name, tensor.shape, digest, is_float, actual, shadow, nodes, unit, candidates)
+
+    def _from_python(self, name: str, rank: int, actual: Array) -> tuple[Array | None, list[list[Found]] | None]:
+        base, index = series_of(name)
+        if actual.size == 1 and len(members := self._series[base]) > 1:
+            found = self._found_series(base, rank)[members.index(name) :][:1] if index >= 0 else []
+        else:
+            values = actual.astype(np.float64).tolist()
+            found = self._numbers(rank).find(values, self._slack(name, values))
+        if not (found and all(found)):
+            return None, None
+        return np.array([each[0].shadow for each in found]), found
+
+    @functools.cached_property
+    def _series(self) -> defaultdict[str, list[str]]:
+        series: defaultdict[str, list[str]] = defaultdict(list)
+        for name, tensor in self.bundle.tensors.items():
+            if tensor.size == 1 and tensor.dtype.kind != "complex" and not isinstance(tensor, DigestTensor):
+                series[series_of(name)[0]].append(name)
+        return series
+
+    @functools.cache  # noqa: B019
+    def _found_series(self, base: str, rank: int) -> list[list[Found]]:
+        tensors = [self.bundle.tensors[name] for name in self._series[base]]
+        values = [float(decode(tensor.load(), tensor.dtype).item()) for tensor in tensors]
+        return self._numbers(rank).find(values, self._slack(base, values))
+
+    def _slack(self, name: str, values: list[float]) -> list[float]:
+        return [0.0] * len(values)
+
+
+def compressed(values: Array) -> Array:
+    """Finite float64 values, in which the sides' shadows are compared."""
+    values = values.astype(np.float64, copy=False)
+    size = np.abs(values)
+    if size.max(initial=0) <= _LINEAR:
+        return values
+    large = _LINEAR * (1 + np.log(np.clip(size, _LINEAR, _MASK) / _LINEAR))
+    return np.nan_to_num(np.where(size <= _LINEAR, values, np.copysign(large, values)), nan=100 * _LINEAR)
+
+
+def rms(values: Array) -> float:
+    peak = float(np.abs(values).max(initial=0))
+    return peak * float(np.sqrt(np.mean(np.square(values / peak)))) if 0 < peak < np.inf else peak
+
+
+def relative_gap(x: Array, y: Array, scale: float = 0.0) -> float:
+    """The RMS of the difference, relative to that of `x`. A NaN or an Inf on one side only makes it infinite."""
+    x, y = x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)
+    finite = (np.abs(x) < _MASK) | (np.abs(y) < _MASK)
+    if not finite.all():
+        if (compressed(x[~finite]) != compressed(y[~finite])).any():
+            return np.inf
+        x, y = x[finite], y[finite]
+    distance = rms(x - y)
+    return distance and (distance / (max(rms(x), scale) or rms(y)) if distance < _MASK else np.inf)
+
+
+def _flat(values: Array) -> Array:
+    values = values.reshape(-1)
+    return values.astype(np.complex128).view(np.float64) if values.dtype.kind == "c" else values

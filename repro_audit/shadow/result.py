@@ -1,0 +1,122 @@
+"""What the shadows say about a difference."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Nature = Literal["rounding", "logic", "random", "data", "undecided"]
+Side = Literal["a", "b"]
+
+# Why an op is an origin.
+Reason = Literal[
+    "arguments",  # both sides run it, with other plain arguments
+    "other-op",  # the other side runs another op in its place
+    "one-sided",  # the other side has no such op
+    "missing",  # its line lacks an op that A has there
+    "other-values",  # from values that both sides have, it computes one that the other side never has
+    "indices",  # it looks up other rows of a table
+    "input",  # it reads other data
+    "rows",  # it picks other rows of the data
+    "loader",  # it repeats or drops rows of the data
+    "draw",  # it draws other random numbers
+    "no-shadow",  # it cannot run in float64
+    "python",  # an argument was computed in Python, from a rounded value
+    "rounded-constant",  # a constant or an input is the other side's, rounded
+    "hidden",  # the same op, inputs and arguments gave another result
+    "creep",  # float64's own rounding has grown too large
+    "error",  # the rounding error of the less accurate side enters here
+    "absorbed",  # an addition rounds much of its smaller operand away
+    "tie",  # a near tie fell the other way
+]
+
+
+class Argument(Struct):
+    name: str
+    a: Any
+    b: Any
+
+
+class Origin(Struct, kw_only=True):
+    """One op at one line, however many times it ran."""
+
+    op: str
+    reason: Reason
+    # Whose line this is.
+    side: Side
+    source: str = ""
+    inner_source: str = ""
+    module: str = ""
+    phase: str = ""
+    # What the program calls the value, such as a buffer's name.
+    label: str = ""
+    arguments: list[Argument] = []
+    # The op and the line that the other side has in its place.
+    other_op: str = ""
+    other_source: str = ""
+    step: int | None = None
+    rank: int = 0
+    count: int = 1
+    # False after another origin: its inputs differ already, so only its arguments show it.
+    by_value: bool = True
+    # For "absorbed", the share that was lost. For "tie", the relative distance between the candidates.
+    # For "loader", the rows of the data set.
+    amount: float | None = None
+
+
+class LessAccurate(Struct):
+    """A side that is much further from its shadow than the other is."""
+
+    side: Side
+    output: str
+    # Relative RMS distances from the shadow.
+    error: float
+    other_error: float
+
+
+class Rearranged(Struct):
+    """An output whose columns, or rows, are the other side's with another sign or in another order."""
+
+    output: str
+    axis: Literal["columns", "rows"]
+    negated: list[int]
+    moved: list[int]
+
+
+class Curve(Struct):
+    """How far apart the sides are at each step."""
+
+    # A recorded name, or empty for the optimiser's parameters.
+    name: str
+    steps: list[int]
+    gaps: list[float]
+    shadow_gaps: list[float]
+
+
+class Judgement(Struct, kw_only=True):
+    # None if the outputs and their shadows are the same.
+    nature: Nature | None
+    # The largest relative RMS distance between two outputs, and between two shadows.
+    gap: float | None = None
+    shadow_gap: float | None = None
+    # Why the nature is undecided.
+    reason: str = ""
+    # For rounding, these say where the error that matters enters, if anywhere.
+    origins: list[Origin] = []
+    first_step: int | None = None
+    step_kind: Literal["optimizer", "token", "series"] | None = None
+    # The side that starts from a checkpoint, and the step of the other at which it does.
+    resumed: tuple[Side, int] | None = None
+    curves: list[Curve] = []
+    worse: LessAccurate | None = None
+    rearranged: list[Rearranged] = []
+    notes: list[str] = []
+    # Why --allow-rounding does not pass this. Empty if it does.
+    refusal: str = ""
+
+    @property
+    def allowed(self) -> bool:
+        return self.nature in (None, "rounding") and not self.refusal
+
+
+def undecided(reason: str) -> Judgement:
+    return Judgement(nature="undecided", reason=reason, refusal=f"The shadows cannot decide: {reason}.")

@@ -1,0 +1,191 @@
+"""Finds the origins of a difference between two shadows, and says of each whether it proves anything."""
+
+import difflib
+from collections.abc import Iterator
+
+import numpy as np
+
+from repro_audit.protocol.shadow import Kind
+from repro_audit.shadow.arguments import (
+    arguments_of,
+    differing,
+    is_literal,
+    is_rounding_of,
+    looks_rounded,
+    op_name,
+    scalars_of,
+)
+from repro_audit.shadow.blame import Finding, blame, compare_outputs
+from repro_audit.shadow.graph import FLOAT32_UNIT, Graph
+from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching
+from repro_audit.shadow.result import Argument
+from repro_audit.shadow.sites import Site, find_sites, regions_of
+
+Starts = tuple[list[int], list[int]]
+# Shadows creep apart if the last values that match have used up this much of the tolerance.
+_STRAINED = 0.02
+_CREEP_SLACK = 1e3
+_ALIGNED_OPS = 3000
+
+
+class Search:
+    def __init__(self, matching: Matching, starts: Starts) -> None:
+        self.matching = matching
+        self._first, self._second = matching.graphs
+        for threshold in (MOSTLY, ENTIRELY):
+            self.regions = regions_of(matching, starts, threshold)
+            self.sites = find_sites(*self.regions)
+            if self.sites:
+                break
+        self._relaxed = Matching(*matching.graphs, matching.constants, _CREEP_SLACK)
+        blamed = [(site, self._qualified(blame(site, matching), site)) for site in self.sites]
+        # A site that starts from other values on each side may only be a rewrite, so it needs more evidence.
+        self.findings = [
+            found
+            for index, (site, found) in enumerate(blamed)
+            if site.exact or not index or found.reason != "other-values"
+        ]
+        if not self.findings:
+            ends = zip(*(dict.fromkeys(node for node in nodes if node >= 0) for nodes in starts), strict=False)
+            found = (compare_outputs(matching, a, b) for a, b in list(ends)[:100])
+            self.findings = [self._qualified(each, None) for each in found if each]
+
+    def has_rounded_constants(self) -> bool:
+        """Whether a side has weights or constants that may be the other side's, rounded or folded in float32."""
+        for region in self.regions:
+            if any(region.graph.own_unit[node] >= FLOAT32_UNIT for node in region.leaves):
+                return True
+        for site in self.sites:
+            for graph, nodes in zip(self.matching.graphs, site.nodes, strict=True):
+                if any(looks_rounded(scalar.value) for scalar in scalars_of(graph, nodes)):
+                    return True
+        return any(found.reason == "rounded-constant" for found in self.findings)
+
+    def later_findings(self) -> Iterator[Finding]:
+        """After an origin every value differs, but a second one still shows where the same ops get other numbers."""
+        ops = [
+            [node for node in region.nodes if region.graph.kind[node] == Kind.COMPUTE][:_ALIGNED_OPS]
+            for region in self.regions
+        ]
+        names = [
+            [(op_name(graph.call(node)), graph.call(node).shape) for node in nodes]
+            for graph, nodes in zip(self.matching.graphs, ops, strict=True)
+        ]
+        for tag, a_start, a_end, b_start, b_end in _opcodes(*names):
+            for a, b in zip(ops[0][a_start:a_end], ops[1][b_start:b_end], strict=False):
+                if tag == "equal" and a_end - a_start >= min(3, len(ops[0])):
+                    numbers = [each for each in differing(self._first, a, self._second, b) if _is_other_number(each)]
+                    if numbers and not self._from_python(numbers):
+                        yield Finding("arguments", a, b, tuple(numbers), by_value=False)
+                elif tag == "replace" and a_end - a_start == b_end - b_start == 1 and self._other_function(a, b):
+                    yield Finding("other-op", a, b, by_value=False)
+
+    def other_epsilons(self) -> Iterator[Finding]:
+        """Rounded constants can hide the effect of an epsilon, but not the epsilon itself."""
+        for a, b in zip(*(nodes.tolist() for nodes in self.matching.twins), strict=True):
+            if self._first.kind[a] == self._second.kind[b] == Kind.COMPUTE:
+                x, y = arguments_of(self._first, a).get("eps"), arguments_of(self._second, b).get("eps")
+                if x is not None and y is not None and _is_other_number(argument := Argument("eps", x, y)):
+                    yield Finding("arguments", a, b, (argument,))
+
+    def _other_function(self, a: int, b: int) -> bool:
+        """Two different functions of one tensor, such as two activations."""
+        nodes = ((self._first, a), (self._second, b))
+        unary = all(
+            len(graph.inputs[node]) == 1 and graph.size[graph.inputs[node][0]] == graph.size[node]
+            for graph, node in nodes
+        )
+        forward = self._second.call(b).phase != "backward"
+        return (
+            unary
+            and forward
+            and not any(any(scalars_of(graph, [node])) for graph, node in nodes)
+            and self._first.call(a).op.partition(".")[0] == self._second.call(b).op.partition(".")[0]
+        )
+
+    def _qualified(self, found: Finding, site: Site | None) -> Finding:
+        if found.reason == "arguments":
+            if all(is_rounding_of(each.a, each.b, self._constant_unit(found)) for each in found.arguments):
+                return found._replace(reason="creep" if site and self._creeps(site) else "rounded-constant")
+            return found._replace(reason="python") if self._from_python(list(found.arguments)) else found
+        if (
+            found.reason in ("input", "draw")
+            and found.a is not None
+            and found.b is not None
+            and self._nearly_equal(found.a, found.b)
+        ):
+            return found._replace(reason="rounded-constant")
+        if (
+            found.reason in ("other-values", "other-op", "hidden", "one-sided", "missing")
+            and site
+            and self._creeps(site)
+        ):
+            return found._replace(reason="creep")
+        return found
+
+    def _constant_unit(self, found: Finding) -> float:
+        """The precision of the tensors that hold the constants, or float32's for plain numbers."""
+        units = [FLOAT32_UNIT]
+        for graph, node in zip(self.matching.graphs, (found.a, found.b), strict=True):
+            if node is not None and "constant" in arguments_of(graph, node):
+                units += [
+                    graph.own_unit[source]
+                    for source in graph.inputs[node]
+                    if graph.kind[source] == Kind.INPUT and graph.size[source] == 1
+                ]
+        return max(units)
+
+    def _nearly_equal(self, a: int, b: int) -> bool:
+        x, y = self._first.nodes[a], self._second.nodes[b]
+        tolerance = 8 * max(self._first.own_unit[a], self._second.own_unit[b])
+        size = np.sqrt(x["squares"] / self._first.size[a] * min(self._first.size[a], 128))
+        return bool(
+            tolerance
+            and abs(x["squares"] - y["squares"]) <= tolerance * x["squares"]
+            and abs(x["order"] - y["order"]) <= tolerance * size
+        )
+
+    def _from_python(self, arguments: list[Argument]) -> bool:
+        """Whether the numbers differ no more than the rounded values that Python has read from tensors could make them."""
+        error = max(python_error(graph) for graph in self.matching.graphs)
+        return all(
+            type(each.a) is type(each.b) is float
+            and not (is_literal(each.a) and is_literal(each.b))
+            and abs(each.a - each.b) <= 100 * error * abs(each.a)
+            for each in arguments
+        )
+
+    def _creeps(self, site: Site) -> bool:
+        """Whether the values before the site only just match, and those in it nearly do."""
+        for graph, match, nodes in zip(self.matching.graphs, self.matching.sides, site.nodes, strict=True):
+            before = graph.ancestors(nodes[:1], np.isnan(match.share) | (np.arange(graph.count) == (nodes or [-1])[0]))
+            shared = [source for node in before for source in graph.inputs[node] if match.share[source] > 0]
+            if shared and match.strain[shared].max() > _STRAINED:
+                return any(
+                    not (self._relaxed.sides[side].share[own] < MOSTLY).all()
+                    for side, own in enumerate(site.nodes)
+                    if own
+                )
+        return False
+
+
+def python_error(graph: Graph) -> float:
+    """The largest relative error of a float that Python read from a tensor."""
+    numbers = graph.numbers[graph.numbers["is_float"] & (graph.numbers["shadow"] != 0)]
+    with np.errstate(all="ignore"):
+        errors = np.abs(numbers["actual"] / numbers["shadow"] - 1)
+    return float(errors[errors < 1].max(initial=0))
+
+
+def _is_other_number(argument: Argument) -> bool:
+    numbers = {type(argument.a), type(argument.b)}
+    plain = numbers <= {int, float} and (
+        float in numbers or not argument.name.startswith(("dim", "index", "start", "end"))
+    )
+    return (plain or numbers == {str}) and not is_rounding_of(argument.a, argument.b)
+
+
+def _opcodes(a: list[object], b: list[object]) -> list[tuple[str, int, int, int, int]]:
+    if a == b:
+        return [("equal", 0, len(a), 0, len(b))]
+    return list(difflib.SequenceMatcher(None, a[:1000], b[:1000], autojunk=False).get_opcodes())
