@@ -8,10 +8,11 @@ import shutil
 from pathlib import Path
 
 from repro_audit.errors import AuditError
+from repro_audit.protocol.shadow import FOLDER as SHADOWS
 from repro_audit.protocol.trace import TRACE, VALUES
 from repro_audit.storage.capture import MANIFEST, is_capture
 
-_OURS = (MANIFEST, "tensors", "inputs", TRACE)
+_OURS = (MANIFEST, "tensors", "inputs", TRACE, SHADOWS)
 
 
 def check_destination(folder: Path, force: bool) -> None:
