@@ -10,8 +10,8 @@ from typing import NamedTuple
 from repro_audit.errors import AuditError
 from repro_audit.storage.readers import raw
 from repro_audit.storage.reading import formats
-from repro_audit.storage.reading.base import NotTensors, absorb, fingerprint, parsing, put
-from repro_audit.storage.tensor import CHUNK_BYTES, Bundle
+from repro_audit.storage.reading.base import NotTensors, absorb, file_fingerprint, parsing, put
+from repro_audit.storage.tensor import Bundle
 
 MAX_DEPTH = 100
 MAX_FILES = 1_000_000
@@ -46,7 +46,7 @@ def read(folder: Path) -> Bundle:
         if part:
             parts.append((file, part))
         else:
-            put(bundle, file.name, _fingerprint_of(file.path))
+            put(bundle, file.name, file_fingerprint(file.path))
     taken = Counter([*bundle.others, *(name for file, _ in parts for name in {file.stem, file.name})])
     for file, part in parts:
         absorb(bundle, part, file.stem if taken[file.stem] == 1 else file.name, ":")
@@ -102,8 +102,3 @@ def _read(file: _File) -> Bundle | None:
     if row is formats.TEXT and not file.path.stat().st_size:
         return None
     return formats.read_file(file.path, row)
-
-
-def _fingerprint_of(path: Path) -> str:
-    with open(path, "rb") as file:
-        return fingerprint(iter(lambda: file.read(CHUNK_BYTES), b""))

@@ -12,7 +12,7 @@ from typing import Any
 from repro_audit.errors import AuditError
 from repro_audit.protocol.digests import new_hasher
 from repro_audit.storage.reading.options import MAX_DIMENSIONS, ReadOptions
-from repro_audit.storage.tensor import Bundle, Tensor
+from repro_audit.storage.tensor import CHUNK_BYTES, Bundle, Tensor
 from repro_audit.storage.values import BARE_NAME, bundle_of
 
 # Deflate reaches 1,032 to 1. A file that unpacks to more than both of these claims data that it does not have.
@@ -81,6 +81,11 @@ def put_texts(bundle: Bundle, name: str, cells: Sequence[str | None]) -> None:
     summary = repr(list(cells)) if short else f"{len(cells):,} rows of text, {fingerprint([encoded.encode()])}"
     put(bundle, name, summary)
     bundle.text_columns[summary] = encoded
+
+
+def file_fingerprint(path: Path) -> str:
+    with open(path, "rb") as file:
+        return fingerprint(iter(lambda: file.read(CHUNK_BYTES), b""))
 
 
 def packed_summary(kind: str, shape: Iterable[int], packed: Tensor) -> str:
