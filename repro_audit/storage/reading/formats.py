@@ -60,6 +60,7 @@ FORMATS = (
     Format("parquet", "Parquet file", (".parquet", ".pq"), rb"PAR1"),
     Format("gguf", "GGUF file", (".gguf",), rb"GGUF"),
     Format("netcdf", "NetCDF file", (".nc", ".nc4"), rb"CDF[\x01\x02\x05]"),
+    Format("orbax", "Orbax checkpoint", (), markers=("_METADATA", "_CHECKPOINT_METADATA")),
     JSON,
     TEXT,
 )
