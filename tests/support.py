@@ -72,3 +72,8 @@ outputs = {case}.main().values()
 print(hashlib.sha1(b"".join(numpy.asarray(x.float() if hasattr(x, "float") else x).tobytes() for x in outputs)).hexdigest())
 """
     return plain_python(source, {"PYTHONDONTWRITEBYTECODE": "1", **(env or {})}, CASES)
+
+
+def function(folder, source):
+    """The target for the `main` of a workload with this source."""
+    return write(folder, source) + ":main"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support import capture, plain_python, same, write
+from tests.support import capture, function, plain_python, same, write
 
 pytestmark = pytest.mark.gpu
 CUDA = "--device", "cuda"
@@ -73,3 +73,72 @@ def test_cpu_against_gpu(cli, target):
 def test_the_suite_runs_on_the_gpu(cli, capability):
     found = cli("run", "--framework", "torch", *CUDA, "-p", "deterministic", "--json", "-").json
     assert found["verdict"] == "repeatable" and found["environment"]["device"] == "cuda" and len(found["tensors"]) > 200
+
+
+def test_without_split_k_a_row_does_not_depend_on_its_batch(tmp_path, capability):
+    source = """
+        import torch
+        def main(device):
+            generator = torch.Generator().manual_seed(0)
+            a, b = (torch.randn(shape, generator=generator).half().to(device) for shape in ((512, 16384), (16384, 64)))
+            matmul = torch.backends.cuda.matmul
+            return {"few": a[:16] @ b, "many": (a @ b)[:16], "split": matmul.allow_fp16_reduced_precision_reduction_split_k}
+    """
+    target = function(tmp_path, source)
+    off, on = (capture(tmp_path, target, *CUDA, "-p", "deterministic", f"split_k={value}") for value in (False, True))
+    assert off.status("split_k", "torch") == off.status("fp16_accumulate", "torch") == "applied"
+    assert on["split"] and not off["split"] and same(off["few"], off["many"])
+
+
+def test_each_attention_kernel_is_the_one_that_runs(tmp_path, capability):
+    source = """
+        import torch
+        def main(device):
+            q = torch.randn(2, 4, 512, 64, generator=torch.Generator().manual_seed(0)).half().to(device).requires_grad_()
+            out = torch.nn.functional.scaled_dot_product_attention(q, q, q)
+            return {"out": out, **{name: name in out.grad_fn.name().lower() for name in ("flash", "efficient", "cudnn")}}
+    """
+    for kernel in ("math", "efficient", *(("flash", "cudnn") if capability >= 8 else ())):
+        got = capture(tmp_path, function(tmp_path, source), *CUDA, f"attention={kernel}")
+        assert {name for name in ("flash", "efficient", "cudnn") if got[name]} == {kernel} - {"math"}
+
+
+def test_bfx9_acts_or_is_refused(cli, tmp_path, target, capability):
+    if capability == 10:
+        ieee, bfx9 = (capture(tmp_path, target, *CUDA, f"matmul_precision={level}") for level in ("ieee", "bfx9"))
+        assert bfx9.status("matmul_precision", "torch") == "applied" and error(bfx9, "mm") < 4 * error(ieee, "mm")
+    else:
+        cli("run", target, *CUDA, "--set", "matmul_precision=bfx9").refused("bfx9")
+
+
+TRITON = """
+    import torch
+    def formulas(x, y, tiny): return {"fma": x * y + x, "quotient": x / y, "root": tiny.sqrt()}
+    def main(device):
+        x, y = torch.randn(2, 4099, generator=torch.Generator().manual_seed(0)).to(device)
+        given = x, y, x.abs() * 1e-40
+        return {"eager": formulas(*given), "compiled": torch.compile(formulas)(*given)}
+"""
+
+
+@pytest.mark.parametrize(
+    ("settings", "option", "names"),
+    [
+        (["fast_math=false"], "triton.enable_fp_fusion", ["fma", "quotient"]),
+        (["fast_math=false", "fusion=false"], "eager_numerics.division_rounding", ["fma", "quotient"]),
+        (["flush_denormals=false"], "eager_numerics.disable_ftz", ["root"]),
+        (["inductor_numerics=strict"], "numerics", ["fma", "quotient", "root"]),
+        (["batch_invariant=true"], "batch_invariant", ["fma"]),
+    ],
+)
+def test_triton_rounds_as_eager_code_does_or_the_setting_is_unsupported(
+    cli, tmp_path, capability, settings, option, names
+):
+    target, key = function(tmp_path, TRITON), settings[0].partition("=")[0]
+    if plain_python(f"from torch._inductor import config; print(hasattr(config, {option!r}))") == "False":
+        done = cli("run", target, *CUDA, "--repeat", 1, *(f"--set={setting}" for setting in settings))
+        assert f"{settings[0]} is unsupported in torch" in done.out + done.err
+        return
+    got = capture(tmp_path, target, *CUDA, *settings)
+    assert got.status(key, "torch") == "applied"
+    assert all(same(got[f"compiled.{name}"], got[f"eager.{name}"]) for name in names)

@@ -11,7 +11,6 @@ from repro_audit.arithmetic.ledger import Ledger
 from repro_audit.floats.convert import largest
 from repro_audit.floats.formats import DTYPES
 from repro_audit.profiles.settings import Settings, setting_for
-from repro_audit.worker.status import SettingStatus
 
 ROOTS = ("sqrt", "rsqrt", "reciprocal")
 PRODUCTS = ("matmul", "conv")
@@ -71,7 +70,7 @@ class Emulation:
         self.active = {
             key: value for key, value in settings.items() if key in _ARITHMETIC and value != setting_for(key).neutral
         }
-        self._ledger = ledger
+        self.ledger = ledger
 
     def touches(self, role: str) -> bool:
         return "overflow" in self.active or self.key_for(role) is not None
@@ -103,32 +102,17 @@ class Emulation:
         else:
             results = self._product(xp, key, call)
         if "overflow" in self.active:
-            self._ledger.add("acted", "overflow")
+            self.ledger.add("acted", "overflow")
         return [_saturated(xp, result, kept) for result in results] if saturate else results
-
-    def finding(self, key: str) -> SettingStatus | None:
-        if key not in self.active:
-            return None
-        missed = ", ".join(self._ledger.ops("missed", key))
-        detail = missed and f"it cannot reach inside {missed}"
-        if self._ledger.ops("acted", key):
-            return SettingStatus("emulated", detail)
-        if self._ledger.ops("native", key):
-            return None
-        return (
-            SettingStatus("unsupported", detail)
-            if missed
-            else SettingStatus("not-applicable", "no op that it acts on ran")
-        )
 
     def _miss(self, xp: Ops, key: str, op: str, x: Any) -> None:
         if not self.is_native(xp, key, x):
-            self._ledger.add("missed", key, op)
+            self.ledger.add("missed", key, op)
 
     def _without_estimates(self, xp: Ops, key: str, call: Call) -> list[Any]:
         if call.in_float64 is None or any(xp.dtype(x).startswith("complex") for x in call.operands):
             return call.execute(call.operands)
-        self._ledger.add("acted", key)
+        self.ledger.add("acted", key)
         wide = call.in_float64([xp.cast(x, "float64") for x in call.operands])
         return [xp.cast(wide, xp.dtype(own)) for own in call.execute(call.operands)]
 
@@ -137,7 +121,7 @@ class Emulation:
         dtype = xp.dtype(x)
         if dtype.startswith("complex") or (dtype == "float64" and key == "approx_sqrt"):
             return call.execute(call.operands)
-        self._ledger.add("acted", key)
+        self.ledger.add("acted", key)
         wide = x if dtype in ("float32", "float64") else xp.cast(x, "float32")
         if key == "exact_sqrt":
             root = wide if call.role == "reciprocal" else xp.exact_sqrt(wide)
@@ -154,9 +138,9 @@ class Emulation:
         if not factors:
             return call.execute(call.operands)
         if self.is_native(xp, key, call.operands[factors[0]]):
-            self._ledger.add("native", key)
+            self.ledger.add("native", key)
             return call.execute(call.operands)
-        self._ledger.add("acted", key)
+        self.ledger.add("acted", key)
         results = call.execute(
             [self._rounded(xp, x, level) if i in factors else x for i, x in enumerate(call.operands)]
         )

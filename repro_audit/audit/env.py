@@ -12,9 +12,9 @@ from repro_audit.errors import not_installed
 from repro_audit.execute.interpreter import is_own
 from repro_audit.execute.runs import Progress, Runs, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
-from repro_audit.frameworks import FRAMEWORKS, framework_named
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Target
+from repro_audit.registry import FRAMEWORKS, framework_named
 from repro_audit.storage.baseline import Fingerprint
 from repro_audit.worker import probes
 

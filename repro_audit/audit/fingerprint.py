@@ -8,16 +8,13 @@ import xxhash
 
 from repro_audit.execute.runs import Runs, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
-from repro_audit.frameworks import FRAMEWORKS
-from repro_audit.profiles.settings import Settings
+from repro_audit.interface.setting import Way
+from repro_audit.profiles.settings import meanings_of, setting_for
 from repro_audit.protocol.manifest import Manifest, Target
+from repro_audit.registry import BASE, FRAMEWORKS, frameworks_in
 from repro_audit.storage.baseline import Fingerprint
 from repro_audit.worker import probes
 
-# These act on a workload's inputs, outputs or graphs. The probes have none of those to act on.
-_OF_THE_WORKLOAD = ("batch_split", "layout", "output_dtype", "overflow", "compile", "passes", "ascend")
-# Outside the op suite, NumPy cannot take these.
-_NOT_FOR_NUMPY = ("matmul_precision", "conv_precision", "autocast")
 # Besides the frameworks themselves, the libraries that compute the probes.
 _UNDER_THE_PROBES = ("libc", "cuda", "cudnn")
 
@@ -45,13 +42,9 @@ class Prober:
 
 
 def in_order(frameworks: Iterable[str]) -> list[str]:
-    """NumPy is always among them, since any workload may use it."""
-    wanted = {"numpy", *frameworks}
+    """The framework that is always loaded is among them, since any workload may use it."""
+    wanted = {BASE.name, *frameworks}
     return [name for name in FRAMEWORKS if name in wanted]
-
-
-def frameworks_in(environment: Mapping[str, str]) -> list[str]:
-    return [name for name, known in FRAMEWORKS.items() if f"version.{known.module}" in environment]
 
 
 def moves_probes(key: str) -> bool:
@@ -74,9 +67,14 @@ def fingerprint_of(digests: Mapping[str, str]) -> Fingerprint:
 
 
 def _probe_spec(spec: RunSpec, frameworks: list[str]) -> RunSpec:
-    alone = frameworks == ["numpy"]
-    left_out = (*_OF_THE_WORKLOAD, *(_NOT_FOR_NUMPY if alone else ()))
-    settings: Settings = {key: value for key, value in spec.settings.items() if key.partition(".")[0] not in left_out}
+    alone = frameworks == [BASE.name]
+
+    def acts_on_probes(key: str) -> bool:
+        meanings = [meaning for name, meaning in meanings_of(key).items() if name in frameworks]
+        suite_only = bool(meanings) and all(meaning.way is Way.SUITE_ONLY for meaning in meanings)
+        return setting_for(key).probed and not suite_only
+
+    settings = {key: value for key, value in spec.settings.items() if acts_on_probes(key)}
     if settings.get("autotune"):
         # Kernels that are chosen by timing would give another class now and then.
         settings["autotune"] = False

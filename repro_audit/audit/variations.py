@@ -3,14 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from repro_audit.execute.run_cache import frameworks_of
-from repro_audit.profiles.settings import CANNOT, ISA_KEYS, PROCESS, TABLE
+from repro_audit.interface.setting import CUDA, Way
+from repro_audit.profiles.settings import ISA_KEYS, meanings_of, observations
+from repro_audit.profiles.table import TABLE
 from repro_audit.profiles.variables import variables_of
 from repro_audit.protocol.manifest import Manifest, Value
-
-_FLIPPED = ("onednn", "deterministic", "flush_denormals", "approx_sqrt", "exact_sqrt", "fast_math", "fusion", "compile")
-_CHOSEN = ("matmul_precision", "conv_precision", "autocast", "layout")
-_COMPILER_KEYS = ("fusion", "fast_math", "isa_xla")
+from repro_audit.registry import frameworks_in
 
 
 class Variation(NamedTuple):
@@ -31,43 +29,33 @@ def variations(base: Manifest) -> list[Variation]:
 
 def effective(key: str, base: Manifest) -> Value | None:
     """The value that a key had in a run, whether or not it was set."""
-    facts = base.environment
-    unset: dict[str, Value] = {
-        "threads": int(facts.get("torch.threads") or facts.get("numpy.threads") or facts["cpu.count"]),
-        "onednn": facts.get("tensorflow.onednn", "true") == "true",
-        "flush_denormals": facts["float.flush_to_zero"] == "true",
-        "fusion": True,
-        "compile": "torch.compiler" in facts or "xla" in facts.get("tensorflow.compiler", ""),
-    }
-    return base.requested.get(key, unset.get(key, TABLE[key].neutral))
+    row = TABLE[key]
+    # A library's best kernels are "native" whichever they are.
+    seen = [] if key in ISA_KEYS else observations(key, base.environment).values()
+    return base.requested.get(key, next(iter(seen), row.neutral if row.usual is None else row.usual))
 
 
 def _values(base: Manifest) -> Iterator[tuple[str, tuple[Value, ...]]]:
     cores = int(base.environment["cpu.count"])
     yield "threads", tuple(dict.fromkeys((1, 2, cores if cores > 2 else 4)))
-    for key in (*ISA_KEYS, *_CHOSEN):
-        values = TABLE[key].values
-        assert isinstance(values, tuple)
-        yield key, values[::-1] if key in ISA_KEYS else values
-    yield from ((key, (False, True)) for key in _FLIPPED)
-    yield "batch_split", (1,)
+    yield from ((key, row.sweep) for key, row in TABLE.items())
 
 
 def _obstacle(key: str, value: Value, base: Manifest) -> str:
-    facts, meaning = base.environment, TABLE[key].meaning
+    facts, row, is_suite = base.environment, TABLE[key], base.target.kind == "suite"
     if base.target.kind == "exec":
         return "" if any(variables_of(key, {key: value}).values()) else "a program takes only environment variables"
-    if key in ("batch_split", "layout"):
-        return "" if base.inputs and base.target.kind != "suite" else "there is no --input"
+    if row.needs_inputs:
+        return "" if base.inputs and not is_suite else "there is no --input"
     if key in ISA_KEYS and value != "native" and "avx2" not in facts.get("cpu.features", ""):
         return "the CPU has no AVX2"
-    used = [name for name in frameworks_of(base) if meaning.get(name, CANNOT) != CANNOT]
-    used = [name for name in used if base.target.kind == "suite" or not meaning[name].startswith("op suite only")]
-    if not used and PROCESS not in meaning:
-        return "no framework in use has it"
-    compilers = f"{facts.get('torch.compiler', '')} {facts.get('tensorflow.compiler', '')}".split()
-    if key in _COMPILER_KEYS and "onnx" not in used and not ("xla" in compilers if key == "isa_xla" else compilers):
+    ways = (Way.NATIVE, Way.EMULATED, *[Way.SUITE_ONLY] * is_suite)
+    used = {name: each for name, each in meanings_of(key).items() if name in frameworks_in(facts) and each.way in ways}
+    if not used:
+        return "" if row.process else "no framework in use has it"
+    ran = {name: {CUDA, *facts.get(f"{name}.compiler", "").split()} for name in used}
+    if all(meaning.needs and ran[name].isdisjoint(meaning.needs) for name, meaning in used.items()):
         return "nothing is compiled"
-    if key == "compile" and value and base.target.kind == "suite" and not base.target.ops:
+    if key == "compile" and value and is_suite and not base.target.ops:
         return "compiling the whole suite takes too long; narrow it with --ops"
     return ""

@@ -103,7 +103,7 @@ def _measure_ops(gate: Gate | None, ops: tuple[str, ...], reference: str | None,
     from repro_audit.audit.accuracy.subjects import reference_name
     from repro_audit.execute.spec import RunSpec
     from repro_audit.execute.targets import build_target
-    from repro_audit.frameworks import framework_named
+    from repro_audit.registry import framework_named
 
     own = any(":" in op or op.endswith(".py") for op in ops)
     if (own or reference) and not (reference and len(ops) == 1 and ":" in ops[0]):

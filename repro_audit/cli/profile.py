@@ -11,16 +11,17 @@ import click
 from repro_audit.cli.output import STDOUT, Outputs, report_options, write_file
 from repro_audit.errors import AuditError
 from repro_audit.profiles.export.ascend import ascend_export
-from repro_audit.profiles.export.coverage import TITLES
 from repro_audit.profiles.export.python import python_export
 from repro_audit.profiles.export.shell import shell_export
 from repro_audit.profiles.export.sol import sol_export
 from repro_audit.profiles.layers import Profile, built_in_names, layered_profile, load_profile
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.report.text import printable
 from repro_audit.report.views.profile import ListView, ShowView
 
-_FRAMEWORKS = click.Choice(list(TITLES), case_sensitive=False)
-_TARGETS = click.Choice([*TITLES, "shell", "sol", "ascend"], case_sensitive=False)
+_FRAMEWORKS = click.Choice(list(FRAMEWORKS), case_sensitive=False)
+_DEFAULTS = {vendor: name for name, spec in FRAMEWORKS.items() for vendor in spec.default_for}
+_TARGETS = click.Choice([*FRAMEWORKS, "shell", "sol", "ascend"], case_sensitive=False)
 
 
 def _layers(function: Callable[..., int]) -> Callable[..., int]:
@@ -71,7 +72,9 @@ def show(profile: Profile, outputs: Outputs) -> int:
 @_layers
 @click.option("--to", type=_TARGETS, required=True, help="What will read the export.")
 @click.option(
-    "--framework", type=_FRAMEWORKS, help="With --to sol (default: torch), ascend (tensorflow) or shell (all)."
+    "--framework",
+    type=_FRAMEWORKS,
+    help=f"With --to sol (default: {_DEFAULTS['sol']}), ascend ({_DEFAULTS['ascend']}) or shell (all).",
 )
 @click.option("-o", "--output", default=STDOUT, metavar="PATH", help="Write this file; for ascend, into this folder.")
 @click.option("--force", is_flag=True, help="Replace files that are there.")
@@ -80,10 +83,10 @@ def export(profile: Profile, to: str, framework: str | None, output: str, force:
 
     The export runs without repro-audit. Its opening comment names each setting that it leaves out.
     """
-    if to in TITLES and framework not in (None, to):
+    if to in FRAMEWORKS and framework not in (None, to):
         raise AuditError(f"--to {to} and --framework {framework} disagree. --framework is for sol, ascend and shell.")
     if to == "ascend":
-        files = ascend_export(profile.settings, profile.name, framework or "tensorflow")
+        files = ascend_export(profile.settings, profile.name, framework or _DEFAULTS[to])
         text = "\n".join(f"# ---- {name} ----\n{content}" for name, content in files.items())
         paths = {Path(output, name): content for name, content in files.items()}
     else:
@@ -100,7 +103,7 @@ def _snippet(profile: Profile, to: str, framework: str | None) -> str:
     if to == "shell":
         return shell_export(profile.settings, profile.name, framework)
     if to == "sol":
-        return sol_export(profile.settings, profile.name, framework or "torch")
+        return sol_export(profile.settings, profile.name, framework or _DEFAULTS[to])
     return python_export(to, profile.settings, profile.name)
 
 

@@ -11,20 +11,18 @@ from pathlib import Path
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.interpreter import audited_python, is_own
 from repro_audit.execute.spec import RunSpec
+from repro_audit.interface.spec import Launch
 from repro_audit.profiles.variables import environment_for
 from repro_audit.protocol.borrowed import borrowed_paths
+from repro_audit.registry import FRAMEWORKS
 
 QEMU = "qemu-x86_64"
 _LAUNCH_SCRIPT = str(Path(__file__).absolute().parents[1] / "worker" / "launch" / "repro_audit.py")
 
 _QUIET = {
-    "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "PYTHONUNBUFFERED": "1",
 }
-
-# Set for this machine, these would make an emulated CPU run the host's kernels, or die on them.
-_FORCE_KERNELS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "ATEN_CPU_CAPABILITY", "NPY_ENABLE_CPU_FEATURES")
 
 
 def worker_command(spec: RunSpec, job_file: Path) -> list[str]:
@@ -43,13 +41,10 @@ def worker_environment(spec: RunSpec) -> dict[str, str]:
         changes["MALLOC_PERTURB_"] = str(spec.poison ^ 0xFF)
     if spec.checkout:
         changes["PWD"] = spec.folder
-    if spec.cpu:
-        changes = dict.fromkeys(_FORCE_KERNELS) | changes
-    if spec.target.path.lower().endswith(".keras"):
-        changes["KERAS_BACKEND"] = "tensorflow"
-    if spec.target.kind == "suite" and "cuda" in spec.device:
-        # TensorFlow would take all of the GPU's memory, and ONNX Runtime runs after it.
-        changes["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    for framework in FRAMEWORKS.values():
+        # Set for this machine, `host_variables` would make an emulated CPU run the host's kernels, or die on them.
+        changes = framework.quiet_variables | dict.fromkeys(framework.host_variables if spec.cpu else ()) | changes
+        changes |= framework.launch_variables(Launch(spec.target, spec.device))
     if spec.device.startswith("cuda:"):
         changes["CUDA_VISIBLE_DEVICES"] = _visible_gpu(int(spec.device.removeprefix("cuda:")))
     elif spec.device == "cpu" or (not spec.device and spec.target.kind in ("suite", "model")):
@@ -70,12 +65,11 @@ def emulator(cpu: str) -> tuple[str, ...]:
     return QEMU, "-cpu", f"{cpu},check=off"
 
 
-def emulator_defects(with_tensorflow: bool) -> list[str]:
+def emulator_defects(frameworks: list[str]) -> list[str]:
     """Differences that come from the emulator would otherwise be put down to the CPU."""
-    defects = ["Unlike a real CPU, QEMU flushes float16 subnormals in TensorFlow."] * with_tensorflow
-    if "version 7.2" in subprocess.run([QEMU, "--version"], capture_output=True, text=True).stdout:
-        defects.append("QEMU 7.2 gets some AVX2 gathers wrong, which reorders the ties in NumPy's argsort.")
-    return defects
+    version = subprocess.run([QEMU, "--version"], capture_output=True, text=True).stdout
+    defects = (defect for name in frameworks for defect in FRAMEWORKS[name].emulator_defects.items())
+    return [text for affected, text in defects if affected in version]
 
 
 def _launcher(launcher: str, python: str) -> list[str]:
@@ -88,9 +82,9 @@ def _launcher(launcher: str, python: str) -> list[str]:
     program = shutil.which(words[0]) or shutil.which(words[0], path=os.path.dirname(python))
     if program is None:
         raise AuditError(f"there is no launcher {words[0]!r}, or it is not executable.")
-    # torchrun expects a script, and is given a whole command line.
-    wants_script = any(os.path.basename(word) in ("torchrun", "torch.distributed.run") for word in words)
-    return [program, *words[1:], *(["--no-python"] if wants_script else [])]
+    # A framework's launcher may expect a script, and is given a whole command line.
+    known = {name: flags for framework in FRAMEWORKS.values() for name, flags in framework.launchers.items()}
+    return [program, *words[1:], *(flag for word in words for flag in known.get(os.path.basename(word), ()))]
 
 
 def _visible_gpu(index: int) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from repro_audit.errors import AuditError
 from repro_audit.execute.process import Finished
 from repro_audit.execute.spec import RunSpec
-from repro_audit.frameworks import FRAMEWORKS
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.profiles.secrets import Scrubber, shown_target
 from repro_audit.protocol.job import MARKER
 from repro_audit.protocol.manifest import Manifest

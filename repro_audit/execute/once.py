@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from copy import replace
 from pathlib import Path
 
+from repro_audit.registry import frameworks_in
 from repro_audit import __version__
 from repro_audit.errors import AuditError
 from repro_audit.execute.attempts import Attempts
@@ -88,7 +89,7 @@ def _completed(manifest: Manifest, spec: RunSpec) -> Manifest:
         environment |= {"cpu.model": f"{spec.cpu} (emulated)", "cpu.emulated": "true"}
         environment.pop("cpu.vendor", None)
         notes.append(f"QEMU emulated {spec.cpu}: the code paths are that CPU's, but its estimate instructions are not.")
-        notes += emulator_defects("version.tensorflow" in environment)
+        notes += emulator_defects(frameworks_in(environment))
     return replace(
         manifest,
         created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.errors import AuditError, UnsupportedError
 from repro_audit.execute.command import worker_command, worker_environment
 from repro_audit.execute.guard import end_processes
@@ -41,8 +42,6 @@ _UNCAUGHT = re.compile(
     rb'Traceback \(most recent call last\):\n  File "(.*)", line \d+, '
     rb"in (?:<module>|_run_module_as_main)\n(?: .*\n){0,200}.*"
 )
-# XLA aborts on a flag that it does not know, and cannot be asked beforehand.
-_OLD_XLA = re.compile(r"Unknown flags? in XLA_FLAGS: .*--xla_cpu_(max_isa|enable_platform_dependent_math)")
 
 
 class Finished(NamedTuple):
@@ -149,11 +148,9 @@ def _manifests(spec: RunSpec, scratch: Path, status: int, tail: str) -> list[Man
             raise kind(f"{rank}{outcome.error}{log if outcome.show_log else ''}", outcome.brief)
     if outcomes and len(outcomes) == started and status == 0:
         return [outcome.manifest for outcome in sorted(outcomes, key=lambda each: each.rank) if outcome.manifest]
-    if status == -signal.SIGABRT and "isa_xla" in spec.settings and _OLD_XLA.search(tail):
-        raise UnsupportedError(
-            f"isa_xla={spec.settings['isa_xla']} is unsupported in this TensorFlow, whose XLA lacks the flags for it.\n"
-            "Upgrade TensorFlow, or pass --set isa_xla=native."
-        )
+    for framework in FRAMEWORKS.values() if status else ():
+        if unsupported := framework.crash_hint(spec.settings, tail):
+            raise UnsupportedError(unsupported)
     if status < 0:
         hint = " That is often the kernel's answer to running out of memory." if status == -signal.SIGKILL else ""
         raise AuditError(f"the workload crashed with {signal.Signals(-status).name}.{hint}{log}")

@@ -11,6 +11,7 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_settings
 from repro_audit.profiles.settings import Settings, settings_text
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.registry import frameworks_in
 from repro_audit.storage.tensor import Bundle
 
 # Choices are settings, and these, which say where the worker runs.
@@ -73,8 +74,7 @@ def idle_keys(*captures: Bundle) -> set[str]:
 
 
 def frameworks_of(manifest: Manifest) -> list[str]:
-    versions = {"numpy": "numpy", "torch": "torch", "tensorflow": "tensorflow", "onnx": "onnxruntime"}
-    return [name for name, module in versions.items() if f"version.{module}" in manifest.environment]
+    return frameworks_in(manifest.environment)
 
 
 def minimal[Item](items: Sequence[Item], suffice: Callable[[list[Item]], bool]) -> list[Item]:

@@ -5,8 +5,8 @@ from copy import replace
 from pathlib import Path
 
 from repro_audit.errors import AuditError
-from repro_audit.frameworks import framework_named, model_framework
 from repro_audit.protocol.manifest import Target
+from repro_audit.registry import framework_named, model_framework
 from repro_audit.storage.readers import ReadOptions
 
 # The kinds of target that each option is for, and how to say so.

@@ -4,9 +4,9 @@ import itertools
 from copy import replace
 
 from repro_audit.errors import UnsupportedError, suggest
-from repro_audit.profiles.passes import PASSES
 from repro_audit.profiles.settings import PROCESS, value_text
 from repro_audit.protocol.manifest import SettingReport
+from repro_audit.registry import BASE, FRAMEWORKS
 
 
 def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], list[str]]:
@@ -21,8 +21,8 @@ def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], l
     notes, refusals, foreign = [], [], []
     for key, group in itertools.groupby(reports, lambda row: row.key):
         rows = list(group)
-        # NumPy is always loaded. It speaks for the workload only where no other framework does.
-        rows = [row for row in rows if row.framework != "numpy" or len(rows) == 1 or row.status != "unsupported"]
+        # The framework that is always loaded speaks for the workload only where no other framework does.
+        rows = [row for row in rows if row.framework != BASE.name or len(rows) == 1 or row.status != "unsupported"]
         setting = f"{key}={value_text(rows[0].value)}"
         failed = [row for row in rows if row.status == "unsupported"]
         if failed and all(row.status in ("unsupported", "not-applicable") for row in rows):
@@ -49,5 +49,5 @@ def _reasons(rows: list[SettingReport]) -> str:
 
 
 def _pass_hint(key: str, rows: list[SettingReport]) -> str:
-    known = [name for row in rows for name in PASSES.get(row.framework, ())]
+    known = [name for row in rows if row.framework in FRAMEWORKS for name in FRAMEWORKS[row.framework].passes]
     return f" {suggest(key.removeprefix('passes.'), known)}" if key.startswith("passes.") and known else ""

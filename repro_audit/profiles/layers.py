@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro_audit.errors import AuditError, suggest
-from repro_audit.profiles.settings import ISA_KEYS, TABLE, Settings, checked, setting_for
+from repro_audit.profiles.settings import ISA_KEYS, Settings, checked, conflicting, setting_for, settings_text
+from repro_audit.profiles.table import TABLE
 from repro_audit.profiles.vendors.ascend_files import naming, read_ascend_file
 from repro_audit.profiles.vendors.ascend_options import UB_ALL, check_together, table_entry
 from repro_audit.protocol.manifest import Value
@@ -52,8 +53,10 @@ def layered_profile(profiles: Iterable[str], assignments: Iterable[str] = (), fo
 
 
 def consistent(settings: Settings) -> Settings:
-    if settings.get("approx_sqrt") and settings.get("exact_sqrt"):
-        raise AuditError("approx_sqrt and exact_sqrt are both true. Turn one off, as in --set exact_sqrt=false.")
+    for key in settings:
+        for other in conflicting(key, settings):
+            pair = " and ".join(settings_text({name: settings[name]}) for name in (key, other))
+            raise AuditError(f"{pair} cannot be combined. Turn one off, as in --set {other}=false.")
     check_together(settings)
     return settings
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable, Sequence
 
-from repro_audit.profiles.export.coverage import TITLES
 from repro_audit.profiles.export.sol import FLAGS
 from repro_audit.profiles.layers import built_in_names, load_profile
-from repro_audit.profiles.passes import GRAPPLER, INDUCTOR, PASSES, XLA
-from repro_audit.profiles.settings import PROCESS, TABLE, describe_values, settings_text
+from repro_audit.profiles.settings import describe_values, meanings_of, settings_text
+from repro_audit.profiles.table import TABLE
 from repro_audit.profiles.vendors.ascend_options import MAPPED
+from repro_audit.registry import FRAMEWORKS
 
 COMMAND = "python -m repro_audit.profiles.reference > docs/settings.md"
 
 _INTRODUCTION = f"""\
 # Settings
 
-<!-- Generated. To change it, edit repro_audit/profiles/, then run: {COMMAND} -->
+<!-- Generated. To change it, edit the table or a spec, then run: {COMMAND} -->
 
 A profile is a TOML file of the keys below. A key that it leaves out is left alone.
 
@@ -60,9 +60,14 @@ def settings_page() -> str:
 
 
 def _by_framework() -> str:
-    columns = {**TITLES, PROCESS: "Whole process"}
-    rows = ([f"`{key}`", *(row.meaning.get(name, "") for name in columns)] for key, row in TABLE.items() if row.meaning)
-    return _table(["Key", *columns.values()], rows)
+    rows = []
+    for key, row in TABLE.items():
+        meanings = meanings_of(key)
+        if meanings or row.process:
+            rows.append(
+                [f"`{key}`", *(meanings[name].text if name in meanings else "" for name in FRAMEWORKS), row.process]
+            )
+    return _table(["Key", *(spec.title for spec in FRAMEWORKS.values()), "Whole process"], rows)
 
 
 def _by_vendor() -> str:
@@ -79,8 +84,8 @@ def _profile_row(name: str) -> list[str]:
 
 
 def _passes() -> str:
-    compilers = {"Inductor": INDUCTOR, "Grappler": GRAPPLER, "XLA": XLA, "ONNX Runtime": PASSES["onnx"]}
-    return _table(["Compiler", "`NAME` in `passes.NAME`"], ([name, _codes(known)] for name, known in compilers.items()))
+    rows = ([spec.title, _codes(spec.passes)] for spec in FRAMEWORKS.values() if spec.passes)
+    return _table(["Framework", "`NAME` in `passes.NAME`"], rows)
 
 
 def _codes(words: Iterable[str]) -> str:

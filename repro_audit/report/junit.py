@@ -1,4 +1,4 @@
-"""Renders a report as JUnit XML."""
+"""Renders a report as JUnit XML that is valid under junit-10.xsd, the schema of Jenkins's xUnit plugin."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -25,10 +25,9 @@ def render(document: Document) -> str:
         "tests": str(len(cases)),
         "failures": str(outcomes["failed"]),
         "errors": str(outcomes["error"]),
-        "skipped": str(outcomes["skipped"]),
     }
     root = ElementTree.Element("testsuites", totals)
-    suite = ElementTree.SubElement(root, "testsuite", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals, skipped=str(outcomes["skipped"]))
     for name, case in zip(_unique_names(cases), cases, strict=True):
         suite.append(_case(case, name, f"repro-audit.{document.command}"))
     ElementTree.SubElement(suite, "system-out").text = terminal.render(document)[:MAX_OUTPUT]
@@ -38,12 +37,12 @@ def render(document: Document) -> str:
 
 def _case(case: Case, name: str, classname: str) -> ElementTree.Element:
     element = ElementTree.Element("testcase", classname=classname, name=name)
-    file, _, line = printable(case.source).rpartition(":")
-    if file and line.isdecimal():
-        element.attrib.update(file=file, line=line)
     if tag := _ELEMENTS.get(case.outcome):
         lines = [printable(line) for line in case.message.split("\n")]
         ElementTree.SubElement(element, tag, message=lines[0]).text = "\n".join(lines)
+    if case.source:
+        # The schema has no attribute for the file or the line of a case.
+        ElementTree.SubElement(element, "system-out").text = f"at {printable(case.source)}"
     return element
 
 

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Mapping
 
 from repro_audit.errors import AuditError
-from repro_audit.frameworks import FRAMEWORKS
 from repro_audit.protocol.manifest import Target
+from repro_audit.registry import FRAMEWORKS
 
 OLDEST_NUMPY = (1, 26)
 
@@ -27,11 +27,11 @@ def require_numpy() -> None:
 
 def refuse_broken_framework(error: BaseException, failures: Mapping[str, BaseException], target: Target) -> None:
     """Raise a short error if `error` is what importing a framework raised. `failures` holds those, by module."""
-    from repro_audit.worker.targets.suite import is_installed
-
     for name, framework in FRAMEWORKS.items():
         if failures.get(framework.module) is error:
-            others = " ".join(f"--framework {other}" for other in FRAMEWORKS if other != name and is_installed(other))
+            others = " ".join(
+                f"--framework {other}" for other in FRAMEWORKS if other != name and FRAMEWORKS[other].is_installed()
+            )
             is_ours = target.kind == "suite" or target.path.startswith("repro_audit.")
             advice = f"Repair it, or leave it out with: {others}" if is_ours else "The workload needs it, so repair it."
             raise AuditError(f"{name} is installed, but cannot be imported: {_summary(error)}.\n{advice}") from None

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repro_audit.protocol.job import Job, Rank
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.child_output import divert_output, print_whole_lines, report_failures
@@ -122,7 +123,8 @@ def _note_interpreters(session: Session) -> None:
             caller = caller.f_back
         command = self.args if isinstance(self.args, str | bytes | os.PathLike) else next(iter(self.args), "")
         program = os.path.basename(os.fsdecode(command).strip().partition(" ")[0])
-        if program.startswith(("python", "torchrun")) and is_users(caller.f_code.co_filename):
+        launchers = (name for spec in FRAMEWORKS.values() for name in spec.launchers)
+        if program.startswith(("python", *launchers)) and is_users(caller.f_code.co_filename):
             session.notes.append(f"The workload started {program}, which got only the settings that are variables.")
 
     popen.__init__ = noted

@@ -16,9 +16,9 @@ from typing import Any
 from repro_audit.errors import AuditError
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES
-from repro_audit.frameworks import FRAMEWORKS
 from repro_audit.protocol.manifest import Target
 from repro_audit.protocol.records import to_json
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Array, ArrayTensor, FileTensor, Tensor
 from repro_audit.storage.values import as_tensor
 from repro_audit.suite.backends import Backend, Function, backend_for
@@ -26,7 +26,6 @@ from repro_audit.suite.catalog import OPS
 from repro_audit.suite.runner import reason_for
 from repro_audit.worker.session import current
 from repro_audit.worker.targets.function import load_function
-from repro_audit.worker.targets.suite import is_installed
 
 SOCKET, TENSORS = "socket", "tensors"
 
@@ -53,7 +52,8 @@ class Reply:
 def serve(folder: str, survey: bool, device: str) -> int:
     """With `survey`, the first line sent lists the frameworks that can run on the device."""
     if current().job.compile_target:
-        raise AuditError("compile=true compiled nothing. Pass --framework torch or --framework tensorflow.")
+        flags = " or ".join(f"--framework {name}" for name, spec in FRAMEWORKS.items() if spec.compile_advice)
+        raise AuditError(f"compile=true compiled nothing. Pass {flags}.")
     server = _Server(Path(folder, TENSORS), device)
     with socket.socket(socket.AF_UNIX) as connection:
         connection.connect(str(Path(folder, SOCKET)))
@@ -76,8 +76,8 @@ def write_arrays(path: Path, arrays: Iterable[Array]) -> None:
 
 
 def _is_usable(framework: str, device: str) -> bool:
-    if device == "cpu" or not is_installed(framework):
-        return is_installed(framework)
+    if device == "cpu" or not FRAMEWORKS[framework].is_installed():
+        return FRAMEWORKS[framework].is_installed()
     importlib.import_module(FRAMEWORKS[framework].module)
     return current().frameworks[framework].sees_gpu()
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from repro_audit.errors import require
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Array
 from repro_audit.suite.inputs import draw
-from repro_audit.worker.targets.suite import is_installed
 
 VERSION = 1
 Results = dict[str, Any]
@@ -52,7 +52,7 @@ def measure(frameworks: Sequence[str], device: str, estimate: bool = False) -> R
 
 
 def installed() -> dict[str, bool]:
-    return {name: is_installed(name) for name in _PROBES}
+    return {name: FRAMEWORKS[name].is_installed() for name in _PROBES}
 
 
 @functools.cache

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
 import threading
 import time
@@ -15,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
-from repro_audit.frameworks import FRAMEWORKS
-from repro_audit.profiles.settings import PROCESS, setting_for
+from repro_audit.profiles.settings import PROCESS, meanings_of, setting_for
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.protocol.manifest import FORMAT, Manifest, SettingReport
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.broken import refuse_broken_framework, require_numpy
 from repro_audit.worker.children import watch_children
 from repro_audit.worker.distributions import imported_versions
@@ -32,9 +31,9 @@ from repro_audit.worker.status import SettingStatus
 from repro_audit.worker.variables import watch_variables
 
 if TYPE_CHECKING:
-    from repro_audit.frameworks.base import Framework
     from repro_audit.suite.catalog import Op
     from repro_audit.worker.shadow.recorder import ShadowRecorder
+    from repro_audit.worker.adapter import Adapter
     from repro_audit.worker.trace.recorder import Recorder
 
 _current: Session
@@ -57,7 +56,7 @@ class Session:
         self.notes: list[str] = []
         # What a target found out about the settings that it carries out itself.
         self.statuses: dict[str, SettingStatus] = {}
-        self.frameworks: dict[str, Framework] = {}
+        self.frameworks: dict[str, Adapter] = {}
         self.recorder: Recorder | None = None
         self.shadows: ShadowRecorder | None = None
         self.imports = Imports()
@@ -187,7 +186,7 @@ class Session:
         return time.perf_counter() - self.imports.seconds - self._seconds_untimed
 
     def _adopt(self, name: str) -> None:
-        framework: Framework = importlib.import_module(f"repro_audit.frameworks.{name}.runtime").ADAPTER(self)
+        framework: Adapter = FRAMEWORKS[name].load("runtime").ADAPTER(FRAMEWORKS[name], self)
         framework.start()
         self.frameworks[name] = framework
 
@@ -201,9 +200,9 @@ class Session:
         findings: dict[str, SettingStatus] = {}
         if self.job.target.kind == "exec" and key != "output_dtype" and not key.startswith("ascend."):
             findings[PROCESS] = read_back_program(key, self.settings, value == row.neutral)
-        elif PROCESS in row.meaning:
+        elif row.process:
             findings[PROCESS] = self.statuses.get(key) or read_back_process(key, self.settings)
-        if set(row.meaning) != {PROCESS}:
+        if meanings_of(key):
             findings |= {name: framework.read_back(key) for name, framework in list(self.frameworks.items())}
         for name, finding in findings.items():
             yield SettingReport(key, value, name, *finding)

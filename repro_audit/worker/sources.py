@@ -6,6 +6,8 @@ import sys
 import sysconfig
 from types import FrameType
 
+from repro_audit.registry import FRAMEWORKS
+
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 # The module name of a target file whose own name is taken, or is no identifier.
@@ -35,7 +37,8 @@ def is_plumbing(filename: str) -> bool:
 def is_users(filename: str) -> bool:
     if filename.startswith(tuple(_adopted)):
         return True
-    libraries = ("/site-packages/", "/dist-packages/", "/torchinductor_", "/__autograph_generated_")
+    generated = (part for spec in FRAMEWORKS.values() for part in spec.generated_paths)
+    libraries = ("/site-packages/", "/dist-packages/", *generated)
     return not (
         filename.startswith((_OURS, _STANDARD_LIBRARY, "<"))
         or any(part in filename for part in libraries)

@@ -78,13 +78,24 @@ def test_every_option_survives_a_round_trip(load):
     settings = load(options, name="options.json")
     ours = {"deterministic": True, "single_stream": False, "buffer_reuse": True, "output_dtype": "hifloat8"}
     assert settings.items() >= {**ours, "fusion": False, "ascend.deviceId": "-1"}.items()
-    assert exported(settings, "ge_options.json") == options
+    levels = exported(settings, "ge_options.json")
+    assert {name: text for level in levels.values() for name, text in level.items()} == options
+    assert set(levels["session"]) == {"ge.session_device_id", "ge.outputDatatype"}
+    assert set(levels["graph"]) == {"ge.enableSingleStream", "ge.exec.frozenInputIndexes", "ge.exec.hostInputIndexes"}
+    assert load(levels, name="levels.json") == settings
+
+
+def test_an_option_at_a_level_where_it_has_no_effect_is_refused(load):
+    with pytest.raises(AuditError, match="no effect at the graph level"):
+        load({"graph": {"ge.deterministic": "1"}})
+    with pytest.raises(AuditError, match="two levels"):
+        load({"session": {"ge.outputDatatype": "FP16"}, "graph": {"ge.outputDatatype": "FP32"}})
 
 
 @pytest.mark.parametrize(("theirs", "ours"), DATATYPES.items())
 def test_output_datatypes(load, theirs, ours):
     assert load({"ge.outputDatatype": theirs}) == {"output_dtype": ours}
-    assert exported({"output_dtype": ours}, "ge_options.json") == {"ge.outputDatatype": theirs}
+    assert exported({"output_dtype": ours}, "ge_options.json") == {"session": {"ge.outputDatatype": theirs}}
 
 
 def test_json_numbers_and_booleans_are_taken_and_l1_is_off(load):

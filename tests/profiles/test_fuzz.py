@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from repro_audit.errors import AuditError
 from repro_audit.profiles.export.ascend import ascend_export
-from repro_audit.profiles.export.coverage import TITLES
 from repro_audit.profiles.export.python import python_export
 from repro_audit.profiles.export.shell import shell_export
 from repro_audit.profiles.export.sol import sol_export
 from repro_audit.profiles.layers import layered_profile
-from repro_audit.profiles.settings import TABLE
+from repro_audit.profiles.table import TABLE
 from repro_audit.profiles.vendors.ascend_options import FUSION_FILE, GROUPS, MAPPED, PASSED_THROUGH
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.report.views.profile import ShowView
 
 fuzz = settings(max_examples=200, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -46,7 +46,7 @@ def load_and_use(path, content):
         return
     ShowView().document(profile, True)
     shell_export(profile.settings, profile.name).encode()
-    snippets = [python_export(framework, profile.settings, profile.name) for framework in TITLES]
+    snippets = [python_export(framework, profile.settings, profile.name) for framework in FRAMEWORKS]
     snippets += [sol_export(profile.settings, "p", "torch"), *ascend_export(profile.settings, "p", "torch").values()]
     for snippet in snippets:
         compile(snippet.encode(), "export", "exec")

@@ -83,7 +83,8 @@ def test_files_as_people_save_them(write, content):
         ("env.RATE = 0.10", "Put it in quotes"),
         ("threads = [1]", "not a list"),
         pytest.param(f"seed = 0x{'f' * 5000}", "a number this large", id="huge"),
-        pytest.param("env" + ".a" * 3000 + " = 1", "not a table", id="deep"),
+        pytest.param("env" + ".a" * 990 + " = 1", "not a table", id="deep"),
+        pytest.param("env" + ".a" * 3000 + " = 1", "p.toml", id="deeper"),
         pytest.param(f'extends = "{"x" * 5000}"', "unknown profile", id="long"),
         ("deterministic = True", "not valid TOML"),
         ("threads = 2".encode("utf-16"), "Save it as UTF-8"),
@@ -102,7 +103,7 @@ def test_a_bad_file_is_named_with_the_reason(write, content, phrase):
         (["threads=1"], [], "--set threads="),
         (["mine"], [], "write mine.toml"),
         ([], ["threads"], "KEY=VALUE"),
-        (["fast-math"], ["exact_sqrt=true"], "both true"),
+        (["fast-math"], ["exact_sqrt=true"], "cannot be combined"),
     ],
 )
 def test_bad_arguments(write, profiles, assignments, phrase):

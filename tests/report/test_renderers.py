@@ -61,7 +61,7 @@ def test_names_stay_text_in_every_format(name):
         assert parse(document).tags == parse(plain).tags
         assert parse(document).texts.count(shown) == parse(plain).texts.count("x") - 1
     case = ElementTree.fromstring(junit.render(document).encode()).find("testsuite/testcase")
-    assert (case.get("name"), case.get("file"), case.get("line")) == (shown, shown, "3")
+    assert (case.get("name"), case.findtext("system-out")) == (shown, f"at {shown}:3")
     assert json.loads(json_report.render("diff", {"name": name}))["name"] == name.replace("\udcff", "\\udcff")
 
 
@@ -130,6 +130,20 @@ def test_junit_names_are_unique_and_counted():
     suite = suite_of(report(cases=[Case(name, outcome) for outcome, name in outcomes.items()]))
     assert len({case.get("name") for case in suite.iter("testcase")}) == 4
     assert [suite.get(total) for total in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
+
+
+def test_junit_has_only_the_attributes_that_its_schema_allows():
+    allowed = {
+        "testsuites": {"name", "time", "tests", "failures", "errors"},
+        "testsuite": {"name", "time", "tests", "failures", "errors", "skipped"},
+        "testcase": {"name", "time", "classname", "group"},
+        **{tag: {"type", "message"} for tag in ("failure", "error", "skipped")},
+        "system-out": set(),
+    }
+    cases = [Case(outcome, outcome, source="a.py:3") for outcome in ("failed", "error", "skipped", "passed")]
+    elements = list(ElementTree.fromstring(junit.render(report(cases=cases)).encode()).iter())
+    assert {element.tag for element in elements} == allowed.keys()
+    assert all(element.attrib.keys() <= allowed[element.tag] for element in elements)
 
 
 def test_junit_is_never_green_for_a_bad_verdict():

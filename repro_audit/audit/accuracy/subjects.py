@@ -8,6 +8,7 @@ from repro_audit.audit.accuracy.sums import SUMS
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.protocol.manifest import Target
+from repro_audit.registry import BASE
 from repro_audit.suite.catalog import FRAMEWORKS, OPS, Op, cases
 from repro_audit.suite.records import Operand
 
@@ -43,7 +44,7 @@ def function_subjects(
     operands = OPS[_STAND_INS[reference]].operands if reference in _STAND_INS else ()
     return [
         Subject(framework, function, dtype, reference, operands)
-        for framework in frameworks or ["numpy"]
+        for framework in frameworks or [BASE.name]
         for dtype in dtypes or [DEFAULT_DTYPE]
     ]
 
@@ -84,5 +85,5 @@ def _is_measurable(op: Op, glob: str) -> bool:
 
 def _has_dtype(framework: str, op: Op, dtype: DType) -> bool:
     # ml_dtypes gives NumPy's elementwise functions every narrow format but HiFloat8.
-    through_ml_dtypes = framework == "numpy" and op.exact in REFERENCES and dtype.encoding != "tapered"
+    through_ml_dtypes = framework == BASE.name and op.exact in REFERENCES and dtype.encoding != "tapered"
     return through_ml_dtypes or dtype.name in op.dtypes_in(framework)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from repro_audit.execute.run_cache import RunCache, idle_keys, minimal
 from repro_audit.execute.runs import bits_of, manifest_of
-from repro_audit.profiles.passes import PASSES
 from repro_audit.profiles.settings import Settings
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Bundle
 
 
@@ -36,7 +36,9 @@ def find_passes(
     pair = moved(a, b, causes), moved(a, b, [key for key in causes if key != "fusion"])
     unfused, fused = pair if pair[0].get("fusion") is False else pair[::-1]
     reports = [row for capture in captures for row in manifest_of(capture).settings if row.key == "fusion"]
-    names = list(dict.fromkeys(name for row in reports if row.status == "applied" for name in PASSES[row.framework]))
+    names = list(
+        dict.fromkeys(name for row in reports if row.status == "applied" for name in FRAMEWORKS[row.framework].passes)
+    )
     if unfused.get("fusion") is not False or not names:
         return {}
     wanted = cache.bits(unfused)

@@ -6,8 +6,9 @@ from repro_audit.audit.explain.result import Fix
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import PLACES, RunCache, describe, minimal
 from repro_audit.execute.runs import bits_of
+from repro_audit.interface.setting import ISA_LEVELS
 from repro_audit.profiles.layers import load_profile
-from repro_audit.profiles.settings import ISA_KEYS, ISA_LEVELS, Settings, setting_for
+from repro_audit.profiles.settings import ISA_KEYS, Settings, setting_for
 from repro_audit.protocol.manifest import Value
 from repro_audit.storage.tensor import Bundle
 

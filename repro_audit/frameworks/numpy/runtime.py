@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from repro_audit.arithmetic.emulation import Call
 from repro_audit.floats.fpu import flushing
-from repro_audit.frameworks.base import Framework
-from repro_audit.frameworks.numpy.ops import NumpyOps
-from repro_audit.profiles.variables import NUMPY_DISABLED
+from repro_audit.frameworks.numpy.emulating import emulated, replace_sqrt
+from repro_audit.frameworks.numpy.spec import DISABLED_FEATURES, OPENBLAS_CORES
+from repro_audit.interface.setting import Way
 from repro_audit.protocol.borrowed import path_of
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.adapter import Adapter
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
 if TYPE_CHECKING:
     from repro_audit.suite.catalog import Op
 
-# These need every op intercepted, and NumPy's operators cannot be.
-_SUITE_ONLY = ("matmul_precision", "conv_precision", "autocast", "overflow")
 _ELEMENTWISE = ("elementwise", "arithmetic", "activation", "cast", "range")
-_OPENBLAS_CORES = {"avx2": "Haswell", "baseline": "Nehalem"}
 
 
-class NumpyAdapter(Framework):
-    name = "numpy"
-
+class NumpyAdapter(Adapter):
     def start(self) -> None:
         self._in_suite = False
         self._reseeded: object = None
@@ -41,21 +36,27 @@ class NumpyAdapter(Framework):
             "isa_openblas": self._read_openblas,
             "flush_denormals": lambda: read_as(flushing() == self.settings["flush_denormals"], flushing()),
             "exact_sqrt": lambda: SettingStatus("not-applicable", "its sqrt and division are exact already"),
-            **{key: functools.partial(self._read_suite_only, key) for key in _SUITE_ONLY},
+            **{
+                key: functools.partial(self._read_suite_only, key)
+                for key, meaning in self.spec.meanings.items()
+                if meaning.way is Way.SUITE_ONLY
+            },
         }
         if "seed" in self.settings:
             self.session.imports.after("numpy.random", self._seed)
         if "threads" in self.settings:
             # The variable alone is capped at the number of cores.
             _blas_pools().limit(limits=int(self.settings["threads"]))
+            for library in ("OpenBLAS", "MKL", "BLIS", "FlexiBLAS"):
+                self.after_each_call(f"threadpoolctl:{library}Controller.set_num_threads", self._pool_resized)
         if self.settings.get("approx_sqrt"):
-            self._replace_sqrt()
+            replace_sqrt(self.emulation)
 
     def wrap(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         self._in_suite = True
         if not self.emulation.touches(op.role):
             return function
-        return self._emulated(op.role, function, range(len(op.operands) if op.family in _ELEMENTWISE else 0))
+        return emulated(self.emulation, op.role, function, range(len(op.operands) if op.family in _ELEMENTWISE else 0))
 
     def environment(self) -> dict[str, str]:
         facts = {"version.numpy": np.__version__, "numpy.kernels": " ".join(_dispatched()) or "baseline"}
@@ -64,14 +65,6 @@ class NumpyAdapter(Framework):
             facts["numpy.blas_kernels"] = str(blas[0].get("architecture", "unknown"))
             facts["numpy.threads"] = str(blas[0]["num_threads"])
         return facts
-
-    def _emulated(self, role: str, function: Callable[..., Any], elementwise: range) -> Callable[..., Any]:
-        def run(*operands: Any) -> Any:
-            call = Call(role, operands, lambda given: [np.asarray(function(*given))], elementwise=elementwise)
-            with np.errstate(all="ignore"):
-                return self.emulation.run(NumpyOps(), call)[0]
-
-        return run
 
     def _seed(self) -> None:
         random: Any = sys.modules["numpy.random"]
@@ -86,27 +79,9 @@ class NumpyAdapter(Framework):
 
         random.seed = noted_seed
 
-    def _replace_sqrt(self) -> None:
-        """Only the user's code gets the replacement: libraries need the real ufunc, some of them from C."""
-        sqrt, look_up = np.sqrt, np.__getattr__
-
-        def approximate(x: Any, out: Any = None, **options: Any) -> Any:
-            plain = type(x) is np.ndarray or isinstance(x, np.generic)
-            if options or not plain or x.dtype.name not in ("float16", "float32"):
-                return sqrt(x, out, **options)
-            result = self._emulated("sqrt", sqrt, range(1))(np.asarray(x))
-            if out is None:
-                return result[()]
-            out[...] = result
-            return out
-
-        def attribute(name: str) -> Any:
-            if name != "sqrt":
-                return look_up(name)
-            return approximate if is_users(sys._getframe(1).f_code.co_filename) else sqrt
-
-        del np.sqrt
-        vars(np)["__getattr__"] = attribute
+    def _pool_resized(self, controller: object, num_threads: int) -> None:
+        if num_threads != self.settings["threads"]:
+            self.note_override("threads", num_threads)
 
     def _read_suite_only(self, key: str) -> SettingStatus | None:
         if key not in self.emulation.active:
@@ -120,7 +95,7 @@ class NumpyAdapter(Framework):
         return read_as(counts == {self.settings["threads"]}, ", ".join(map(str, counts)))
 
     def _read_isa(self) -> SettingStatus:
-        unwanted = set(NUMPY_DISABLED.get(str(self.settings["isa_numpy"]), "").split())
+        unwanted = set(DISABLED_FEATURES.get(str(self.settings["isa_numpy"]), "").split())
         built_in = set(_core().__cpu_baseline__)
         return read_as(not unwanted & {*_dispatched(), *built_in}, " ".join(_dispatched()), "unsupported")
 
@@ -128,7 +103,7 @@ class NumpyAdapter(Framework):
         cores = {library["architecture"] for library in _blas() if library["internal_api"] == "openblas"}
         if not cores:
             return SettingStatus("not-applicable", "it does not use OpenBLAS")
-        wanted = _OPENBLAS_CORES.get(str(self.settings["isa_openblas"]))
+        wanted = OPENBLAS_CORES.get(str(self.settings["isa_openblas"]))
         return read_as(cores == {wanted}, ", ".join(cores), "unsupported") if wanted else APPLIED
 
 
@@ -141,7 +116,10 @@ def _dispatched() -> list[str]:
 
 
 def _blas() -> list[dict[str, Any]]:
-    return list(_blas_pools().info())
+    """The BLAS libraries that are loaded, with NumPy's own first. SciPy and others bring theirs."""
+    # A wheel keeps its libraries in numpy.libs or numpy/.dylibs.
+    own = os.path.realpath(os.path.dirname(np.__file__))
+    return sorted(_blas_pools().info(), key=lambda each: (not each["filepath"].startswith(own), each["filepath"]))
 
 
 def _blas_pools() -> Any:

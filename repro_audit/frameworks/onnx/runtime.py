@@ -10,28 +10,26 @@ from typing import Any
 import onnxruntime as ort
 
 from repro_audit.errors import AuditError
-from repro_audit.frameworks.base import UNUSED, Framework, Model, port
-from repro_audit.profiles.onnx_options import SessionPlan, session_plan
+from repro_audit.frameworks.onnx.options import SessionPlan, session_plan
 from repro_audit.storage.tensor import Array
+from repro_audit.worker.adapter import Adapter
+from repro_audit.worker.models import Model, port
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
 CUDA = "CUDAExecutionProvider"
 _DTYPE_NAMES = {"float": "float32", "double": "float64"}
 
 
-class OnnxAdapter(Framework):
-    name = "onnx"
-
+class OnnxAdapter(Adapter):
     def start(self) -> None:
+        super().start()
         self._plans = {key: session_plan(key, self.settings) for key in self.settings}
         self._sessions = 0
         self._on_gpu = False
         self._misread: dict[str, object] = {}
-        if "seed" in self.settings:
-            ort.set_seed(self.settings["seed"])
         tracer = None
         if self.session.recorder:
-            from repro_audit.frameworks.onnx.tracing import Tracer
+            from repro_audit.frameworks.onnx.trace import Tracer
 
             tracer = Tracer(self.session.recorder)
         create = ort.InferenceSession.__init__
@@ -83,13 +81,6 @@ class OnnxAdapter(Framework):
     def environment(self) -> dict[str, str]:
         return {"version.onnxruntime": ort.__version__, "onnx.provider": "CUDA" if self._on_gpu else "CPU"}
 
-    def read_back(self, key: str) -> SettingStatus:
-        if key == "avoid_estimates" and self.settings[key]:
-            return SettingStatus(
-                "unsupported", "it always picks kernels by the CPU, so Softmax, for one, varies with it"
-            )
-        return super().read_back(key)
-
     def read_switches(self, key: str) -> SettingStatus:
         plan = self._plans[key]
         if self.settings[key] == "bf16" or (self.settings[key] == "tf32" and not self._on_gpu):
@@ -97,7 +88,7 @@ class OnnxAdapter(Framework):
         if not self._sessions:
             return SettingStatus("not-applicable", "no InferenceSession was made")
         if plan.cuda and not self._on_gpu:
-            return UNUSED["cuda"]
+            return self.unused("cuda")
         return read_as(False, self._misread[key]) if key in self._misread else APPLIED
 
     def _configure(self, options: Any, disabled: Any) -> set[str]:

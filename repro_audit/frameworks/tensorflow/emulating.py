@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from repro_audit.arithmetic.emulation import Call, Emulation
 from repro_audit.frameworks.tensorflow.intercept import Op
+from repro_audit.frameworks.tensorflow.switches import allows_tf32
 from repro_audit.profiles.settings import Settings
-from repro_audit.profiles.switches import tensorflow_tf32
 
 _ROLES = {
     "Sqrt": "sqrt",
@@ -72,7 +72,7 @@ class Emulating:
     def __init__(self, emulation: Emulation, settings: Settings, notes: list[str]) -> None:
         self._emulation = emulation
         self._notes = notes
-        self._ops = TensorFlowOps(tensorflow_tf32(settings))
+        self._ops = TensorFlowOps(allows_tf32(settings))
 
     def __call__(self, op: Op) -> list[Any]:
         role = "conv" if op.type == "Conv" or op.type.startswith(_CONVOLUTIONS) else _ROLES.get(op.type, "")

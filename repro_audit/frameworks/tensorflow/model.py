@@ -7,10 +7,10 @@ from typing import Any
 import tensorflow as tf
 
 from repro_audit.errors import AuditError, require
-from repro_audit.frameworks.base import Model, port
 from repro_audit.frameworks.tensorflow import intercept
 from repro_audit.profiles.settings import Settings
 from repro_audit.storage.tensor import Array
+from repro_audit.worker.models import Model, port
 
 SIGNATURE = "serving_default"
 

@@ -15,16 +15,15 @@ from tensorflow.python.ops import control_flow_ops, stateful_random_ops
 from tensorflow.python.saved_model import function_deserialization
 from tensorflow.python.util import _pywrap_util_port
 
-from repro_audit.frameworks.base import Framework, Model
 from repro_audit.frameworks.tensorflow import blocking, compiling, intercept
-from repro_audit.profiles.passes import GRAPPLER
+from repro_audit.frameworks.tensorflow.switches import GRAPPLER_PASSES
 from repro_audit.storage.tensor import Tensor
+from repro_audit.worker.adapter import Adapter
+from repro_audit.worker.models import Model
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
 
-class TensorFlowAdapter(Framework):
-    name = "tensorflow"
-
+class TensorFlowAdapter(Adapter):
     def start(self) -> None:
         super().start()
         session = self.session
@@ -33,10 +32,6 @@ class TensorFlowAdapter(Framework):
         self._notice(control_flow_ops.XLAControlFlowContext, "__init__", "xla")
         self._notice(function_deserialization, "load_function_def_library", "loaded graph")
         self.readers = {
-            "autotune": lambda: self.read_variables("autotune", "cuda"),
-            "isa_onednn": lambda: self.read_variables("isa_onednn"),
-            "isa_xla": lambda: self.read_variables("isa_xla", "xla"),
-            "fast_math": lambda: self.read_variables("fast_math", "xla"),
             "onednn": lambda: read_as(_onednn() == self.settings["onednn"], _onednn()),
             "flush_denormals": self._read_flushing,
             "compile": self._read_compile,
@@ -51,7 +46,7 @@ class TensorFlowAdapter(Framework):
 
             intercept.add(Emulating(self.emulation, self.settings, session.notes), session, in_graphs=True)
         if session.recorder and not session.recorder.options.coarse:
-            from repro_audit.frameworks.tensorflow.tracing import Tracing
+            from repro_audit.frameworks.tensorflow.trace import Tracing
 
             intercept.add(Tracing(session.recorder), session, in_graphs=False)
         if self.settings.get("compile") and session.job.target.kind != "suite":
@@ -83,10 +78,12 @@ class TensorFlowAdapter(Framework):
     def read_back(self, key: str) -> SettingStatus:
         if key in self.emulation.active and self.uses("loaded graph"):
             return SettingStatus("unsupported", "the ops inside a loaded SavedModel cannot be intercepted")
-        finding = super().read_back(key)
-        if finding == APPLIED and key.startswith("passes.") and key.removeprefix("passes.") not in GRAPPLER:
+        status = super().read_back(key)
+        if status == APPLIED and key.startswith("passes.") and key.removeprefix("passes.") not in GRAPPLER_PASSES:
             return self.read_variables(key, "xla")
-        return finding
+        if status == APPLIED and key == "fusion" and self.uses("xla"):
+            return self.read_variables(key)
+        return status
 
     def environment(self) -> dict[str, str]:
         facts = {"version.tensorflow": tf.__version__, "tensorflow.onednn": str(_onednn()).lower()}

@@ -1,5 +1,6 @@
-"""`compile=true` for workloads that do not call torch.compile themselves."""
+"""Hooks into torch.compile, and `compile=true` for workloads that do not call it themselves."""
 
+import functools
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -20,13 +21,34 @@ def during_compilation(block: Callable[[], AbstractContextManager[None]]) -> Non
     callbacks.register_end_callback(lambda *event: stack.close())
 
 
+def before_inductor(action: Callable[[], None]) -> None:
+    """Call `action` in the thread that compiles each graph, under the `options` and `mode` of its torch.compile."""
+    module: Any = sys.modules["torch._inductor.compile_fx"]
+    compile_graph = module.compile_fx
+
+    @functools.wraps(compile_graph)
+    def compile_after_action(*args: Any, **kwargs: Any) -> Any:
+        with module.config.patch(kwargs.get("config_patches") or {}):
+            action()
+        return compile_graph(*args, **kwargs)
+
+    module.compile_fx = compile_after_action
+
+
+def set_for_all_threads(config: Any, option: str, value: object) -> None:
+    """An assignment to a compiler's option holds for one thread only, but its default holds for all."""
+    setattr(config, option, value)
+    config._config[option].default = value
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     import torch._dynamo
 
     # Dynamo would swap the workload's NumPy calls, its random numbers too, for torch's.
-    torch._dynamo.config.trace_numpy = False
+    set_for_all_threads(torch._dynamo.config, "trace_numpy", False)
     # Past the limit it silently runs eagerly, and the suite compiles one function for many ops and dtypes.
-    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+    for limit in ("recompile_limit", "accumulated_recompile_limit"):
+        set_for_all_threads(torch._dynamo.config, limit, 4096)
     result: Callable[..., Any] = torch.compile(function, dynamic=False)
     return result
 

@@ -13,7 +13,7 @@ import torch
 
 from repro_audit.arithmetic.emulation import PRODUCTS, ROOTS, Call, Emulation
 from repro_audit.frameworks.torch import dispatch, unfusing
-from repro_audit.frameworks.torch.compiling import around_inductor
+from repro_audit.frameworks.torch.compiling import around_inductor, before_inductor, set_for_all_threads
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in, with_tensors
 
 if TYPE_CHECKING:
@@ -255,6 +255,11 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
         def uuid(self) -> None:
             """No key, so that emulated code never enters Inductor's cache."""
 
+    def check_rewrite() -> None:
+        if not isinstance(config.post_grad_custom_pre_pass, Rewrite):
+            for key in emulation.active:
+                emulation.ledger.add("missed", key, "code compiled with the workload's own post_grad_custom_pre_pass")
+
     def without_modes(run: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
         with dispatch.unhooked():
             return run(inputs)
@@ -267,7 +272,8 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
                 # Where the variable CI is set, Inductor refuses to fall back on such an op unasked.
                 if op not in lowering.lowerings:
                     lowering.make_fallback(op, warn=False)
-    config.post_grad_custom_pre_pass = Rewrite()
+    set_for_all_threads(config, "post_grad_custom_pre_pass", Rewrite())
+    before_inductor(check_rewrite)
     around_inductor(without_modes)
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from repro_audit.errors import AuditError
-from repro_audit.frameworks.base import Model, port
 from repro_audit.storage.tensor import Array
+from repro_audit.worker.models import Model, port
 
 
 def load_exported(path: Path, device: str) -> Model:

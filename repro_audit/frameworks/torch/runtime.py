@@ -17,18 +17,17 @@ from typing import Any
 import torch
 
 from repro_audit.errors import AuditError
-from repro_audit.frameworks.base import Framework, Model
 from repro_audit.frameworks.torch import compiling, dispatch, unfusing
 from repro_audit.storage.tensor import Tensor
+from repro_audit.worker.adapter import Adapter
+from repro_audit.worker.models import Model
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
 _MKL_BRANCHES = {"compatible": 3, "baseline": 8, "avx2": 10}
 _ONEDNN_ISAS = {"avx2": "AVX2", "baseline": "SSE4.1"}
 
 
-class TorchAdapter(Framework):
-    name = "torch"
-
+class TorchAdapter(Adapter):
     def start(self) -> None:
         super().start()
         session = self.session
@@ -43,6 +42,7 @@ class TorchAdapter(Framework):
             "isa_onednn": self._read_onednn,
             "flush_denormals": self._read_flushing,
             "compile": self._read_compile,
+            "matmul_precision": self._read_bfx9,
         }
         # Innermost first: the trace has to see the emulated results.
         self._modes: list[Callable[[], Any]] = []
@@ -52,7 +52,7 @@ class TorchAdapter(Framework):
 
             self._modes.append(emulate(self.emulation, session))
         if session.recorder:
-            from repro_audit.frameworks.torch.tracing import trace
+            from repro_audit.frameworks.torch.trace import trace
 
             self._modes += trace(session.recorder)
         if session.shadows:
@@ -61,6 +61,9 @@ class TorchAdapter(Framework):
             self._modes.append(shadow(session.shadows, session, other_modes=bool(self._modes)))
         self._enter_modes()
         session.imports.after("torch._dynamo", lambda: compiling.during_compilation(session.untimed))
+        if options := [(key, switch) for key, switch in self.switches if switch.module == "inductor"]:
+            check = functools.partial(compiling.before_inductor, lambda: self.spot_check(options))
+            session.imports.after("torch._inductor.compile_fx", check)
         if self.settings.get("autocast", "off") != "off":
             _keep_autocast_out_of_backward()
             unfusing.install_for_autocast(str(self.settings["autocast"]))
@@ -96,7 +99,11 @@ class TorchAdapter(Framework):
     def uses(self, need: str) -> bool:
         if need == "cuda":
             return bool(torch.cuda.is_initialized())
-        return compiling.graph_count() > 0 and "torch._inductor.compile_fx" in sys.modules
+        compiled = compiling.graph_count() > 0 and "torch._inductor.compile_fx" in sys.modules
+        return compiled and (need == "inductor" or self.uses("cuda"))
+
+    def is_compiling(self) -> bool:
+        return bool(torch.compiler.is_compiling() or torch._guards.TracingContext.try_get())
 
     def environment(self) -> dict[str, str]:
         facts = {
@@ -144,13 +151,20 @@ class TorchAdapter(Framework):
         seen = _onednn_isa() if wanted else None
         return read_as(wanted in seen, seen) if wanted and seen else self.read_variables("isa_onednn")
 
-    def _read_flushing(self) -> SettingStatus:
+    def _read_bfx9(self) -> SettingStatus | None:
+        """Anywhere else, torch takes the value and cuBLAS or the CPU ignores it."""
+        capable = self.uses("cuda") and torch.cuda.get_device_capability()[0] == 10
+        if self.settings["matmul_precision"] == "bfx9" and not capable:
+            return SettingStatus("unsupported", "it needs a GPU of compute capability 10")
+        return None
+
+    def _read_flushing(self) -> SettingStatus | None:
         # Large enough to be split over every thread of the pool.
         halved = torch.full((torch.get_num_threads() << 16,), 1.5e-38, dtype=torch.float32, device="cpu") * 0.5
         share = float((halved.view(torch.int32) == 0).float().mean())
         if self.uses("cuda") and self.settings["flush_denormals"]:
             return SettingStatus("unsupported", "CUDA kernels have their own mode")
-        return read_as(share == self.settings["flush_denormals"], f"{share:.0%} flushed")
+        return None if share == self.settings["flush_denormals"] else read_as(False, f"{share:.0%} flushed")
 
     def _read_compile(self) -> SettingStatus:
         graphs = compiling.graph_count()

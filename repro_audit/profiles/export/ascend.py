@@ -4,31 +4,49 @@ import json
 
 from repro_audit.errors import AuditError
 from repro_audit.profiles.export.comments import header, joined
-from repro_audit.profiles.passes import PASSES
 from repro_audit.profiles.settings import Settings, named
 from repro_audit.profiles.vendors.ascend_files import ALL
-from repro_audit.profiles.vendors.ascend_options import FUSION_FILE, GRAPH, MAPPED, PASSED_THROUGH, UB, UB_ALL, is_950
+from repro_audit.profiles.vendors.ascend_options import (
+    ALL_LEVELS,
+    FUSION_FILE,
+    GRAPH,
+    LEVELS,
+    MAPPED,
+    PASSED_THROUGH,
+    SWITCHES,
+    UB,
+    UB_ALL,
+    is_950,
+)
+from repro_audit.registry import FRAMEWORKS
 
-SETUP, OPTIONS, SWITCHES = "ascend_setup.py", "ge_options.json", "fusion_switch.cfg"
-_LOCAL_PASSES = {name for names in PASSES.values() for name in names}
+SETUP, OPTIONS = "ascend_setup.py", "ge_options.json"
+# The call of the graph engine that takes the options of each level.
+_CALLS = {"global": "GEInitialize", "session": "Session", "graph": "AddGraph"}
+_LOCAL_PASSES = {name for spec in FRAMEWORKS.values() for name in spec.passes}
 
 Groups = dict[str, dict[str, str]]
 
 
 def ascend_export(settings: Settings, source: str, framework: str) -> dict[str, str]:
     """The files, by name. The first says what is left out."""
-    if framework not in ("tensorflow", "torch"):
-        raise AuditError(f"Ascend has adapters for tensorflow and torch. Pass one as --framework, not {framework}.")
+    if not FRAMEWORKS[framework].has("ascend"):
+        adapters = " and ".join(sorted(name for name, spec in FRAMEWORKS.items() if spec.has("ascend")))
+        raise AuditError(f"Ascend has adapters for {adapters}. Pass one as --framework, not {framework}.")
     left_out = {key: reason for key in settings if (reason := _reason(key, settings))}
     kept = {key: value for key, value in settings.items() if key not in left_out}
     groups = _groups(kept)
     options = _options(kept) | ({FUSION_FILE: f"./{SWITCHES}"} if groups else {})
-    calls, taken = (_tensorflow if framework == "tensorflow" else _torch)(options, settings.get("overflow"))
+    calls, taken = FRAMEWORKS[framework].load("ascend").setup_calls(options, settings.get("overflow"))
     notes = _notes(kept)
     if rest := [option for option in options if option not in taken]:
-        notes.append(f"These calls do not set {', '.join(rest)}. Pass {OPTIONS} to the graph engine for those.")
+        notes.append(f"These calls do not set {', '.join(rest)}. {OPTIONS} has them, by level.")
+        notes += [f'Pass the "{level}" options to {_CALLS[level]}.' for level in _by_level(options)]
     purpose = "For Ascend. It follows Huawei's documentation, and was not run on an NPU."
-    files = {SETUP: joined(header(purpose, source, settings, left_out, notes), calls), OPTIONS: _json(options)}
+    files = {
+        SETUP: joined(header(purpose, source, settings, left_out, notes), calls),
+        OPTIONS: _json(_by_level(options)),
+    }
     return files | ({SWITCHES: _json({"Switch": groups})} if groups else {})
 
 
@@ -57,6 +75,16 @@ def _options(settings: Settings) -> dict[str, str]:
             options[option] = spellings[0]
     given = named(settings, "ascend")
     return options | {row.option: str(given[name]) for name, row in PASSED_THROUGH.items() if name in given}
+
+
+def _by_level(options: dict[str, str]) -> Groups:
+    """Each option at the widest level that it takes effect at. At any other level, the graph engine ignores it."""
+    levels = {level: {name: text for name, text in options.items() if _widest(name) == level} for level in _CALLS}
+    return {level: chosen for level, chosen in levels.items() if chosen}
+
+
+def _widest(option: str) -> str:
+    return LEVELS.get(option, ALL_LEVELS)[0]
 
 
 def _groups(settings: Settings) -> Groups:
@@ -91,37 +119,6 @@ def _notes(settings: Settings) -> list[str]:
     if settings.get("overflow") == "inf-nan":
         notes.append("The first Atlas training products can only saturate.")
     return notes
-
-
-def _tensorflow(options: dict[str, str], overflow: object) -> tuple[list[str], list[str]]:
-    """The calls, and the options that they set."""
-    writes = {
-        "ge.deterministic": f"npu.global_options().deterministic = {options.get('ge.deterministic')}",
-        FUSION_FILE: f'npu.global_options().fusion_switch_file = "./{SWITCHES}"',
-    }
-    taken = [option for option in writes if option in options]
-    lines = ["import npu_device as npu", "", *(writes[option] for option in taken), "npu.open().as_default()"]
-    if overflow:
-        lines.append(f"npu.npu_device.set_device_sat_mode({0 if overflow == 'saturate' else 1})  # {overflow}")
-    return lines, taken
-
-
-def _torch(options: dict[str, str], overflow: object) -> tuple[list[str], list[str]]:
-    single_stream = options.get("ge.enableSingleStream") == "true"
-    writes = {
-        "ge.deterministic": f"torch.use_deterministic_algorithms({options.get('ge.deterministic') == '1'})",
-        "ge.enableSingleStream": f"config.ge_config.enable_single_stream = {single_stream}",
-        FUSION_FILE: f'config.fusion_config.fusion_switch_file = "./{SWITCHES}"',
-    }
-    taken = [option for option in writes if option in options]
-    lines = []
-    if overflow:
-        saturate = int(overflow == "saturate")
-        lines += ["import os", "", f'os.environ["INF_NAN_MODE_ENABLE"] = "{1 - saturate}"']
-        lines += [f'os.environ["INF_NAN_MODE_FORCE_DISABLE"] = "{saturate}"', ""]
-    lines += ["import torch", "import torch_npu", "import torchair", "", "config = torchair.CompilerConfig()"]
-    lines += [*(writes[option] for option in taken), "backend = torchair.get_npu_backend(compiler_config=config)"]
-    return [*lines, "# model = torch.compile(model, backend=backend)"], taken
 
 
 def _json(content: object) -> str:

@@ -10,9 +10,8 @@ from repro_audit.profiles.export.comments import comment
 from repro_audit.profiles.secrets import shown_settings
 from repro_audit.profiles.settings import Settings, named
 from repro_audit.profiles.variables import FLAG_LISTS, environment_for
+from repro_audit.registry import BASE, FRAMEWORKS
 
-# Variables that only one framework reads.
-_OWNERS = {"torch": ("TORCH", "ATEN_"), "tensorflow": ("TF_", "XLA_")}
 # Python and the C library have read these before a script's first line runs.
 _READ_AT_START = ("PYTHON", "GLIBC_TUNABLES", "LD_", "MALLOC_")
 
@@ -39,15 +38,12 @@ class Change(NamedTuple):
 def changes_for(settings: Settings, framework: str | None = None) -> list[Change]:
     """What a worker's parent does to the environment, less what only other frameworks read."""
     given, shown = named(settings, "env"), named(shown_settings(settings), "env")
-    foreign = tuple(
-        prefix for name, prefixes in _OWNERS.items() if framework not in (name, None) for prefix in prefixes
-    )
+    frameworks = (BASE.name, framework) if framework else tuple(FRAMEWORKS)
     secrets = [name for name in given if shown[name] != given[name]]
     public = {key: value for key, value in settings.items() if not (key.startswith("env.") and key[4:] in secrets)}
     return [Change(name, None, secret=True) for name in secrets] + [
         Change(name, value, "" if name in given and name not in secrets else FLAG_LISTS.get(name, ""))
-        for name, value in environment_for(public, {}).items()
-        if name in given or not name.startswith(foreign)
+        for name, value in environment_for(public, {}, frameworks).items()
     ]
 
 

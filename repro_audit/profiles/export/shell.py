@@ -3,17 +3,13 @@
 from repro_audit.profiles.export import coverage
 from repro_audit.profiles.export.comments import header, joined
 from repro_audit.profiles.export.environment import as_shell, changes_for, is_shell_name
-from repro_audit.profiles.onnx_options import SessionPlan, session_plan
-from repro_audit.profiles.settings import Settings
-from repro_audit.profiles.switches import switches_of
-
-# These have a run-time switch too, but the variables do the same.
-_VARIABLES_SUFFICE = {"torch": ("threads",), "tensorflow": ("threads", "deterministic", "single_stream")}
+from repro_audit.profiles.settings import Settings, meanings_of
+from repro_audit.registry import FRAMEWORKS
 
 
 def shell_export(settings: Settings, source: str, framework: str | None = None) -> str:
     """With a `framework`, the variables and the omissions of the others are not listed."""
-    frameworks = [framework] if framework else list(coverage.TITLES)
+    frameworks = [framework] if framework else list(FRAMEWORKS)
     omissions = {name: coverage.omitted(name, settings) for name in frameworks}
     left_out = {key: reason for key in settings if (reason := _reason(key, settings, omissions))}
     notes = []
@@ -42,7 +38,8 @@ def _reason(key: str, settings: Settings, omissions: dict[str, dict[str, str]]) 
 def _needs_a_call(framework: str, key: str, settings: Settings) -> bool:
     if key == "seed" or (key == "flush_denormals" and settings[key]):
         return True
-    if framework == "onnx":
-        return session_plan(key, settings) != SessionPlan()
-    suffice = key in _VARIABLES_SUFFICE.get(framework, ())
-    return not suffice and any(switch.write for switch in switches_of(framework, key, settings))
+    meaning, lines = meanings_of(key).get(framework), FRAMEWORKS[framework].export_lines
+    if meaning is None or meaning.variables_suffice:
+        return False
+    writes = any(switch.write for switch in coverage.switches_of(framework, key, settings))
+    return writes or lines({key: settings[key]}) != lines({})

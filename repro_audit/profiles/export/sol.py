@@ -1,10 +1,11 @@
 """Settings as NEC SOL's `Determinism` flags and its `autotune` option."""
 
+from repro_audit.errors import AuditError
 from repro_audit.profiles.export.comments import header, joined
 from repro_audit.profiles.settings import Settings, setting_for
 from repro_audit.protocol.manifest import Value
+from repro_audit.registry import FRAMEWORKS
 
-_FRAMEWORKS = {"torch": "PyTorch", "tensorflow": "TensorFlow", "numpy": "Numpy", "onnx": "ONNX"}
 # Each flag relaxes the arithmetic. This is the value of the key that asks for it.
 FLAGS: dict[str, tuple[Value, str]] = {
     "matmul_precision": ("tf32", "GEMM_TF32"),
@@ -17,7 +18,11 @@ FLAGS: dict[str, tuple[Value, str]] = {
 
 
 def sol_export(settings: Settings, source: str, framework: str) -> str:
-    members = [f"Framework_{_FRAMEWORKS[framework]}"]
+    spec = FRAMEWORKS[framework]
+    if not spec.sol_member:
+        supported = ", ".join(name for name, other in FRAMEWORKS.items() if other.sol_member)
+        raise AuditError(f"SOL does not support {framework}. Pass one of these as --framework: {supported}.")
+    members = [spec.sol_member]
     members += [flag for key, (value, flag) in FLAGS.items() if settings.get(key) == value]
     left_out = {
         key: "no counterpart in SOL"
@@ -27,9 +32,7 @@ def sol_export(settings: Settings, source: str, framework: str) -> str:
     notes = [f"--to {framework} prints the settings of the framework itself."] if left_out else []
     if undecided := [flag for key, (_, flag) in FLAGS.items() if key not in settings]:
         notes.append(f"The profile does not decide {', '.join(undecided)}. A flag that is not in the set is off.")
-    uses = ["# model = sol.optimize(model, determinism=determinism)"]
-    if framework == "torch":
-        uses.append('# or: model = torch.compile(model, backend="sol", determinism=determinism)')
+    uses = ["# model = sol.optimize(model, determinism=determinism)", *(f"# or: {use}" for use in spec.sol_usage)]
     return joined(
         header(
             "For SOL 0.6 or later. It follows SOL's documentation, and was not run on SOL.",

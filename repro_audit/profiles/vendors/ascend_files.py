@@ -9,7 +9,17 @@ from typing import Any
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.profiles.settings import Settings, scalar_text
-from repro_audit.profiles.vendors.ascend_options import FUSION_FILE, GRAPH, GROUPS, UB, UB_ALL, one_of, option_entry
+from repro_audit.profiles.vendors.ascend_options import (
+    ALL_LEVELS,
+    FUSION_FILE,
+    GRAPH,
+    GROUPS,
+    LEVELS,
+    UB,
+    UB_ALL,
+    one_of,
+    option_entry,
+)
 from repro_audit.storage.config import read_json
 
 ALL = "ALL"
@@ -22,6 +32,7 @@ def read_ascend_file(path: Path) -> tuple[str, Settings]:
         table = _object(content, "the file")
         if any(key.lower() == "switch" or key in GROUPS for key in table):
             return "Ascend fusion switches", _switches(table)
+        table = _without_levels(table)
         if table and not any(key.startswith("ge.") for key in table):
             raise AuditError('it holds neither "Switch" nor ge.* options. A profile of your own is a TOML file.')
         settings = dict(option_entry(option, value) for option, value in table.items() if option != FUSION_FILE)
@@ -37,6 +48,18 @@ def naming(path: Path) -> Iterator[None]:
         yield
     except AuditError as error:
         raise AuditError(f"{path}: {error}") from None
+
+
+def _without_levels(table: dict[str, Any]) -> dict[str, Any]:
+    """Options may stand alone, or be grouped by the level that they are passed at."""
+    options = {name: value for name, value in table.items() if name not in ALL_LEVELS}
+    for level in filter(table.__contains__, ALL_LEVELS):
+        for name, value in _object(table[level], f'"{level}"').items():
+            if level not in (levels := LEVELS.get(name, ALL_LEVELS)):
+                raise AuditError(f"{name} has no effect at the {level} level. Move it to {' or '.join(levels)}.")
+            if options.setdefault(name, value) != value:
+                raise AuditError(f"{name} is given at two levels, with different values. A profile holds one.")
+    return options
 
 
 def _linked_switches(value: object, folder: Path) -> Settings:

@@ -11,6 +11,18 @@ GRAPH, UB = GROUPS = ("GraphFusion", "UBFusion")
 # `fusion` is ALL of both groups. Where the groups differ it is GraphFusion's, and this key holds UBFusion's.
 UB_ALL = f"ascend.{UB}"
 FUSION_FILE = "ge.fusionSwitchFile"
+# The name that an export gives to that file.
+SWITCHES = "fusion_switch.cfg"
+
+ALL_LEVELS = ("global", "session", "graph")
+# The options that take effect at only some of the levels.
+LEVELS = {
+    **dict.fromkeys(("ge.deterministic", "ge.exec.deviceId"), ("global",)),
+    "ge.graphRunMode": ("global", "session"),
+    "ge.session_device_id": ("session",),
+    "ge.outputDatatype": ("session", "graph"),
+    **dict.fromkeys(("ge.enableSingleStream", "ge.exec.frozenInputIndexes", "ge.exec.hostInputIndexes"), ("graph",)),
+}
 
 
 class Mapped(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from repro_audit.audit.accuracy.results import Accuracy, Gate, Measurement, Sample
 from repro_audit.audit.accuracy.tallies import positions
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.report.document import Block, Case, Cell, Details, Document, Heading, Plot, Table, Text, Tone
 from repro_audit.report.text import count, some
 
@@ -124,7 +125,7 @@ def _blocks(result: Accuracy, everything: bool) -> Iterator[Block]:
 
 def _conditions(result: Accuracy) -> str:
     facts = result.environment
-    names = dict.fromkeys(measurement.framework.replace("onnx", "onnxruntime") for measurement in result.results)
+    names = dict.fromkeys(FRAMEWORKS[measurement.framework].module for measurement in result.results)
     parts = [facts.get("gpu.model") or facts.get("cpu.model", "")]
     parts.append(", ".join(f"{name} {facts.get(f'version.{name}', '')}" for name in names))
     parts.append(f"profile {' + '.join(result.profiles) or 'default'}")

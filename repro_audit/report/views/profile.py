@@ -4,7 +4,8 @@ from typing import Any
 
 from repro_audit.profiles.layers import Profile
 from repro_audit.profiles.secrets import shown_settings
-from repro_audit.profiles.settings import TABLE, describe_values, setting_for, value_text
+from repro_audit.profiles.settings import PROCESS, describe_values, meanings_of, setting_for, value_text
+from repro_audit.profiles.table import TABLE
 from repro_audit.profiles.variables import variables_of
 from repro_audit.report.document import Block, Cell, Document, Heading, Table, Text
 from repro_audit.report.text import count
@@ -51,7 +52,8 @@ class ShowView:
 
 
 def _details(key: str, profile: Profile) -> list[tuple[str, str]]:
-    details = [(name, text.replace("`", "")) for name, text in setting_for(key).meaning.items()]
+    texts = {PROCESS: setting_for(key).process} | {name: each.text for name, each in meanings_of(key).items()}
+    details = [(name, text.replace("`", "")) for name, text in texts.items() if text]
     variables = variables_of(key, shown_settings(profile.settings) if key.startswith("env.") else profile.settings)
     changes = [f"unset {name}" if value is None else f"{name}={value}" for name, value in variables.items()]
     return [*details, ("environment", "; ".join(changes))] if changes else details

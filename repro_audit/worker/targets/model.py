@@ -5,10 +5,10 @@ from pathlib import Path
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.convert import decode, encode
-from repro_audit.frameworks import FRAMEWORKS, model_framework
-from repro_audit.frameworks.base import Port
+from repro_audit.registry import FRAMEWORKS, model_framework
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 from repro_audit.suite.inputs import draw
+from repro_audit.worker.models import Port
 from repro_audit.worker.targets.base import Workload
 from repro_audit.worker.targets.feed import feed, read_inputs
 

@@ -1,9 +1,9 @@
 """The built-in op suite."""
 
-import importlib.util
+import importlib
 
 from repro_audit.errors import AuditError, not_installed
-from repro_audit.frameworks import FRAMEWORKS
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.suite.runner import run_suite
 from repro_audit.worker.targets.base import Workload
 
@@ -12,9 +12,9 @@ class SuiteWorkload(Workload):
     def run(self) -> None:
         session = self.session
         for name in self.target.frameworks:
-            if not is_installed(name):
+            if not FRAMEWORKS[name].is_installed():
                 raise not_installed(FRAMEWORKS[name].package, f"--framework {name}")
-        frameworks = list(self.target.frameworks) or [name for name in FRAMEWORKS if is_installed(name)]
+        frameworks = list(self.target.frameworks) or [name for name in FRAMEWORKS if FRAMEWORKS[name].is_installed()]
         if session.job.device == "cuda" and not self.target.frameworks:
             frameworks = [name for name in frameworks if self._has_gpu(name)]
             if not frameworks:
@@ -29,7 +29,3 @@ class SuiteWorkload(Workload):
         if not (found := self.session.frameworks[name].sees_gpu()):
             self.session.notes.append(f"{name} was left out: it sees no GPU.")
         return found
-
-
-def is_installed(framework: str) -> bool:
-    return all(map(importlib.util.find_spec, FRAMEWORKS[framework].package.split()))

@@ -12,6 +12,7 @@ import numpy as np
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import short_hex
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 from repro_audit.worker.trace.statements import Reference
 
@@ -120,7 +121,7 @@ def _text_of(value: Any) -> str:
     return kind.__qualname__ if trusted is object else str(trusted.__repr__(value))
 
 
-_NATIVE_STATE = ("torch", "tensorflow", "keras", "onnxruntime", "numpy", "jax", "jaxlib", "builtins", "_io")
+_NATIVE_STATE = {"builtins", "_io", *(name for spec in FRAMEWORKS.values() for name in (spec.module, *spec.companions))}
 
 
 def _attributes(value: Any) -> dict[str, Any] | None:

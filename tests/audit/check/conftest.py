@@ -82,9 +82,9 @@ def project(tmp_path):
 @pytest.fixture
 def other_isa():
     """Variables that make NumPy use other kernels, as an older CPU would."""
-    from repro_audit.profiles.variables import NUMPY_DISABLED
+    from repro_audit.frameworks.numpy.spec import DISABLED_FEATURES
     from repro_audit.worker.machine import cpu_features
 
     if "avx2" not in cpu_features():
         pytest.skip("this CPU has no AVX2 to turn off")
-    return {"NPY_DISABLE_CPU_FEATURES": NUMPY_DISABLED["baseline"], "OPENBLAS_CORETYPE": "Nehalem"}
+    return {"NPY_DISABLE_CPU_FEATURES": DISABLED_FEATURES["baseline"], "OPENBLAS_CORETYPE": "Nehalem"}

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 import pytest
 
-from repro_audit.profiles.variables import NUMPY_DISABLED
+from repro_audit.frameworks.numpy.spec import DISABLED_FEATURES
 from repro_audit.worker.machine import cpu_features
 from tests.support import Captured, write
 
@@ -71,7 +71,7 @@ def cluster(tmp_path_factory):
         cluster.add("a", "--no-nanny")
         cluster.add("b", env={"MKL_NUM_THREADS": "1"})
         cluster.add(
-            "c", "--no-nanny", env={"NPY_DISABLE_CPU_FEATURES": NUMPY_DISABLED["baseline"], "MKL_NUM_THREADS": "1"}
+            "c", "--no-nanny", env={"NPY_DISABLE_CPU_FEATURES": DISABLED_FEATURES["baseline"], "MKL_NUM_THREADS": "1"}
         )
         yield cluster
 

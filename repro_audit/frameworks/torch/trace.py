@@ -55,6 +55,7 @@ _FILL_PARTS = {
 }
 # In training these update the running mean and variance, which their schemas do not say.
 _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm")
+_QUANTISED = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 _SCRATCH_READERS = (
     *(f"{name}_backward" for name in ("mkldnn_rnn_layer", "_cudnn_rnn", "_ctc_loss", "log_sigmoid")),
     "_embedding_bag",
@@ -123,7 +124,13 @@ class _Tracer:
             _save(folder, func, args, kwargs)
 
         wide = None
-        if self._recorder.options.follow and args and not step.random and step.kind == "compute":
+        if (
+            self._recorder.options.follow
+            and args
+            and not step.random
+            and step.kind == "compute"
+            and not _is_quantised(func, args)
+        ):
             wide = functools.partial(_widened, in_float64, _copied(args) if written else args)
         return self._run(step, read, lambda: func(*args, **kwargs), results_of, Reruns(wide), bool(written), save)
 
@@ -232,16 +239,25 @@ def _kind(func: Any, facts: OpFacts) -> Kind:
     return "move" if facts.base in _MOVES or facts.base == "_local_scalar_dense" else "compute"
 
 
+def _is_quantised(func: Any, args: Sequence[Any]) -> bool:
+    """Such an op has no float64 form."""
+    return "quantize" in func.name() or any(x.is_quantized for x in tensors_in(args))
+
+
 def _no_specials() -> tuple[bool, bool]:
     return False, False
 
 
 def _dense(tensors: Iterable[Any]) -> Iterator[Any]:
-    """With the buffer of values in the place of each nested tensor, as a transformer makes of a padded batch."""
+    """With the buffer of values in the place of each nested tensor, and its integers in that of a quantised one."""
     for x in tensors:
         if x.is_nested and x.layout is torch.strided and x.is_contiguous():
             with dispatch.unhooked():
                 x = x.values()
+        elif x.dtype in _QUANTISED:
+            with dispatch.unhooked():
+                integers = torch.empty(0, dtype=_QUANTISED[x.dtype], device=x.device)
+                x = integers.set_(x.untyped_storage(), x.storage_offset(), x.shape, x.stride())
         yield x
 
 
@@ -256,6 +272,9 @@ def _values(value: Any) -> list[Tensor]:
 
 def _describe(value: Any) -> str:
     """An argument as text that is the same in every run and on every device."""
+    if isinstance(value, torch.Tensor) and value.is_quantized and value.qscheme() == torch.per_tensor_affine:
+        with dispatch.unhooked():
+            return f"{str(value.dtype)[6:]}{list(value.shape)} scale={value.q_scale()} zero={value.q_zero_point()}"
     if isinstance(value, torch.Tensor):
         return f"{str(value.dtype)[6:]}{list(value.shape) if not value.is_nested else ''}"
     if isinstance(value, list | tuple):
@@ -279,7 +298,7 @@ def _overwrite(tensor: Any, values: Array) -> None:
 
 
 def _save(folder: Path, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-    if any(isinstance(value, torch.Generator) for value in (*args, *kwargs.values())):
+    if any(isinstance(value, torch.Generator | torch.ScriptObject) for value in (*args, *kwargs.values())):
         return
     given = _copied(args), dict(zip(kwargs, _copied(list(kwargs.values())), strict=True))
     with dispatch.unhooked():

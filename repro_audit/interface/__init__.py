@@ -1,0 +1,1 @@
+"""The records in which a framework describes itself. They need only the standard library."""
