@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from repro_audit.execute.process import Progress, run_worker
 from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
-from repro_audit.profiles.settings import CANNOT, setting_for
+from repro_audit.interface.setting import Way
+from repro_audit.profiles.settings import meanings_of
 from repro_audit.protocol.job import Job, Tracing
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.trace import WHOLE_TRACE
@@ -58,7 +59,7 @@ class Attempts:
     def _run_compiling(self, observer: Observer | None) -> tuple[Manifest, bool]:
         """If a function called no model that could be compiled, the function itself is compiled."""
         manifest, has_result = self._run(observer)
-        compilers = {name for name, meaning in setting_for("compile").meaning.items() if meaning != CANNOT}
+        compilers = {name for name, meaning in meanings_of("compile").items() if meaning.way is not Way.UNSUPPORTED}
         statuses = {row.status for row in manifest.settings if row.key == "compile" and row.framework in compilers}
         if self._spec.target.function and statuses == {"unsupported"}:
             self._job = replace(self._job, compile_target=True)

@@ -14,10 +14,10 @@ from pathlib import Path
 from repro_audit.errors import AuditError
 from repro_audit.execute.process import Finished
 from repro_audit.execute.spec import RunSpec
-from repro_audit.registry import FRAMEWORKS
 from repro_audit.profiles.secrets import Scrubber, shown_target
 from repro_audit.protocol.job import MARKER
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.results.gather import Gathered, Observed, gather
 from repro_audit.results.printed.source import Source
 from repro_audit.results.written.watcher import FileWatcher

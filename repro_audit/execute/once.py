@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from copy import replace
 from pathlib import Path
 
-from repro_audit.registry import frameworks_in
 from repro_audit import __version__
 from repro_audit.errors import AuditError
 from repro_audit.execute.attempts import Attempts
@@ -22,6 +21,7 @@ from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.profiles.secrets import Scrubber, shown_settings, shown_target
 from repro_audit.protocol.job import Job
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.registry import frameworks_in
 from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.tensor import Bundle
 

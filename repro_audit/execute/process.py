@@ -18,7 +18,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from repro_audit.registry import FRAMEWORKS
 from repro_audit.errors import AuditError, UnsupportedError
 from repro_audit.execute.command import worker_command, worker_environment
 from repro_audit.execute.guard import end_processes
@@ -28,6 +27,7 @@ from repro_audit.execute.workspace import guarded
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.job import CHILDREN, LOST, MARKER, PROGRESS, Job, Outcome
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.sources import is_plumbing, is_users
 
 if TYPE_CHECKING:

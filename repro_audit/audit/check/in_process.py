@@ -6,9 +6,9 @@ from pathlib import Path
 
 from repro_audit import __version__
 from repro_audit.audit.fingerprint import fingerprint_of, in_order
-from repro_audit.registry import FRAMEWORKS, framework_named
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol import manifest
+from repro_audit.registry import FRAMEWORKS, framework_named
 from repro_audit.storage import baseline
 from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.values import bundle_of, leaves

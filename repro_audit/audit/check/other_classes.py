@@ -6,8 +6,8 @@ from repro_audit.audit.fingerprint import moves_probes
 from repro_audit.compare.bundles import bundles_agree
 from repro_audit.compare.context import Change, changes
 from repro_audit.compare.tolerance import Rules
-from repro_audit.registry import FRAMEWORKS
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.baseline import Recorded
 
 # Numba compiles its own kernels for the machine, and no probe runs them.
