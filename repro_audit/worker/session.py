@@ -32,8 +32,8 @@ from repro_audit.worker.variables import watch_variables
 
 if TYPE_CHECKING:
     from repro_audit.suite.catalog import Op
-    from repro_audit.worker.shadow.recorder import ShadowRecorder
     from repro_audit.worker.adapter import Adapter
+    from repro_audit.worker.shadow.recorder import ShadowRecorder
     from repro_audit.worker.trace.recorder import Recorder
 
 _current: Session

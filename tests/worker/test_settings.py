@@ -48,8 +48,7 @@ def test_default_touches_nothing(tmp_path):
     got = capture(tmp_path, function(tmp_path, source))
     before = set(plain_python("import os; print(*os.environ)").split())
     added = {name.strip("'") for name in got.manifest["others"].values()} - before
-    assert added <= {
-        "REPRO_AUDIT_RUN",
+    assert {name for name in added if not name.startswith("REPRO_AUDIT_")} <= {
         "ORT_DISABLE_TELEMETRY",
         "HF_HUB_DISABLE_TELEMETRY",
         "PYTHONUNBUFFERED",

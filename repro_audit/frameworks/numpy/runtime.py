@@ -22,6 +22,7 @@ from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 if TYPE_CHECKING:
     from repro_audit.suite.catalog import Op
 
+_LOAD_ANOTHER_BLAS = ("scipy.linalg", "scipy.special")
 _ELEMENTWISE = ("elementwise", "arithmetic", "activation", "cast", "range")
 
 
@@ -45,8 +46,9 @@ class NumpyAdapter(Adapter):
         if "seed" in self.settings:
             self.session.imports.after("numpy.random", self._seed)
         if "threads" in self.settings:
-            # The variable alone is capped at the number of cores.
-            _blas_pools().limit(limits=int(self.settings["threads"]))
+            self._limited: set[str] = set()
+            for module in ("numpy", *_LOAD_ANOTHER_BLAS):
+                self.session.imports.after(module, self._limit_new_pools)
             for library in ("OpenBLAS", "MKL", "BLIS", "FlexiBLAS"):
                 self.after_each_call(f"threadpoolctl:{library}Controller.set_num_threads", self._pool_resized)
         if self.settings.get("approx_sqrt"):
@@ -78,6 +80,13 @@ class NumpyAdapter(Adapter):
             seed(value)
 
         random.seed = noted_seed
+
+    def _limit_new_pools(self) -> None:
+        """The variable alone is capped at the number of cores."""
+        for pool in _blas_pools().lib_controllers:
+            if pool.filepath not in self._limited:
+                self._limited.add(pool.filepath)
+                pool.set_num_threads(int(self.settings["threads"]))
 
     def _pool_resized(self, controller: object, num_threads: int) -> None:
         if num_threads != self.settings["threads"]:

@@ -108,21 +108,28 @@ def test_bfx9_is_refused_without_its_hardware(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("avx512_vnni" not in CPU, reason="needs VNNI, without which oneDNN's 8-bit sums saturate")
-def test_a_quantised_convolution_is_the_origin(cli, tmp_path):
+@pytest.mark.parametrize(
+    "side",
+    [
+        "env.ZERO=120",
+        # Without VNNI, oneDNN's 8-bit sums saturate.
+        pytest.param("isa_onednn=avx2", marks=pytest.mark.skipif("_vnni" not in CPU, reason="needs VNNI")),
+    ],
+)
+def test_a_quantised_convolution_is_the_origin(cli, tmp_path, side):
     source = """
-        import torch
+        import os, torch
         def main():
             torch.manual_seed(0)
             torch.backends.quantized.engine = "onednn"
             conv = torch.ao.nn.quantized.Conv2d(32, 16, 3)
             conv.set_weight_bias(torch.quantize_per_tensor(torch.randint(-127, 128, (16, 32, 3, 3)) / 128, 1 / 128, 0, torch.qint8), None)
-            conv.scale, conv.zero_point = 0.25, 128
+            conv.scale, conv.zero_point = 0.0625, int(os.environ.get("ZERO", 128))
             x = torch.quantize_per_tensor(torch.randint(256, (1, 32, 9, 9)) / 256, 1 / 256, 0, torch.quint8)
             y = conv(x)
             return y.dequantize()
     """
-    origins = cli("explain", function(tmp_path, source), "-b", "isa_onednn=avx2", "--json", "-").json["origins"]
+    origins = cli("explain", function(tmp_path, source), "-b", side, "--json", "-").json["origins"]
     assert [(origin["op"], origin["source"]) for origin in origins] == [("quantized.conv2d", "work.py:10")]
 
 
