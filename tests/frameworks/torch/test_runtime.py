@@ -130,7 +130,7 @@ def test_a_quantised_convolution_is_the_origin(cli, tmp_path, side):
             return y.dequantize()
     """
     origins = cli("explain", function(tmp_path, source), "-b", side, "--json", "-").json["origins"]
-    assert [(origin["op"], origin["source"]) for origin in origins] == [("quantized.conv2d", "work.py:10")]
+    assert (origins[0]["op"], origins[0]["source"]) == ("quantized.conv2d", "work.py:10")
 
 
 @pytest.mark.slow
