@@ -1,21 +1,29 @@
 """Finds the steps at which a difference between two traces begins, as opposed to those that inherit it.
 
-Steps are paired by what they were asked to compute, not by their position, so the traces may differ in length and in
-order, and the time taken is linear.
+Steps are paired by what they were asked to compute, so the traces may differ in length and in order. With letters
+for digests:
+
+    A                 B
+    mm(x, w) -> p     mm(x, w) -> q     Partners with different outputs: an origin.
+    relu(p)  -> r     relu(q)  -> s     A lacks q, which an origin made: inherited.
+    exp(y)   -> e     exp(y)   -> e     Partners with the same output: no difference.
+    add(e, e) -> d    mul(e, 2) -> d    No partner, but A has d: no difference.
 """
 
-import functools
+import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from operator import attrgetter
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from repro_audit.align.gaps import worst_gap
+from repro_audit.align.pairing import NO_STEP, Array, Pairing
 from repro_audit.protocol.trace import Gap, Step, gc_paused
+from repro_audit.protocol.trace_index import FIRST_INF, FIRST_NAN, FUSED, HAS_GAP, NAMED, RESET, Index
 from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.trace import has_trace, read_trace
+from repro_audit.storage.trace import has_trace, index_for, read_trace
 from repro_audit.storage.trace_values import stored_values
 
 # same-inputs: the same op, given the same bits, gave other bits. random: it is a random number generator.
@@ -28,6 +36,8 @@ Measure = Callable[[Side, Step, Step], Gap | None]
 
 # Random floats that are all this close are the same draws, rounded in another way.
 SAME_DRAWS_SCALE_ULP = 16
+# In place of an origin's position: the step does not differ, or its difference came by a way that was not traced.
+_SAME, _UNKNOWN = -2, -1
 
 
 class Origin(Struct):
@@ -64,6 +74,19 @@ class Origins(Struct):
     unmeasured: int = 0
 
 
+class _Trace(NamedTuple):
+    steps: Sequence[Step]
+    columns: Index
+
+    def flagged(self, flags: int) -> Array:
+        has_any: Array = self.columns.steps["flags"] & flags > 0
+        return has_any
+
+    def fusedness(self) -> tuple[int, int]:
+        """More compiled steps, or fewer of the original graph's values."""
+        return int(self.flagged(FUSED).sum()), -int(np.count_nonzero(self.columns.outputs["flags"] & NAMED))
+
+
 @gc_paused()
 def origins_between(a: Bundle | None, b: Bundle | None, outputs_differ: bool = True) -> Origins | None:
     """None unless both have traces. Origins get their figures where both traces stored values."""
@@ -88,22 +111,23 @@ def find_origins(
     measure: Measure = lambda side, step, partner: None,
 ) -> Origins:
     """`replayed` is the side that followed the other, if one did. Other ops are no origin where the outputs agree."""
-    reading = _Reading(a, b, "a", measure) if replayed == "a" else _Reading(b, a, "b", measure)
+    in_a, in_b = _Trace(a, index_for(a)), _Trace(b, index_for(b))
+    reading = _Reading(in_a, in_b, "a", measure) if replayed == "a" else _Reading(in_b, in_a, "b", measure)
     # A fused step is a better answer than the first of the ops that it stands for.
-    if outputs_differ and not replayed and (not reading.found or _fusedness(a) > _fusedness(b)):
-        other = _Reading(a, b, "a", measure)
+    if outputs_differ and not replayed and (not reading.found or in_a.fusedness() > in_b.fusedness()):
+        other = _Reading(in_a, in_b, "a", measure)
         if not reading.found or any(origin.reason == "other-ops" for origin in other.found.values()):
             reading = other
     found = [origin for origin in reading.found.values() if outputs_differ or origin.reason != "other-ops"]
-    specials = list(_first_specials(a, b))
+    specials = list(_first_specials(in_a, in_b))
     return Origins(_grouped(found), reading.inherited, (len(a), len(b)), specials, reading.unmeasured)
 
 
-def _first_specials(a: Sequence[Step], b: Sequence[Step]) -> Iterator[FirstSpecial]:
-    """Those that only one side has, if there are any, since a mask gives both an Inf."""
-    kinds: dict[Literal["Inf", "NaN"], str] = {"Inf": "first_inf", "NaN": "first_nan"}
+def _first_specials(a: _Trace, b: _Trace) -> Iterator[FirstSpecial]:
+    """An Inf or a NaN that both sides produce, as in an attention mask, is skipped if one side has one of its own."""
+    kinds: dict[Literal["Inf", "NaN"], int] = {"Inf": FIRST_INF, "NaN": FIRST_NAN}
     for value, flag in kinds.items():
-        in_a, in_b = (list(filter(attrgetter(flag), steps)) for steps in (a, b))
+        in_a, in_b = ([side.steps[at] for at in np.flatnonzero(side.flagged(flag)).tolist()] for side in (a, b))
         shared = {step.place for step in in_a} & {step.place for step in in_b}
         only_a, only_b = ([step for step in steps if step.place not in shared] for steps in (in_a, in_b))
         if only_a or only_b:
@@ -115,68 +139,64 @@ def _first_specials(a: Sequence[Step], b: Sequence[Step]) -> Iterator[FirstSpeci
 class _Reading:
     """One trace, read against the other."""
 
-    def __init__(self, own: Sequence[Step], other: Sequence[Step], side: Side, measure: Measure) -> None:
+    def __init__(self, own: _Trace, other: _Trace, side: Side, measure: Measure) -> None:
         self.found: dict[int, Origin] = {}
         self.inherited = self.unmeasured = 0
-        self._steps = own
+        self._own, self._other = own, other
         self._side = side
         self._measure = measure
-        self._known = {digest for step in other for digest in step.inputs}
-        self._known.update(digest for step in other for out in step.outputs for digest in (out.digest, out.unordered))
-        self._known.discard("")
-        waiting: dict[Hashable, list[Step]] = defaultdict(list)
-        for step in reversed(other):
-            if step.outputs:
-                waiting[step.content].append(step)
-        partners = [queue.pop() if step.outputs and (queue := waiting.get(step.content)) else None for step in own]
-        self._waiting = waiting
+        self._pairing = pairing = Pairing(own.columns, other.columns)
+        self._reset = own.flagged(RESET)
+        # For each step, the position of the origin that its difference comes from.
+        self._roots = roots = array.array("q", [_SAME]) * len(own.steps)
+        self._ranks_differing: set[int] = set()
 
-        # For each step whose outputs differ, the origin that it has them from, if that is known.
-        self._differing: dict[int, int | None] = {}
-        self._ranks_differing: set[int | None] = set()
-        for index, partner in enumerate(partners):
-            if own[index].outputs:
-                self._read(index, partner)
+        # Most steps that differ only pass on a parent's difference, which their index is enough to tell.
+        parents = pairing.first_unknown_parents()[pairing.moved]
+        plain = ~(own.flagged(RESET | HAS_GAP)[pairing.moved] | self._reset[parents])
+        columns = (pairing.moved, parents, plain, own.columns.steps["rank"][pairing.moved])
+        for position, parent, is_plain, rank in zip(*(column.data for column in columns), strict=True):
+            if is_plain and roots[parent] != _SAME:
+                roots[position] = roots[parent]
+                self.inherited += 1
+                self._ranks_differing.add(rank)
+            else:
+                self._read(position, rank)
         self._drop_those_that_heal()
 
-    @functools.cached_property
-    def _unpaired(self) -> set[Hashable]:
-        """The forms of the other side's steps that have no partner."""
-        return {_form(step) for queue in self._waiting.values() for step in queue}
-
-    def _read(self, index: int, partner: Step | None) -> None:
-        step = self._steps[index]
-        if partner and [out.digest for out in partner.outputs] == [out.digest for out in step.outputs]:
-            return
-        known = self._known
-        if not partner and all(out.digest in known or out.unordered in known or out.part_of for out in step.outputs):
-            return
-        unknown = [index - back for digest, back in zip(step.inputs, step.parents, strict=True) if digest not in known]
-        carriers = [parent for parent in unknown if parent in self._differing and not self._steps[parent].reset]
-        strangers = not carriers and any(parent == index or not self._steps[parent].outputs for parent in unknown)
-        reason = None if carriers else self._reason(step, partner is not None, strangers, bool(unknown))
+    def _read(self, position: int, rank: int) -> None:
+        step, partner = self._own.steps[position], int(self._pairing.partners[position])
+        unknown = self._pairing.unknown_parents(position)
+        carriers = [parent for parent in unknown if self._roots[parent] != _SAME and not self._reset[parent]]
+        outputs = self._own.columns.steps["outputs"]
+        strangers = not carriers and any(parent == position or not outputs[parent] for parent in unknown)
+        reason = None if carriers else self._reason(step, position, rank, strangers, bool(unknown))
         if step.kind == "move" and not (carriers or reason or strangers or step.gap):
             return
         if reason:
             op, source = step.unwritten if step.unwritten and reason == "unwritten" else (step.op, step.source)
-            gap = step.gap or (self._measure(self._side, step, partner) if partner else None)
+            gap = step.gap
+            if not gap and partner != NO_STEP:
+                gap = self._measure(self._side, step, self._other.steps[partner])
             if reason == "random" and gap and _same_draws(step, gap):
                 reason = "same-inputs"
-            self.found[index] = Origin(op, source, reason, self._side, step, gap=gap)
+            self.found[position] = Origin(op, source, reason, self._side, step, gap=gap)
         else:
             self.inherited += 1
-        root = self._differing[index] = index if reason else self._differing[carriers[0]] if carriers else None
+        root = self._roots[position] = position if reason else self._roots[carriers[0]] if carriers else _UNKNOWN
         # Fused or split ops have no counterpart of their own. They are measured where the two sides meet again.
-        if root is not None and self.found[root].gap is None:
+        if root != _UNKNOWN and self.found[root].gap is None:
             self.found[root].gap = step.gap
         if step.reset:
             if not reason and step.kind != "move" and any(out.digest not in step.inputs for out in step.outputs):
-                self.unmeasured += root is None or self.found[root].reason == "same-inputs"
-            self._ranks_differing.discard(step.rank)
+                self.unmeasured += root == _UNKNOWN or self.found[root].reason == "same-inputs"
+            self._ranks_differing.discard(rank)
         else:
-            self._ranks_differing.add(step.rank)
+            self._ranks_differing.add(rank)
 
-    def _reason(self, step: Step, paired: bool, strangers: bool, unknown: bool) -> Reason | None:
+    def _reason(self, step: Step, position: int, rank: int, strangers: bool, unknown: bool) -> Reason | None:
+        """`unknown`: the other trace lacks an input of this step. `strangers`: and no traced op made that input."""
+        paired = self._pairing.partners[position] != NO_STEP
         if step.unwritten:
             return "unwritten"
         if paired and step.kind != "opaque":
@@ -184,10 +204,11 @@ class _Reading:
         visible = not strangers and step.kind != "opaque"
         if visible and step.kind == "move":
             return None
-        if (visible or step.reset or step.kind == "fused") and not paired and _form(step) not in self._unpaired:
+        alone = not paired and not self._pairing.has_unpaired_lookalike(position)
+        if alone and (visible or step.reset or step.kind == "fused"):
             return "other-ops"
         # A difference can get here by a way that the trace does not see, such as a Python float.
-        if step.rank in self._ranks_differing or (step.kind == "opaque" and self._ranks_differing):
+        if rank in self._ranks_differing or (step.kind == "opaque" and self._ranks_differing):
             return None
         if visible and unknown and self.found:
             return None
@@ -197,31 +218,24 @@ class _Reading:
 
     def _drop_those_that_heal(self) -> None:
         """Values that the other side lacks are no difference if all that is made from them is the same again."""
-        consumed: set[int] = set()
-        lasting: set[int] = set()
-        for index in reversed(range(len(self._steps))):
-            step = self._steps[index]
-            parents = [index - back for back in step.parents if back]
-            if index in self._differing and (step.reset or index in lasting or index not in consumed):
-                lasting.update(parents)
-            elif index in self.found and self.found[index].reason in ("other-ops", "arguments", "inputs", "unseen"):
-                del self.found[index]
-            if step.outputs:
-                consumed.update(parents)
+        doubtful = {
+            at for at, origin in self.found.items() if origin.reason in ("other-ops", "arguments", "inputs", "unseen")
+        }
+        if not doubtful:
+            return
+        lasts = bytearray((self._reset | ~self._pairing.consumed()).tobytes())
+        moved = self._pairing.moved
+        for position in moved[moved >= min(doubtful)][::-1].tolist():
+            if self._roots[position] != _SAME and lasts[position]:
+                for parent in self._pairing.parents(position):
+                    lasts[parent] = True
+            elif position in doubtful:
+                del self.found[position]
 
 
 def _same_draws(step: Step, gap: Gap) -> bool:
     wide = all(out.dtype in ("float32", "float64") for out in step.outputs)
     return wide and gap.scale_ulp is not None and gap.scale_ulp <= SAME_DRAWS_SCALE_ULP
-
-
-def _fusedness(steps: Sequence[Step]) -> tuple[int, int]:
-    """More compiled steps, or fewer of the original graph's values."""
-    return sum(step.kind == "fused" for step in steps), -sum(bool(out.name) for step in steps for out in step.outputs)
-
-
-def _form(step: Step) -> Hashable:
-    return (step.op, step.module, step.phase, *((out.dtype, out.shape) for out in step.outputs))
 
 
 def _grouped(origins: list[Origin]) -> list[Origin]:

@@ -10,9 +10,10 @@ from pathlib import Path
 from repro_audit.errors import AuditError
 from repro_audit.protocol.shadow import FOLDER as SHADOWS
 from repro_audit.protocol.trace import TRACE, VALUES
+from repro_audit.protocol.trace_index import INDEX
 from repro_audit.storage.capture import MANIFEST, is_capture
 
-_OURS = (MANIFEST, "tensors", "inputs", TRACE, SHADOWS)
+_OURS = (MANIFEST, "tensors", "inputs", TRACE, INDEX, SHADOWS)
 
 
 def check_destination(folder: Path, force: bool) -> None:

@@ -1,37 +1,45 @@
 """Reads and validates the op trace of a capture."""
 
+import bisect
+import functools
 import gzip
+import io
+import itertools
 import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO, overload
 
 import msgspec
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
-from repro_audit.protocol.digests import short_hex
+from repro_audit.protocol import trace_index
+from repro_audit.protocol.digests import new_hasher, short_hex
 from repro_audit.protocol.trace import VALUES, Step, gc_paused
+from repro_audit.protocol.trace_index import Index
 from repro_audit.storage.capture import open_entries
 from repro_audit.storage.tensor import Bundle, FileTensor
 
 MAX_STEPS = 20_000_000
 MAX_LINE_BYTES = 1 << 24
+_CHECKSUM_BYTES = 32
 
 
 def has_trace(capture: Bundle) -> bool:
     return capture.manifest is not None and capture.manifest.trace is not None
 
 
-def read_trace(capture: Bundle) -> list[Step]:
+def read_trace(capture: Bundle) -> Sequence[Step]:
     assert capture.folder and capture.manifest and capture.manifest.trace
     (file,) = open_entries(capture.folder, [capture.manifest.trace]).values()
     if not isinstance(file, FileTensor):
         raise AuditError(f"the manifest of {capture.folder} names no file for its trace.")
-    file.digest()
-    try:
-        with gc_paused():
-            return _steps(file.path)
-    except (OSError, EOFError, ValueError, RecursionError, zlib.error, msgspec.DecodeError) as error:
-        raise AuditError(f"{file.path} is not a valid trace: {error}") from None
+    digest = file.digest()
+    if stored := _stored_index(capture.folder / trace_index.INDEX, digest):
+        return IndexedTrace(file.path.read_bytes(), file.path, *stored)
+    with file.path.open("rb") as compressed:
+        return _decoded(compressed, file.path, first=0)
 
 
 def verify_trace(capture: Bundle) -> None:
@@ -51,15 +59,69 @@ def verify_trace(capture: Bundle) -> None:
                 )
 
 
-def _steps(path: Path) -> list[Step]:
+def index_for(steps: Sequence[Step]) -> Index:
+    return steps.columns if isinstance(steps, IndexedTrace) else trace_index.index_of(steps)
+
+
+class IndexedTrace(Sequence[Step]):
+    """A long trace. It stays compressed, and a block is decoded when one of its steps is asked for."""
+
+    def __init__(self, compressed: bytes, path: Path, columns: Index, blocks: list[tuple[int, int]]) -> None:
+        self.columns = columns
+        self._firsts = firsts = [0, *itertools.accumulate(steps for steps, _ in blocks)]
+        starts = [0, *itertools.accumulate(size for _, size in blocks)]
+        self._block = functools.lru_cache(maxsize=8)(
+            lambda number: _decoded(io.BytesIO(compressed[starts[number] : starts[number + 1]]), path, firsts[number])
+        )
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def __iter__(self) -> Iterator[Step]:
+        return itertools.chain.from_iterable(map(self._block, range(len(self._firsts) - 1)))
+
+    @overload
+    def __getitem__(self, position: int) -> Step: ...
+    @overload
+    def __getitem__(self, position: slice) -> list[Step]: ...
+    def __getitem__(self, position: int | slice) -> Step | list[Step]:
+        if isinstance(position, slice):
+            return [self[each] for each in range(len(self))[position]]
+        position = range(len(self))[position]
+        number = bisect.bisect_right(self._firsts, position) - 1
+        return self._block(number)[position - self._firsts[number]]
+
+
+def _stored_index(path: Path, trace_digest: str) -> tuple[Index, list[tuple[int, int]]] | None:
+    """None unless the file is whole, and is the index of this trace. The trace is then read without it."""
+    if not path.is_file():
+        return None
+    data = memoryview(path.read_bytes())
+    hasher = new_hasher(trace_index.VERSION)
+    hasher.update(data[:-_CHECKSUM_BYTES])
+    hasher.update(trace_digest.encode())
+    if data[-_CHECKSUM_BYTES:] != hasher.hexdigest().encode():
+        return None
+    return trace_index.read_blocks(data[:-_CHECKSUM_BYTES])
+
+
+@gc_paused()
+def _decoded(compressed: IO[bytes], path: Path, first: int) -> list[Step]:
+    """`first` is the position in the whole trace of the first of these steps."""
     decode = msgspec.json.Decoder(Step).decode_lines
     steps: list[Step] = []
-    with gzip.open(path) as file:
-        while lines := file.read(1 << 16) + file.readline(MAX_LINE_BYTES):
-            steps += decode(lines)
-            if len(steps) > MAX_STEPS:
-                raise ValueError(f"it has more than {MAX_STEPS:,} steps")
-    for index, step in enumerate(steps):
-        if len(step.parents) != len(step.inputs) or not all(0 <= back <= index for back in step.parents):
-            raise ValueError(f"step {index} does not say where each of its inputs came from")
+    try:
+        with gzip.open(compressed) as file:
+            while lines := file.read(1 << 16) + file.readline(MAX_LINE_BYTES):
+                steps += decode(lines)
+                if len(steps) > MAX_STEPS:
+                    raise ValueError(f"it has more than {MAX_STEPS:,} steps")
+        for position, step in enumerate(steps, first):
+            if len(step.parents) != len(step.inputs) or not all(0 <= back <= position for back in step.parents):
+                raise ValueError(f"step {position} does not say where each of its inputs came from")
+            texts = "".join([*step.inputs, *(output.digest + output.unordered for output in step.outputs)])
+            if not texts.isascii() or not 0 <= (step.rank or 0) < 1 << 31:
+                raise ValueError(f"step {position} has an impossible digest or rank")
+    except (OSError, EOFError, ValueError, RecursionError, zlib.error, msgspec.DecodeError) as error:
+        raise AuditError(f"{path} is not a valid trace: {error}") from None
     return steps

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import os
 import shutil
 import threading
@@ -13,14 +12,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from repro_audit.floats.convert import all_finite, count_nonfinite
-from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import new_hasher, short_hex
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.manifest import Entry
-from repro_audit.protocol.records import to_json
 from repro_audit.protocol.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, checked_steps
-from repro_audit.storage.tensor import Array, FileTensor, Tensor
+from repro_audit.protocol.trace_index import INDEX
+from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.worker.trace.lines import LineTracer
+from repro_audit.worker.trace.writer import TraceWriter
 
 if TYPE_CHECKING:
     from repro_audit.worker.session import Session
@@ -74,9 +73,9 @@ class Recorder:
         # Where ops ran that were not recorded.
         self.gaps: list[str] = []
         self.lock = threading.RLock()
-        self._path = Path(session.job.capture, session.rank.prefix + TRACE)
-        self._file = gzip.GzipFile("", "wb", compresslevel=1, fileobj=self._path.open("wb"), mtime=0)
-        self._lines = bytearray()
+        # The traces of several ranks are joined afterwards, and have no index.
+        index = None if session.rank.prefix else Path(session.job.capture, INDEX)
+        self._writer = TraceWriter(Path(session.job.capture, session.rank.prefix + TRACE), index)
         self._all_outputs, self._output_count = new_hasher(), 0
         self._producers: OrderedDict[str, int] = OrderedDict()
         self._nan_places: set[object] = set()
@@ -134,14 +133,9 @@ class Recorder:
         self.lines.stop()
         with self.lock:
             self.closed = True
-            raw = self._file.fileobj
-            self._file.write(self._lines)
-            self._file.close()
-            raw.close()  # type: ignore[union-attr]
             if self._values:
                 self._values.file.close()
-        file = FileTensor(self._path, DTYPES["uint8"], (self._path.stat().st_size,))
-        return Entry("trace", "uint8", file.shape, file.digest(), self._path.name)
+            return self._writer.close()
 
     def as_output(self) -> Entry | None:
         """One digest of every output of every step."""
@@ -156,9 +150,9 @@ class Recorder:
             return
         self.closed, self.lock = True, threading.RLock()
         self.lines.stop()
-        with open(os.devnull, "wb") as nowhere:
-            for file in (self._file, *([self._values.file] if self._values else [])):
-                os.dup2(nowhere.fileno(), file.fileno(), inheritable=False)
+        if self._values:
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), self._values.file.fileno(), inheritable=False)
 
     def _producer(self, seen: Seen, unknown: int) -> int:
         return self._producers.get(seen.digest, unknown) if seen.producer is None else seen.producer
@@ -182,10 +176,7 @@ class Recorder:
             self._output_count += 1
         while len(self._producers) > REMEMBERED_VALUES:
             self._producers.popitem(last=False)
-        self._lines += to_json(step) + b"\n"
-        if len(self._lines) > 1 << 18:
-            self._file.write(self._lines)
-            self._lines.clear()
+        self._writer.add(step)
         self.count += 1
 
 

@@ -1,0 +1,101 @@
+"""A trace as columns of integers, so that a million steps can be paired without making an object for each.
+
+A long trace stores its index beside it, as a cache. Each block of that file describes one gzip member of the trace.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from repro_audit.protocol.digests import xxh64
+from repro_audit.protocol.trace import Step
+
+INDEX = "trace-index.raw"
+# Part of the file's checksum. Raise it with any change to the columns, and older files are then rebuilt.
+VERSION = b"1"
+
+RESET, HAS_GAP, FIRST_INF, FIRST_NAN, FUSED = 1, 2, 4, 8, 16
+NAMED, PART_OF_OTHER = 1, 2
+
+# `call` stands for the op, its plain arguments and its rank. `form` stands for the op, its module and its shapes.
+STEP = np.dtype(
+    [("call", "<u8"), ("form", "<u8"), ("inputs", "<u4"), ("outputs", "<u4"), ("rank", "<i4"), ("flags", "u1")]
+)
+INPUT = np.dtype([("digest", "<u8"), ("back", "<u4")])
+OUTPUT = np.dtype([("digest", "<u8"), ("unordered", "<u8"), ("flags", "u1")])
+
+
+class Index(NamedTuple):
+    """The inputs and outputs of all steps lie end to end, in the steps' order."""
+
+    steps: NDArray[Any]
+    inputs: NDArray[Any]
+    outputs: NDArray[Any]
+
+
+def index_of(steps: Sequence[Step]) -> Index:
+    outputs = [output for step in steps for output in step.outputs]
+    index = Index(
+        np.array(list(map(_row, steps)), STEP),
+        np.empty(sum(len(step.inputs) for step in steps), INPUT),
+        np.empty(len(outputs), OUTPUT),
+    )
+    index.inputs["digest"] = _keys([digest for step in steps for digest in step.inputs])
+    index.inputs["back"] = [back for step in steps for back in step.parents]
+    index.outputs["digest"] = _keys([output.digest for output in outputs])
+    index.outputs["unordered"] = _keys([output.unordered for output in outputs])
+    index.outputs["flags"] = [bool(output.name) * NAMED | bool(output.part_of) * PART_OF_OTHER for output in outputs]
+    return index
+
+
+def block_bytes(index: Index, member_bytes: int) -> bytes:
+    """One block of the stored file: four counts, then the three tables."""
+    return b"".join(table.tobytes() for table in (np.array([member_bytes, *map(len, index)], "<u8"), *index))
+
+
+def read_blocks(data: memoryview) -> tuple[Index, list[tuple[int, int]]]:
+    """The whole index, and for each block its number of steps and the size of its gzip member."""
+    parts: tuple[list[NDArray[Any]], ...] = [], [], []
+    blocks, offset = [], 0
+    while offset < len(data):
+        member_bytes, *counts = np.frombuffer(data, "<u8", 4, offset).tolist()
+        offset += 32
+        for tables, dtype, count in zip(parts, (STEP, INPUT, OUTPUT), counts, strict=True):
+            tables.append(np.frombuffer(data, np.uint8, count * dtype.itemsize, offset))
+            offset += count * dtype.itemsize
+        blocks.append((counts[0], member_bytes))
+    tables = [np.concatenate(each).view(dtype) for each, dtype in zip(parts, (STEP, INPUT, OUTPUT), strict=True)]
+    return Index(*tables), blocks
+
+
+def mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finaliser. It is one to one, and keeps 0."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))
+
+
+def _row(step: Step) -> tuple[int, ...]:
+    flags = step.reset * RESET | step.first_inf * FIRST_INF | step.first_nan * FIRST_NAN
+    return (
+        _key((step.op, step.args, step.rank)),
+        _key((step.op, step.module, step.phase, *[(output.dtype, *output.shape) for output in step.outputs])),
+        len(step.inputs),
+        len(step.outputs),
+        -1 if step.rank is None else step.rank,
+        flags | (step.gap is not None) * HAS_GAP | (step.kind == "fused") * FUSED,
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _key(parts: tuple[object, ...]) -> int:
+    return xxh64(ascii(parts).encode())
+
+
+def _keys(digests: list[str]) -> NDArray[np.uint64]:
+    """An integer for each digest, and 0 for an empty one. Digests are texts of at most 24 characters."""
+    words = np.array(digests, "S24").view("<u8").reshape(-1, 3)
+    return mixed(mixed(mixed(words[:, 2]) + words[:, 1]) + words[:, 0])

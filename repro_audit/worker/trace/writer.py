@@ -1,0 +1,86 @@
+"""Writes a trace's steps in blocks, each one a gzip member, and the index that goes with them."""
+
+import functools
+import gzip
+from json.encoder import encode_basestring_ascii
+from pathlib import Path
+
+from repro_audit.protocol import trace_index
+from repro_audit.protocol.digests import new_hasher
+from repro_audit.protocol.manifest import Entry
+from repro_audit.protocol.records import fields_of, to_json
+from repro_audit.protocol.trace import Kind, Output, Step
+
+BLOCK_STEPS = 2048
+# A shorter trace is decoded so quickly that it keeps no index.
+INDEXED_FROM = 10 * BLOCK_STEPS
+
+
+class TraceWriter:
+    """It keeps no file open, so a forked child has no buffer to flush into the parent's."""
+
+    def __init__(self, path: Path, index: Path | None) -> None:
+        self._path = path
+        self._index = index
+        self._block: list[Step] = []
+        self._written = 0
+        self._trace_hasher, self._index_hasher = new_hasher(), new_hasher(trace_index.VERSION)
+
+    def add(self, step: Step) -> None:
+        self._block.append(step)
+        if len(self._block) == BLOCK_STEPS:
+            self._flush()
+
+    def close(self) -> Entry:
+        self._flush()
+        digest = self._trace_hasher.hexdigest()
+        if self._index and self._written < INDEXED_FROM:
+            self._index.unlink()
+        elif self._index:
+            # The checksum ties the index to this trace.
+            self._index_hasher.update(digest.encode())
+            _append(self._index, self._index_hasher.hexdigest().encode())
+        return Entry("trace", "uint8", (self._path.stat().st_size,), digest, self._path.name)
+
+    def _flush(self) -> None:
+        steps, self._block = self._block, []
+        member = gzip.compress("".join(map(_line, steps)).encode(), compresslevel=1, mtime=0)
+        _append(self._path, member)
+        self._trace_hasher.update(member)
+        self._written += len(steps)
+        if self._index:
+            block = trace_index.block_bytes(trace_index.index_of(steps), len(member))
+            _append(self._index, block)
+            self._index_hasher.update(block)
+
+
+def _append(path: Path, data: bytes) -> None:
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def _line(step: Step) -> str:
+    """The step as JSON. Most steps differ from an earlier one only in the fields that are formatted here."""
+    unusual = step.first_inf or step.first_nan or step.unwritten or step.gap or step.reset or not step.args.isascii()
+    if unusual:
+        return to_json(step).decode() + "\n"
+    text = _start(step.op, step.source, step.module, step.kind, step.phase, step.random, step.rank)
+    if step.args:
+        text += f',"args":{encode_basestring_ascii(step.args)}'
+    if step.inputs:
+        inputs = '","'.join(step.inputs)
+        text += f',"inputs":["{inputs}"],"parents":{step.parents}'
+    if step.outputs:
+        text += f',"outputs":[{",".join(map(_output, step.outputs))}]'
+    return text + "}\n"
+
+
+@functools.lru_cache(maxsize=4096)
+def _start(op: str, source: str, module: str, kind: Kind, phase: str, random: bool, rank: int | None) -> str:
+    return to_json(Step(op, source, module, kind, phase, random=random, rank=rank)).decode()[:-1]
+
+
+def _output(output: Output) -> str:
+    if output.name or output.unordered or output.part_of or output.offset is not None:
+        return to_json(fields_of(output)).decode()
+    return f'{{"digest":"{output.digest}","dtype":"{output.dtype}","shape":{list(output.shape)}}}'
