@@ -96,6 +96,6 @@ def _key(parts: tuple[object, ...]) -> int:
 
 
 def _keys(digests: list[str]) -> NDArray[np.uint64]:
-    """An integer for each digest, and 0 for an empty one. Digests are texts of at most 24 characters."""
-    words = np.array(digests, "S24").view("<u8").reshape(-1, 3)
-    return mixed(mixed(mixed(words[:, 2]) + words[:, 1]) + words[:, 0])
+    """An integer for each digest, and 0 for an empty one. Digests are texts of at most 40 characters."""
+    words = np.array(digests, "S40").view("<u8").reshape(-1, 5)
+    return functools.reduce(lambda keys, word: mixed(keys + word), words.T, np.zeros(len(words), np.uint64))

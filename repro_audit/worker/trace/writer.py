@@ -2,18 +2,23 @@
 
 import functools
 import gzip
+import operator
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
+from typing import Any
 
 from repro_audit.protocol import trace_index
 from repro_audit.protocol.digests import new_hasher
 from repro_audit.protocol.manifest import Entry
 from repro_audit.protocol.records import fields_of, to_json
-from repro_audit.protocol.trace import Kind, Output, Step
+from repro_audit.protocol.trace import Output, Step
 
 BLOCK_STEPS = 2048
 # A shorter trace is decoded so quickly that it keeps no index.
 INDEXED_FROM = 10 * BLOCK_STEPS
+
+_REPEATING = [name for name in Step.__dataclass_fields__ if name not in ("args", "inputs", "parents", "outputs")]
+_repeating = operator.attrgetter(*_REPEATING)
 
 
 class TraceWriter:
@@ -61,10 +66,9 @@ def _append(path: Path, data: bytes) -> None:
 
 def _line(step: Step) -> str:
     """The step as JSON. Most steps differ from an earlier one only in the fields that are formatted here."""
-    unusual = step.first_inf or step.first_nan or step.unwritten or step.gap or step.reset or not step.args.isascii()
-    if unusual:
+    if step.gap or not step.args.isascii():
         return to_json(step).decode() + "\n"
-    text = _start(step.op, step.source, step.module, step.kind, step.phase, step.random, step.rank)
+    text = _start(_repeating(step))
     if step.args:
         text += f',"args":{encode_basestring_ascii(step.args)}'
     if step.inputs:
@@ -76,8 +80,8 @@ def _line(step: Step) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _start(op: str, source: str, module: str, kind: Kind, phase: str, random: bool, rank: int | None) -> str:
-    return to_json(Step(op, source, module, kind, phase, random=random, rank=rank)).decode()[:-1]
+def _start(values: tuple[Any, ...]) -> str:
+    return to_json(Step(**dict(zip(_REPEATING, values, strict=True)))).decode()[:-1]
 
 
 def _output(output: Output) -> str:
