@@ -8,6 +8,8 @@ NEWEST_EXTRAS := --extra torch --extra ml-dtypes --extra fleet
 
 # repro-audit would audit an active virtual environment, and not the ones made here.
 unexport VIRTUAL_ENV
+# The tests start thousands of processes, and each would compile this package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: audit test test-slow test-newest lint
 

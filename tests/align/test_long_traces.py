@@ -32,7 +32,7 @@ def sides(tmp_path_factory):
 
 def test_the_blocks_hold_the_steps_of_the_documented_file(sides):
     steps = read_trace(open_capture(sides[0]))
-    plain = [json.loads(line) for line in gzip.open(sides[0] / "trace.jsonl.gz")]
+    plain = [json.loads(line) for line in gzip.decompress((sides[0] / "trace.jsonl.gz").read_bytes()).splitlines()]
     assert isinstance(steps, IndexedTrace) and len(steps) == len(plain) > 21_000
     assert [step.inputs for step in steps] == [step.get("inputs", []) for step in plain]
     assert [steps[at].outputs[0].digest for at in (0, 2047, 2048, -1)] == [
