@@ -1,5 +1,6 @@
 """`repro_audit.diff` and `repro_audit.assert_close`: the `diff` command for Python values and paths."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import numpy as np
 
 from repro_audit.audit.diff import DiffResult, detail_for, diff_bundles, open_sides
 from repro_audit.compare.bundles import bundles_agree
+from repro_audit.compare.quick import plainly_agree
 from repro_audit.compare.tolerance import EXACT, NO_RULES, Rules, Tolerance
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.formats import dtype_named
@@ -21,9 +23,10 @@ from repro_audit.storage.readers import ReadOptions, open_bundle
 from repro_audit.storage.reading.base import flatten
 from repro_audit.storage.reading.options import parse_shape
 from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.values import BARE_NAME, bundle_of
+from repro_audit.storage.values import BARE_NAME, as_tensor, bundle_of
 
 REPORT_WIDTH = 100
+_PLAIN_OPTIONS = frozenset(("max_ulp", "atol", "rtol"))
 
 
 class Options(TypedDict, total=False):
@@ -82,12 +85,37 @@ def diff(a: object, b: object, *more: object, **options: Unpack[Options]) -> Dif
 def assert_close(a: object, b: object, **options: Unpack[Options]) -> None:
     """Raise AssertionError, with the report, unless `b` matches the reference `a`. The arguments are as for `diff`."""
     __tracebackhide__ = True  # pytest leaves this frame out of its report.
+    if _plainly_close(a, b, options):
+        return
     with _auditing():
         bundles, rules = _prepared((a, b), options)
         if bundles_agree(bundles[0], bundles[1], rules):
             return
         result = _diff(bundles, rules, options)
     raise AssertionError(str(result))
+
+
+def _plainly_close(a: Any, b: Any, options: Options) -> bool:
+    """Most calls compare two arrays under a plain tolerance, and pass. That needs no names, bundles or report."""
+    if (
+        type(a) is not type(b)
+        or not options.keys() <= _PLAIN_OPTIONS
+        or not {*map(type, options.values())} <= {int, float}
+    ):
+        return False
+    if type(a) is not np.ndarray:
+        # The frameworks' tensors have this method. Subclasses of ndarray may hold more than their values.
+        is_tensor = hasattr(a, "__dlpack__") and not isinstance(a, np.ndarray)
+        a, b = (as_tensor(a), as_tensor(b)) if is_tensor else (None, None)
+        if a is None or b is None or a.dtype != b.dtype:
+            return False
+        a, b = a.load(), b.load()
+    return plainly_agree(a, b, _plain_tolerance(**options))
+
+
+@functools.lru_cache(maxsize=64, typed=True)
+def _plain_tolerance(**limits: Any) -> Tolerance:
+    return EXACT.with_keys(limits, "diff")
 
 
 @contextmanager

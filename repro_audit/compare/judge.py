@@ -33,7 +33,7 @@ def failing(reading: Reading, dtype: DType, tolerance: Tolerance, scale_ulp: flo
         if reading.max_abs < math.inf and (reading.max_abs <= flat or 0 < reading.max_rel * _REL_MARGIN < rtol):
             return reading.no_distance
         if flat or rtol:
-            beyond &= ~_within(as_double(reading.values_a), as_double(reading.values_b), atol, rtol, flat)
+            beyond &= ~within(as_double(reading.values_a), as_double(reading.values_b), atol, rtol, flat)
     return beyond if reading.no_distance is None else beyond | reading.no_distance
 
 
@@ -58,13 +58,13 @@ def smallest_passing(tensors: Iterable[TensorDiff]) -> list[Tolerance]:
     return [base.with_keys({key: limit}, "suggestion") for key, limit in limits.items() if limit < math.inf]
 
 
-def _within(a: Array, b: Array, atol: float, rtol: float, flat: float) -> Array:
+def within(a: Array, b: Array, atol: float, rtol: float, flat: float) -> Array:
     gaps = np.abs(a - b)
     size = np.abs(a)
     # A difference or a modulus too large for float64 proves nothing.
-    within: Array = (gaps <= flat) | ((gaps <= atol + rtol * size) & (size < math.inf))
-    within &= gaps < math.inf
-    return within
+    close: Array = (gaps <= flat) | ((gaps <= atol + rtol * size) & (size < math.inf))
+    close &= gaps < math.inf
+    return close
 
 
 def _round_up(value: float) -> float:
