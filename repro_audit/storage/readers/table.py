@@ -23,8 +23,10 @@ from repro_audit.storage.reading.text_tensor import INTEGER_PAIR, Matrix
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import BARE_NAME
 
-# How many rows decide the separator and the header.
+# How many rows decide the separator and the header. A wide table gives fewer.
 SAMPLE_ROWS = 200
+MIN_SAMPLE_ROWS = 12
+SAMPLE_CHARACTERS = 1 << 17
 MAX_CELL_CHARACTERS = 1 << 24
 
 _HOLDS_A_VALUE = re.compile(r"\d\.\d|[=:(]\s*[+-]?(\d+(e[+-]?\d+)?|nan|inf)\W*$", re.IGNORECASE)
@@ -46,12 +48,15 @@ class _Layout(NamedTuple):
 def read_table(file: TextIO, path: Path) -> Bundle | None:
     """None if the file is prose or a damaged list of numbers, not a table."""
     file.seek(0)
-    sample = list(itertools.islice((text for text in file if text.strip() and not is_comment(text)), SAMPLE_ROWS))
-    if not sample or "\0" in "".join(sample):
+    lines = (text for text in file if text.strip() and not is_comment(text))
+    sample = list(itertools.islice(lines, MIN_SAMPLE_ROWS))
+    while sum(map(len, sample)) < SAMPLE_CHARACTERS and len(sample) < SAMPLE_ROWS and (text := next(lines, None)):
+        sample.append(text)
+    if not sample:
         return None
     dialect = sniff(sample, path.suffix.lower())
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    first_rows = list(itertools.islice(_rows(file, path, dialect, lambda line: is_comment(line.text)), SAMPLE_ROWS))
+    first_rows = list(itertools.islice(_rows(file, path, dialect, lambda line: is_comment(line.text)), len(sample)))
     if not first_rows:
         return None
     layout = _find_layout(first_rows)
@@ -78,7 +83,7 @@ def _rows(
                 raise NotTensors(f"{path}, line {number:,}: it holds a null byte, so it is not text.")
             if start is None:
                 line = Line(number, text)
-                if (text.lstrip().startswith(("#", "sep=")) and skip(line)) or not (
+                if (text.lstrip().startswith(("#", "sep=", "`")) and skip(line)) or not (
                     keep_blank or text.strip(" \n\x1a")
                 ):
                     continue
@@ -134,12 +139,11 @@ def _is_header(row: _Row, below: list[_Row]) -> bool:
 
 
 def _continues_header(row: _Row, below: list[_Row]) -> bool:
+    """It has no numbers, and a word above each column of numbers, apart from the index."""
+    if any(map(parse.is_value, row.cells)):
+        return False
     cells = [row.cells[index] for index in _numeric_columns(below) if index < len(row.cells)]
-    return (
-        any(map(parse.is_word, cells))
-        and all(map(parse.is_word, cells[1:]))
-        and not any(map(parse.is_value, row.cells))
-    )
+    return any(map(parse.is_word, cells)) and all(map(parse.is_word, cells[1:]))
 
 
 class _Table:
@@ -196,12 +200,12 @@ class _Table:
         if not self.line_numbers:
             return None
         bundle, header = self._bundle, self._layout.header
-        decimal_comma = any(parse.has_decimal_comma(cell) for row in self._layout.body for cell in row.cells)
+        mark = parse.decimal_mark(cell for row in self._layout.body for cell in row.cells)
         numeric: dict[str, Numbers] = {}
         for name, cells in self._named_columns():
             if (not header or self._dialect["delimiter"] == " ") and "..." in map(str.strip, cells):
                 raise NotTensors(f"{self._path}: '...' stands for values that were not printed.\nSave them all.")
-            numbers = parse.parse_column(cells, self.line_numbers, decimal_comma)
+            numbers = parse.parse_column(cells, self.line_numbers, mark)
             if isinstance(numbers, Numbers):
                 numeric[name] = numbers
                 continue

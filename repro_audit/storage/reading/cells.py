@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from repro_audit.storage.reading.lines import Line
 from repro_audit.storage.reading.numbers import BATCH, Numbers, is_number
@@ -12,7 +12,7 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "No
 _SPACES = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _COMMA_DECIMAL = re.compile(rf"[+\-\N{{MINUS SIGN}}]?(\d+|[1-9]\d{{0,2}}([.{_SPACES}]\d{{3}})+)(,\d+)?([eE][+-]?\d+)?")
 _GROUPED = re.compile(rf"[+\-\N{{MINUS SIGN}}]?[1-9]\d{{0,2}}([,{_SPACES}]\d{{3}})+(\.\d*)?")
-_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 # An identifier such as a postal code, which is not the same as the number without its zeros.
 _ZERO_PADDED = re.compile(r"\x000\d+\x00")
 _FROM_COMMA_DECIMAL = str.maketrans(",", ".", f".{_SPACES}")
@@ -29,9 +29,16 @@ def is_word(cell: str) -> bool:
     return cell.strip() not in MISSING and not is_value(cell)
 
 
-def has_decimal_comma(cell: str) -> bool:
-    """Whether the cell is a number whose comma cannot be marking thousands."""
-    return "," in cell and bool(_COMMA_DECIMAL.fullmatch(cell.strip())) and not _GROUPED.fullmatch(cell.strip())
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that these cells show, if they show one and agree. `1,234` and `1.234` show none."""
+    marks = set()
+    for word in map(str.strip, cells):
+        if ("," in word or "." in word) and not _AMBIGUOUS.fullmatch(word):
+            if _COMMA_DECIMAL.fullmatch(word):
+                marks.add(",")
+            elif is_number(word) or _GROUPED.fullmatch(word):
+                marks.add(".")
+    return marks.pop() if len(marks) == 1 else None
 
 
 def why_not_a_number(cell: str) -> str:
@@ -39,17 +46,18 @@ def why_not_a_number(cell: str) -> str:
     return "has a comma that may mark decimals or thousands" if is_value(cell) else "is not a number"
 
 
-def parse_column(cells: list[str], line_numbers: Sequence[int], decimal_comma: bool) -> Numbers | int | None:
+def parse_column(cells: list[str], line_numbers: Sequence[int], table_mark: str | None) -> Numbers | int | None:
     """The column's numbers, with NaN where one is missing, or None for a column of text.
 
-    For a column that is mostly numbers, it is the index of the first cell that is not one.
+    For a column that is mostly numbers, it is the index of the first cell that is not one. `table_mark` is
+    the decimal mark of the whole table, for a column that does not show its own.
     """
     words = ["nan" if word in MISSING else word for word in map(str.strip, cells)]
     joined = "\0" + "\0".join(words) + "\0"
     if _ZERO_PADDED.search(joined):
         return None
-    if re.search(f"[,{_SPACES}]", joined):
-        words = _with_decimal_points(words, decimal_comma)
+    if table_mark == "," or any(mark in joined for mark in f",{_SPACES}"):
+        words = _with_decimal_points(words, table_mark)
     numbers = Numbers()
     for start, batch in zip(itertools.count(0, BATCH), itertools.batched(words, BATCH, strict=False)):
         if not numbers.add_ordinary(batch):
@@ -63,14 +71,12 @@ def parse_column(cells: list[str], line_numbers: Sequence[int], decimal_comma: b
     return numbers
 
 
-def _with_decimal_points(words: list[str], decimal_comma: bool) -> list[str]:
+def _with_decimal_points(words: list[str], table_mark: str | None) -> list[str]:
     """`1.234,5` and `1,234.5` become `1234.5`. `1,234` stays as it is, unless another cell says which it is."""
-    if decimal_comma or any(map(has_decimal_comma, words)):
-        if all(_COMMA_DECIMAL.fullmatch(word) or (is_number(word) and "." not in word) for word in words):
-            return [word.translate(_FROM_COMMA_DECIMAL) for word in words]
-    elif any(
-        ("." in word and is_number(word)) or (_GROUPED.fullmatch(word) and not _AMBIGUOUS.fullmatch(word))
-        for word in words
-    ):
-        return [word.translate(_FROM_GROUPED) if _GROUPED.fullmatch(word) else word for word in words]
-    return words
+    mark = decimal_mark(words) or table_mark
+    if mark == ",":
+        return [word.translate(_FROM_COMMA_DECIMAL) if _COMMA_DECIMAL.fullmatch(word) else word for word in words]
+    grouped = (_GROUPED.fullmatch(word) and (mark or not _AMBIGUOUS.fullmatch(word)) for word in words)
+    return [
+        word.translate(_FROM_GROUPED) if is_grouped else word for word, is_grouped in zip(words, grouped, strict=True)
+    ]

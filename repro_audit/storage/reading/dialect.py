@@ -34,7 +34,8 @@ def sniff(lines: list[str], suffix: str) -> dict[str, Any]:
                 return {
                     "delimiter": delimiter,
                     "escapechar": escape if escape == "\\" else None,
-                    "skipinitialspace": f'"{delimiter} "' in sample or f'{delimiter} "' in lines[-1],
+                    # Spaces belong to a cell, unless there is one after every separator, as in `a, b, c`.
+                    "skipinitialspace": all(line.count(f"{delimiter} ") >= width - 1 for line in (lines[0], lines[-1])),
                 }
     # The sniffer does not try spaces. In a .csv file they are more likely to be part of a cell.
     enough = all if suffix in (".csv", ".tsv") and '" "' not in lines[0] else any

@@ -36,9 +36,9 @@ def open_text(path: Path, limit: int) -> Iterator[TextIO]:
 
 
 def is_comment(text: str) -> bool:
-    """Excel's `sep=;` line counts as one."""
+    """Excel's `sep=;` line counts as one, and so does the fence of a Markdown code block."""
     text = text.lstrip()
-    return text.startswith("sep=") or (text.startswith("#") and not _ROW_WITH_HASH.match(text))
+    return text.startswith(("sep=", "```")) or (text.startswith("#") and not _ROW_WITH_HASH.match(text))
 
 
 class SkippedLines:

@@ -43,6 +43,7 @@ def diff(a, b, *options):
         "Results,,\n,,\nname,x,n\nA b,1234.5,1\n#2,,2\n",
         "Results of run\n\n# a comment\nname|x|n\nA b|1234.5|1\n\n#2|nan|2\n\n",
         "name,x,n\nA b,1234.5,1,\n#2,,2,\n",
+        "```csv\nname, x, n\nA b, 1234.5, 1\n#2, , 2\n```\n",
         ",n,x,name,\n,1,1234.5,A b,\n,2,,#2,\n",
     ],
 )
@@ -129,6 +130,11 @@ def test_a_column_of_text_shows_the_row_that_differs(capsys):
 def test_numbers_that_are_compared_as_text_say_why(content, cause):
     bundle = open_bundle(save(content))
     assert list(bundle.others) == ["a"] and cause in bundle.notes[0]
+
+
+@pytest.mark.parametrize("content", ['n,x\n"1,200",0.5\n7,2\n', "n;x\n1.200;0,5\n7;2\n", "n;x\n1 200;0,5\n7;2\n"])
+def test_another_column_says_which_mark_groups_thousands(content):
+    assert contents(save(content)) == {"n": [1200, 7], "x": [0.5, 2]}
 
 
 def test_a_short_row_is_refused_by_its_line():

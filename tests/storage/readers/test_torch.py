@@ -1,9 +1,11 @@
 """PyTorch files are read without torch, and checked against what torch itself holds."""
 
 import argparse
+import base64
 import collections
 import datetime
 import enum
+import json
 import pathlib
 import random
 import warnings
@@ -120,6 +122,13 @@ def test_sparse_quantised_and_half_complex_tensors(save, zipped):
         }
         expected = {name: (t.dequantize() if t.is_quantized else t.to_dense()).tolist() for name, t in tensors.items()}
         assert contents(save(tensors, zipped=zipped)) == expected
+
+
+def test_a_torch_tensor_inside_a_polygraphy_file(save, tmp_path):
+    encoded = base64.b64encode(pathlib.Path(save(torch.eye(2, 3).T)).read_bytes()).decode()
+    outputs = {"y": {"values": {"tensor": encoded, "polygraphy_class": "Tensor"}, "polygraphy_class": "LazyArray"}}
+    (tmp_path / "a.json").write_text(json.dumps({"outputs": outputs, "polygraphy_class": "IterationResult"}))
+    assert contents(tmp_path / "a.json") == {"y": torch.eye(3, 2).tolist()}
 
 
 def test_float4_is_read_by_value_from_every_format(save, tmp_path):
