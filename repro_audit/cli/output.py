@@ -16,7 +16,7 @@ from repro_audit.report import terminal
 from repro_audit.report.document import Document, View
 
 STDOUT = "-"
-# Each is a flag, and a module of `report`.
+# Each name is both a flag and a module of `report`.
 FORMATS = {
     "json": "Write the result as JSON. With -, it goes to stdout in place of the report.",
     "junit": "Write the result as JUnit XML.",
@@ -140,7 +140,7 @@ def _is_data(file: Path, inputs: list[Path]) -> bool:
 
 
 def _holds(source: Path, file: Path) -> bool:
-    """Whether `file` is this input or part of it. The project's own folder is where reports belong."""
+    """Whether `file` is this input, or lies in it. A folder that holds the current one may still take reports."""
     if not source.is_dir():
         return source.samefile(file)
     folder = source.resolve()

@@ -68,7 +68,7 @@ def _match_tensors(a: Bundle, b: Bundle, rules: Rules) -> list[Match]:
         if not (side.tensors or side.text_columns):
             raise AuditError(f"{side.label} holds no tensors, so there is nothing to compare.")
     if a.bare or b.bare:
-        # A bare tensor has no name of its own for a glob to select it by.
+        # --only and --ignore do not apply to a bare tensor, which has no name of its own.
         left, right = ([name for name in side.tensors if side.bare or rules.selects(name)] for side in (a, b))
         if len(left) == len(right) == 1:
             return [

@@ -1,4 +1,4 @@
-"""A plain folder. Its tensors are named by relative path without the suffix, so that any format pairs with any."""
+"""A plain folder. Its tensors are named by relative path without the suffix, so that `x.raw` pairs with `x.npy`."""
 
 import os
 from collections import Counter

@@ -9,7 +9,7 @@ from repro_audit.storage.values import BARE_NAME
 
 
 def unpack(value: Any, where: str, notes: list[str]) -> Any:
-    """Runner names hold the time of day, so runners are numbered. A lone runner or iteration adds nothing to a name."""
+    """A runner's name holds the time of day, so runners are numbered. A lone runner or iteration gets no number."""
     if isinstance(value, list):
         iterations = [unpack(iteration, where, notes) for iteration in value]
         return iterations[0] if len(iterations) == 1 else iterations

@@ -18,7 +18,7 @@ def read(path: Path, in_folder: bool = False) -> Bundle:
 
 
 class _Headerless(FileTensor, Untyped):
-    """In a folder, one file of an unexpected size is a difference, and does not stop the others being compared."""
+    """In a folder, a file of an unexpected size counts as a difference, so that the other files are still compared."""
 
     def __init__(self, path: Path, in_folder: bool) -> None:
         super().__init__(path, DTYPES["uint8"], (path.stat().st_size,))

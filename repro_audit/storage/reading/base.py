@@ -15,16 +15,16 @@ from repro_audit.storage.reading.options import MAX_DIMENSIONS, ReadOptions
 from repro_audit.storage.tensor import CHUNK_BYTES, Bundle, Tensor
 from repro_audit.storage.values import BARE_NAME, bundle_of
 
-# Deflate reaches 1,032 to 1. A file that unpacks to more than both of these claims data that it does not have.
+# Deflate compresses by at most 1,032 to 1, so an entry that is past both of these limits has a damaged size.
 MAX_EXPANSION = 2000
 MAX_UNCHECKED_BYTES = 1 << 30
 
-# A tensor, and what was assumed about it, as phrases that follow its file's name.
+# A tensor, and notes on what was assumed about it. The report puts the file's name before each note.
 Inferred = tuple[Tensor, list[str]]
 
 
 class NotTensors(AuditError):
-    """The file may be sound, but it is of a kind that has no tensors to read. In a folder it is compared whole."""
+    """The file is not damaged as far as we know, but cannot be read by value. In a folder it is compared as bytes."""
 
 
 class Untyped(Tensor):
@@ -37,7 +37,7 @@ class Untyped(Tensor):
     def infer(self, options: ReadOptions, like: Tensor | None) -> Inferred:
         """Take what is missing from the options, else from the tensor on the other side, else assume it.
 
-        `like` is itself untyped where no side knows more.
+        `like` is itself untyped if no side states a dtype.
         """
 
 
@@ -132,7 +132,7 @@ def checked_shape(lengths: Iterable[object]) -> tuple[int, ...]:
 
 
 def flatten(value: Any) -> tuple[tuple[int, ...], list[Any]]:
-    """The lengths of the levels down to which `value` is rectangular, and what lies below them."""
+    """The shape of nested lists, as deep as they are rectangular, and their members in C order."""
     shape: tuple[int, ...] = ()
     level = [value]
     while level and len(shape) < MAX_DIMENSIONS:

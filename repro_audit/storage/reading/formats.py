@@ -1,13 +1,13 @@
 """The table of file formats. A format is one row here, and one module of `readers` with `read(path) -> Bundle`."""
 
-import importlib
+import importlib.util
 import re
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from repro_audit.errors import AuditError
-from repro_audit.storage.reading.base import parsing
+from repro_audit.errors import AuditError, not_installed
+from repro_audit.storage.reading.base import NotTensors, parsing
 from repro_audit.storage.tensor import Bundle
 
 
@@ -21,6 +21,8 @@ class Format(NamedTuple):
     is_index: bool = False
     # For a format that is a folder: the names of the files, any one of which marks such a folder.
     markers: tuple[str, ...] = ()
+    # Without this library, a file in a folder is compared as bytes, and does not stop the comparison.
+    library: str | None = None
 
     def reader(self) -> Any:
         return importlib.import_module(f"repro_audit.storage.readers.{self.module}")
@@ -30,7 +32,7 @@ FOLDER = Format("folder", "folder", ())
 RAW = Format("raw", "headerless file", (".raw", ".bin"))
 TEXT = Format("text", "text file", (".txt", ".csv", ".tsv"))
 JSON = Format("json", "JSON file", (".json",))
-# An index is known by its content, since a JSON file of any name may be one.
+# The pattern finds an index under any other name, whose shards would otherwise go unread.
 SHARDED = Format(
     "sharded",
     "index of shards",
@@ -57,9 +59,9 @@ FORMATS = (
     Format("hdf5", "HDF5 file", (".weights.h5", ".h5", ".hdf5", ".hdf"), rb"\x89HDF\r\n\x1a\n"),
     Format("keras", "Keras file", (".keras",)),
     Format("tf_checkpoint", "TensorFlow checkpoint", (".index",), is_index=True),
-    Format("parquet", "Parquet file", (".parquet", ".pq"), rb"PAR1"),
-    Format("gguf", "GGUF file", (".gguf",), rb"GGUF"),
-    Format("netcdf", "NetCDF file", (".nc", ".nc4"), rb"CDF[\x01\x02\x05]"),
+    Format("parquet", "Parquet file", (".parquet", ".pq"), rb"PAR1", library="pyarrow"),
+    Format("gguf", "GGUF file", (".gguf",), rb"GGUF", library="gguf"),
+    Format("netcdf", "NetCDF file", (".nc", ".nc4"), rb"CDF[\x01\x02\x05]", library="netCDF4"),
     Format("orbax", "Orbax checkpoint", (), markers=("_METADATA", "_CHECKPOINT_METADATA")),
     JSON,
     TEXT,
@@ -113,6 +115,8 @@ def head_of(path: Path) -> bytes:
 def read_file(path: Path, row: Format) -> Bundle:
     if row is not RAW and not path.stat().st_size and path.is_file():
         raise AuditError(f"{path} is empty.")
+    if row.library and not importlib.util.find_spec(row.library):
+        raise NotTensors(str(not_installed(row.library, f"reading {path}")))
     reader = row.reader()
     with nullcontext() if row is FOLDER else parsing(path, row.kind):
         bundle: Bundle = reader.read(path)

@@ -13,7 +13,7 @@ Pending = tuple[str, Untyped, Tensor | None]
 
 
 def infer_dtypes(bundles: list[Bundle], more: list[Bundle], options: ReadOptions, rename: Rename) -> None:
-    """Replace the untyped tensors of `bundles`. Those of `more` only serve as counterparts."""
+    """Replace the untyped tensors of `bundles`. The bundles in `more` only provide counterparts."""
     sides = [*bundles, *more]
     if any(tensor.is_column for bundle in bundles for tensor in bundle.tensors.values()):
         from repro_audit.storage.reading.columns import join_columns
@@ -29,22 +29,22 @@ def infer_dtypes(bundles: list[Bundle], more: list[Bundle], options: ReadOptions
     for last in (False, True):
         # Find every counterpart first. Otherwise a dtype that was only assumed for one side would look stated.
         likes = [_likes(bundle, sides, last, rename) for bundle in bundles]
-        said = [_infer_bundle(bundle, pending, options) for bundle, pending in zip(bundles, likes, strict=True)]
-        for bundle, phrases in zip(bundles, said, strict=True):
+        assumed = [_infer_bundle(bundle, pending, options) for bundle, pending in zip(bundles, likes, strict=True)]
+        for bundle, phrases in zip(bundles, assumed, strict=True):
             for phrase, names in phrases.items():
                 # Equal notes are shown once.
-                shared = len(bundles) > 1 and all(other.get(phrase) == names for other in said)
+                shared = len(bundles) > 1 and all(other.get(phrase) == names for other in assumed)
                 bundle.notes.append(f"{_where('each side' if shared else bundle.label, bundle, names)}: {phrase}")
 
 
 def _infer_bundle(bundle: Bundle, pending: list[Pending], options: ReadOptions) -> dict[str, list[str]]:
     """Returns what was assumed, with the names of the tensors that it was assumed of."""
-    said: defaultdict[str, list[str]] = defaultdict(list)
+    assumed: defaultdict[str, list[str]] = defaultdict(list)
     for name, tensor, like in pending:
         bundle.tensors[name], phrases = tensor.infer(options, like)
         for phrase in phrases:
-            said[phrase].append(name)
-    return said
+            assumed[phrase].append(name)
+    return assumed
 
 
 def _unused(options: ReadOptions, bundles: list[Bundle]) -> list[str]:

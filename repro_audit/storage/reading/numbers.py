@@ -1,6 +1,7 @@
 """Parses numbers written as text, and keeps how precisely each was written.
 
-A format holds a written number if the nearest value that it has would itself be printed with those digits.
+A format is said to hold a written number if its nearest value would be printed with the same digits. float32 holds
+0.1 and 0.100000001, but not 1.00000001.
 """
 
 import math
@@ -15,13 +16,14 @@ import numpy as np
 from repro_audit.storage.reading.decimals import read_decimals
 from repro_audit.storage.tensor import Array
 
-# In units of the last digit. Rounding gives 1/2; the shortest spelling of a power of two can be 2/3 away.
+# How far a value may be from its written number, in units of the last digit. Rounding gives up to 1/2, and the
+# shortest spelling of a power of two can be 2/3 away.
 SLACK = 0.7
 # The exact expansion of a float64 is shorter than this.
 MAX_LENGTH = 1100
 # How many words to give `add_ordinary` at a time.
 BATCH = 1 << 14
-_WORTH_A_BATCH = 100
+_SMALLEST_BATCH = 100
 
 _DECIMAL = re.compile(r"[+-]?(?=\.?[0-9])([0-9]*)(\.[0-9]*)?(?:[eEdD]([+-]?[0-9]{1,6}))?")
 _HEX = re.compile(r"[+-]?0x(?=\.?[0-9a-f])([0-9a-f]*)(\.[0-9a-f]*)?(?:p([+-]?[0-9]{1,6}))?")
@@ -90,8 +92,8 @@ class Numbers:
         return True
 
     def add_ordinary(self, words: Sequence[str]) -> bool:
-        """Add all of these at once, or none if one needs `add`: it is unusual, or has something to be reported."""
-        read = read_decimals(words) if len(words) >= _WORTH_A_BATCH else None
+        """Add all the words at once. If any is unusual or too precise, add none and return False: use `add` then."""
+        read = read_decimals(words) if len(words) >= _SMALLEST_BATCH else None
         if read is None or read.errors.max() > SLACK or (np.abs(read.values[read.whole]) >= 2**53).any():
             return False
         self.values.frombytes(read.values.tobytes())

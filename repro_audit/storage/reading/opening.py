@@ -22,7 +22,7 @@ NO_OPTIONS = ReadOptions()
 
 @keep_subnormals()
 def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | None = None) -> Bundle:
-    """Open a path or FILE:NAME. Headerless and text files take what `options` leaves open from `like`."""
+    """Open a path or FILE:NAME. What `options` does not say of a headerless or text file is taken from `like`."""
     bundle = _scan(spec, options)
     infer_dtypes([bundle], [like] if like else [], options, str)
     return bundle
@@ -30,7 +30,7 @@ def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | Non
 
 @keep_subnormals()
 def open_all(specs: Sequence[str], options: ReadOptions = NO_OPTIONS, rename: Rename = str) -> list[Bundle]:
-    """Open the sides of a comparison, each like the others. Two names also pair if `rename` makes them equal."""
+    """Open the sides of a comparison. A file with no dtype takes that of its counterpart, found through `rename`."""
     bundles = [_scan(spec, options) for spec in specs]
     infer_dtypes(bundles, [], options, rename)
     return bundles

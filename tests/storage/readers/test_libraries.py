@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,14 @@ def test_parquet_nests_and_missing_values():
     os.truncate("a.parquet", 200)
     with pytest.raises(AuditError, match="not a valid Parquet file"):
         contents("a.parquet")
+
+
+def test_without_its_library_a_file_in_a_folder_is_compared_as_bytes(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    Path("a.parquet").write_bytes(b"PAR1")
+    assert open_bundle(".").others["a.parquet"].startswith("4 bytes")
+    with pytest.raises(AuditError, match="pip install pyarrow"):
+        open_bundle("a.parquet")
 
 
 def save_gguf(name, weights, kind, tokens=("a", "b")):
