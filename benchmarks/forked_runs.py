@@ -22,6 +22,13 @@ class ForkedRuns:
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload([*preload, __name__, "repro_audit.worker.session"])
         self._numbers = itertools.count()
+        self._remembered = {}
+
+    def remembered(self, key, capture):
+        """What `capture()` gave the first time that it was asked for under this key."""
+        if key not in self._remembered:
+            self._remembered[key] = capture()
+        return self._remembered[key]
 
     def capture(self, file, function, kwargs=None, cwd=None, **how):
         """`how` are fields of the worker's Job, such as `shadow` and `tracing`."""

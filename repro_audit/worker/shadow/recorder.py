@@ -80,6 +80,11 @@ class ShadowRecorder:
         """Whether `add` makes nodes now. If not, a framework need not work out places and arguments."""
         return self._step >= self._hints.from_step and not self._truncated and self.active
 
+    @property
+    def wants_details(self) -> bool:
+        """Whether the graph has room for the intermediates of fused ops."""
+        return self.recording and self._graph.count < MAX_NODES // 4
+
     def add(self, call: Call, value: Value | Array | None, inputs: Iterable[int] = (), detail: float = 0.0) -> int:
         """Record one result of an op, and return its node. `inputs` are the nodes of its operands, in their order.
 

@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.shadow.collectives import run_collective
+from repro_audit.frameworks.torch.shadow.compiled import watch_inductor
 from repro_audit.frameworks.torch.shadow.memory import has_memory
 from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows
 from repro_audit.protocol.shadow import Loader
@@ -28,7 +29,6 @@ def shadow(recorder: ShadowRecorder, session: Session, other_modes: bool) -> Cal
     """Prepare torch, and return what makes the mode that each thread has to enter."""
     shadows = Shadows(recorder, dispatch.unhooked if other_modes else nullcontext)
     shadows.run_collective = functools.partial(run_collective, shadows)
-    dispatch.hide_from_dynamo()
 
     def find(value: Any) -> Tracked | None:
         if not (isinstance(value, torch.Tensor) and has_memory(value)):
@@ -41,6 +41,8 @@ def shadow(recorder: ShadowRecorder, session: Session, other_modes: bool) -> Cal
             parameters = (parameter for group in optimiser.param_groups for parameter in group["params"])
             recorder.step("optimizer", list(filter(None, map(find, parameters))))
 
+    dispatch.hide_from_dynamo(stepped.__code__)
+    session.imports.after("torch._inductor.compile_fx", lambda: watch_inductor(shadows))
     recorder.finders.append(find)
     register_optimizer_step_post_hook(stepped)
     for method, shares_memory in (("numpy", True), ("__dlpack__", True), ("tolist", False)):
@@ -65,6 +67,7 @@ def _watch_export(shadows: Shadows, session: Session, method: str, shares_memory
                     shadows.memory.expose(tensor)
         return exported
 
+    dispatch.hide_from_dynamo(watched.__code__)
     setattr(torch.Tensor, method, watched)
 
 

@@ -48,6 +48,8 @@ class _Shadows:
     exposed: bool = False
     # It was allocated, and nothing has written it.
     blank: bool = False
+    # For a kernel's scratch space: what the shadow's kernel made in its place.
+    stand_in: Any = None
 
 
 class Memory:
@@ -59,6 +61,8 @@ class Memory:
 
     def read(self, tensor: Any) -> tuple[Any, int]:
         """The shadow, which shares memory as the tensor does, and its node."""
+        if (stand_in := _shadows_of(tensor.untyped_storage()).stand_in) is not None:
+            return (tensor if stand_in is True else stand_in), UNRECORDED
         block = self._block(tensor)
         return _view(block, tensor), block.views.get(_geometry(tensor), block.node) if block.views else block.node
 
@@ -100,6 +104,11 @@ class Memory:
     def allocated(self, tensor: Any) -> None:
         shadows = _shadows_of(storage := tensor.untyped_storage())
         shadows.blank, shadows.signature = True, _signature(storage, False)
+
+    def stand_in(self, scratch: Any, wide_scratch: Any) -> None:
+        if has_memory(scratch):
+            # A storage that held its own tensor would never be freed.
+            _shadows_of(scratch.untyped_storage()).stand_in = wide_scratch is scratch or wide_scratch
 
     def expose(self, tensor: Any) -> None:
         shadows = _shadows_of(storage := tensor.untyped_storage())

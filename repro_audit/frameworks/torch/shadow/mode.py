@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ import torch
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
 from repro_audit.frameworks.torch.shadow import draws, kernels, ties
+from repro_audit.frameworks.torch.shadow.details import details_of
 from repro_audit.frameworks.torch.shadow.memory import FORMATS, WIDE, Memory, array_of, has_memory, value_of
 from repro_audit.frameworks.torch.shadow.places import ShadowPlaces, label_of
 from repro_audit.frameworks.torch.shadow.plans import Plan, Route, plan_of
@@ -36,13 +38,29 @@ class Shadows:
         self._places = ShadowPlaces()
         self.memory = Memory(recorder, self.here)
         self.run_collective: Callable[..., Any] | None = None
+        # The place of the ops of a compiled graph, which the stack does not show.
+        self.fixed_place: Place | None = None
+        self._local = threading.local()
+
+    @property
+    def paused(self) -> bool:
+        return getattr(self._local, "paused", False)
+
+    @contextmanager
+    def pause(self) -> Iterator[None]:
+        """A block in which this thread's ops get no shadows."""
+        self._local.paused = True
+        try:
+            yield
+        finally:
+            self._local.paused = False
 
     def here(self) -> Place:
-        return self._places.here() if self.recorder.recording else _NOWHERE
+        return (self.fixed_place or self._places.here()) if self.recorder.recording else _NOWHERE
 
     def op_called(self, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         plan = plan_of(func)
-        if plan.route is Route.PASS or not self.recorder.active or _is_tracing():
+        if plan.route is Route.PASS or not self.recorder.active or self.paused or _is_tracing():
             return func(*args, **kwargs)
         if plan.route is Route.COLLECTIVE and self.run_collective:
             return self.run_collective(func, plan, args, kwargs)
@@ -139,7 +157,7 @@ class Shadows:
             if plan.kind is Kind.DRAW:
                 shadows = draws.shadow_of_draw(func, plan.base, named, wide, results, generator)
             else:
-                shadows = self._in_float64(func, plan, len(args), named, wide, written, results)
+                shadows = self._in_float64(func, plan, len(args), named, wide, written, results, returned)
             self._record_all(plan, named, wide, nodes, results, shadows, detail)
         return returned
 
@@ -152,6 +170,7 @@ class Shadows:
         wide: dict[str, Any],
         written: list[str],
         results: list[Any],
+        own_returned: Any,
     ) -> list[Any] | None:
         names = list(wide)
         kernels.prepare(plan, wide, results[0])
@@ -161,11 +180,18 @@ class Shadows:
                 wide[name] = self._target(plan, named[name], True, resized=wide[name])
         try:
             if formula := kernels.FORMULAS.get(plan.base):
-                returned = formula(named, wide, results)
+                returned = formula(wide)
             else:
                 rest = {name: value for name, value in wide.items() if name not in names[:positional]}
                 returned = func(*(wide[name] for name in names[:positional]), **rest)
         except Exception:  # a custom op may refuse float64 with any error
+            returned, written = None, []
+        if plan.real_results:
+            # Scratch space goes on to the backward pass, where the shadow needs its own.
+            own, wide_own = (list(tensors_in(each))[plan.real_results :] for each in (own_returned, returned))
+            for scratch, wide_scratch in zip(own, wide_own if len(wide_own) == len(own) else own, strict=True):
+                self.memory.stand_in(scratch, wide_scratch)
+        if returned is None and not written:
             return None
         shadows = _results(returned, plan, wide, written)
         return shadows if len(shadows) == len(results) else None
@@ -185,7 +211,8 @@ class Shadows:
         call = Call(plan.op, plan.kind, self.here(), _arguments(plan, wide) if recording else (), label)
         inputs = [node for each in nodes.values() for node in each]
         members = len(named["self"]) if plan.for_each and isinstance(named["self"], list) else 0
-        parts = kernels.details(plan.base, wide) if recording and shadows and len(results) < 4 else ()
+        wanted = self.recorder.wants_details and shadows and not plan.written
+        parts = details_of(plan.base, wide, shadows) if wanted and shadows else ()
         for part in parts:
             self.recorder.add(call._replace(kind=Kind.DETAIL), part.numpy(force=True), inputs)
         for index, result in enumerate(results):

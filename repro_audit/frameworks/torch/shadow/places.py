@@ -11,7 +11,7 @@ import torch
 from repro_audit.frameworks.torch.places import REMEMBERED_NODES, Places
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.places import line_of
-from repro_audit.worker.sources import is_plumbing, is_users
+from repro_audit.worker.sources import is_plumbing, is_users, shown
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
@@ -60,6 +60,16 @@ class ShadowPlaces:
         module = self._names.path(outer.f_locals["self"], inner.f_locals["self"]) if inner and outer else ""
         library = library or layer
         return Place(line_of(user) if user else "", line_of(library) if library else "", module, phase)
+
+
+def place_in(frames: list[tuple[str, int]], phase: str) -> Place:
+    """The place of a recorded stack, whose innermost file and line come first."""
+    inner = ""
+    for filename, line in frames:
+        if _role(filename) == _USER:
+            return Place(f"{shown(filename)}:{line}", inner, "", phase)
+        inner = inner or (f"{shown(filename)}:{line}" if _role(filename) else "")
+    return Place("", inner, "", phase)
 
 
 def label_of(tensor: object) -> str:

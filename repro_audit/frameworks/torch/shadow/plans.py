@@ -14,7 +14,9 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_COPIES = _words("_to_copy clone copy _copy_from lift_fresh_copy _foreach_copy to_mkldnn _to_dense alias_copy")
+_COPIES = _words(
+    "_to_copy clone copy _copy_from lift_fresh_copy _foreach_copy to_mkldnn _to_dense convert_element_type"
+)
 _MOVES = _words(
     """
     cat stack index _unsafe_index index_select gather embedding constant_pad_nd reflection_pad1d reflection_pad2d
@@ -36,7 +38,10 @@ _NOT_ARGUMENTS = _words(
     "cudnn_enable implicit out_dtype"
 )
 # How many of an op's results are values. The rest are scratch space or random state, with arbitrary bytes.
-_REAL_RESULTS = {"mkldnn_rnn_layer": 3, "_cudnn_rnn": 3, "cudnn_batch_norm": 3}
+_REAL_RESULTS = {
+    **dict.fromkeys(("mkldnn_rnn_layer", "_cudnn_rnn", "cudnn_batch_norm"), 3),
+    **{f"_scaled_dot_product_{kernel}_attention": 1 for kernel in ("flash", "efficient", "cudnn")},
+}
 _PASSED_THROUGH = _words("detach alias is_same_size record_stream set resize resize_as is_pinned _assert_async")
 
 
