@@ -171,7 +171,10 @@ class _DType(Verbatim):
 
 def _numpy_dtype(code: Any, state: list[Any]) -> _DType:
     order, fields = state[1], state[4]
-    if str(code)[0] in "biufcSU" and not isinstance(code, Verbatim) and fields is None:
+    if str(code)[0] in "Mm" and not isinstance(code, Verbatim):
+        unit, count = state[8][1][:2]
+        code += "" if _bytes(unit) == b"generic" else f"[{count}{_bytes(unit).decode()}]"
+    if str(code)[0] in "biufcSUMm" and not isinstance(code, Verbatim) and fields is None:
         described = _DType(str(dtype := np.dtype(order + code)))
         described.dtype = dtype
         return described
@@ -184,7 +187,11 @@ def _numpy_array(content: Any, element: _DType, lengths: Iterable[int] = (), ord
         return {"(shape)": Verbatim(str(shape)), "(items)": content}
     content = content.encode("latin1") if isinstance(content, str) else content
     if element.dtype is not None:
-        return np.frombuffer(content, element.dtype).reshape(shape, order=order)
+        if not element.dtype.itemsize:  # an empty string
+            return np.zeros((), element.dtype) if not shape else Verbatim(f"{element} {list(shape)}")
+        values = np.frombuffer(content, element.dtype).reshape(shape, order=order)
+        is_long_double = values.dtype.kind in "fc" and values.dtype.name not in DTYPES
+        return Verbatim(f"{element} {values.astype(str).tolist()}") if is_long_double else values
     if (dtype := DTYPES.get(element.rpartition(".")[2])) and len(content) == math.prod(shape) * dtype.itemsize:
         return ArrayTensor(np.frombuffer(content, dtype.storage).reshape(shape, order=order), dtype)
     return Verbatim(f"{element} {list(shape)}, {fingerprint([content])}")

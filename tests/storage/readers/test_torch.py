@@ -64,6 +64,7 @@ def checkpoint():
         "recent": collections.deque([1.5]),
         "groups": collections.defaultdict(list, a=[1]),
         "labels": np.array(["a", None], object),
+        "odd": [np.str_(""), np.longdouble(1), np.datetime64("2024-01-01"), np.zeros(1, "i4,f4")],
         "device": torch.device("cuda", 1),
     }
 
@@ -93,6 +94,7 @@ def test_a_change_to_any_part_of_a_checkpoint_is_seen(save):
         "config": Config(3),
         "day": datetime.date(2024, 1, 2),
         "seen": {1, 3},
+        "odd": [np.str_(""), np.longdouble(1), np.datetime64("2024-01-02"), np.zeros(1, "i4,f4")],
         "recent": collections.deque([2.5]),
         "groups": collections.defaultdict(list, a=[2]),
         "labels": np.array(["b", None], object),
