@@ -82,6 +82,8 @@ class StoredCall:
     label: str = ""
     dtype: str = ""
     shape: tuple[int, ...] = ()
+    # A digest of the code on the user's line.
+    text: str = ""
 
 
 # A record of `nodes.bin`. Its inputs are next in `edges.bin` (int32), and its samples in `samples.bin` (float64).

@@ -1,5 +1,6 @@
 """Compares the plain arguments of ops, by name where the ops are the same, and by value where they are not."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from repro_audit.shadow.result import Argument
 _OPERANDS = ("other", "self", "exponent", "alpha", "value", "scalar", "constant", "min", "max", "correction")
 # These follow from the operands' shapes, so they differ between a batch and one of its rows.
 _SIZES = ("size", "shape", "input_sizes", "N", "C", "HxW", "max_q", "max_k", "num_weights", "output_size")
+_DIVISIONS = ("div", "divide", "true_divide", "truediv", "realdiv")
+_MOST_SCALARS = 32
 _SYNONYMS = {"epsilon": "eps", "variance_epsilon": "eps", "axis": "dim"}
 
 
@@ -56,37 +59,57 @@ def differing(first: Graph, a: int, second: Graph, b: int) -> list[Argument]:
 def scalars_of(graph: Graph, nodes: Iterable[int]) -> Iterator[Scalar]:
     for node in nodes:
         for name, value in arguments_of(graph, node).items():
-            if type(value) is float or (type(value) is int and name in _OPERANDS):
-                if not (name in ("alpha", "beta") and value == 1) and name != "momentum":
-                    yield Scalar(node, name, value)
+            is_number = type(value) is float or (type(value) is int and name in _OPERANDS)
+            if is_number and name != "momentum" and (name, value) not in (("alpha", 1), ("beta", 1)):
+                yield Scalar(node, name, value)
 
 
-def unmatched_pair(
-    first: Graph, in_a: list[Scalar], second: Graph, in_b: list[Scalar]
-) -> tuple[Scalar, Scalar, Argument] | None:
-    """A number that only A uses and the most similar one that only B uses, such as two epsilons."""
-    only_a, only_b = (
-        [x for x in own if x.value and not any(_related(x.value, y.value) for y in other)]
-        for own, other in ((in_a, in_b), (in_b, in_a))
-    )
-
-    def distance(x: Scalar, y: Scalar) -> float:
-        names = (_shown(each.name, graph.call(each.node)) for each, graph in ((x, first), (y, second)))
-        same_name = len(set(names)) == 1 and x.name not in _OPERANDS
-        tiny = max(abs(x.value), abs(y.value)) < 1e-2
-        return 0.0 if same_name else abs(math.log10(abs(x.value / y.value))) / (8 if tiny else 1)
-
-    pairs = [
-        (distance(x, y), y.node, x, y)
-        for x in only_a
-        for y in only_b
-        if (x.name == "exponent") == (y.name == "exponent")
-    ]
-    if not pairs or min(pairs)[0] > 1.5:
+def unmatched_pair(first: Graph, ops_a: list[int], second: Graph, ops_b: list[int]) -> tuple[int, int, Argument] | None:
+    """The nodes of a number that only A uses and of the most similar one that only B uses, such as two epsilons."""
+    in_a, in_b = list(scalars_of(first, ops_a)), list(scalars_of(second, ops_b))
+    only_a = _unmatched(first, in_a, in_b, second if len(ops_a) > len(ops_b) else None)
+    only_b = _unmatched(second, in_b, in_a, first if len(ops_b) > len(ops_a) else None)
+    candidates = []
+    for x, y in itertools.product(only_a, only_b):
+        calls = first.call(x.node), second.call(y.node)
+        names = _shown(x.name, calls[0]), _shown(y.name, calls[1])
+        # Dividing by 8 is compared with a factor as 0.125.
+        divides = [op_name(call) in _DIVISIONS for call in calls]
+        values = [
+            1 / each.value if own and not all(divides) else each.value
+            for each, own in zip((x, y), divides, strict=True)
+        ]
+        # Epsilons may be many powers of ten apart.
+        distance = abs(math.log10(abs(values[0] / values[1]))) / (8 if max(map(abs, values)) < 1e-2 else 1)
+        if names[0] == names[1] and x.name not in _OPERANDS:
+            distance = 0.0
+        if distance < 1.5 and _role(x.name, calls[0]) == _role(y.name, calls[1]):
+            name = next((name for name in names if name not in _OPERANDS), names[1])
+            candidates.append((distance, y.node, x.node, Argument(name, *values)))
+    if not candidates:
         return None
-    *_, x, y = min(pairs)
-    names = _shown(x.name, first.call(x.node)), _shown(y.name, second.call(y.node))
-    return x, y, Argument(next((name for name in names if name not in _OPERANDS), names[1]), x.value, y.value)
+    _, b, a, argument = min(candidates, key=lambda candidate: candidate[:3])
+    return a, b, argument
+
+
+def _role(name: str, call: StoredCall) -> str:
+    """What a number does, whichever op does it."""
+    op = op_name(call)
+    if name in ("alpha", "scale") or op in (*_DIVISIONS, "mul", "multiply", "addcmul", "addcdiv"):
+        return "factor"
+    return "term" if name == "eps" or op in ("add", "addv2", "sub", "subtract", "rsub") else name
+
+
+def _unmatched(graph: Graph, own: list[Scalar], theirs: list[Scalar], beyond: Graph | None) -> list[Scalar]:
+    """The longer of two sites may take in lines that the other side, `beyond`, runs too, only after its site."""
+
+    def runs_too(scalar: Scalar) -> bool:
+        assert beyond
+        nodes = (beyond.line == graph.line[scalar.node]).nonzero()[0][:100].tolist()
+        return any(each.value == scalar.value for each in scalars_of(beyond, nodes))
+
+    lone = [x for x in own[:_MOST_SCALARS] if x.value and not any(_related(x.value, y.value) for y in theirs)]
+    return [x for x in lone if not (beyond and runs_too(x))]
 
 
 def is_rounding_of(x: Any, y: Any, unit: float = FLOAT32_UNIT) -> bool:
@@ -129,7 +152,7 @@ def _same_axes(x: Any, y: Any, ranks: tuple[int, int], *calls: tuple[Graph, int]
 def _related(x: float, y: float) -> bool:
     """Whether a rewrite could use `y` where the original uses `x`."""
     x, y = abs(x), abs(y)
-    forms = (x, 1 / x, 1 - x, x * x, math.sqrt(x), 1 / math.sqrt(x)) if 0 < x < 1e100 else (x,)
+    forms = (x, 1 / x, 1 - x, x * x, math.sqrt(x), 1 / math.sqrt(x)) if 1e-3 < x < 1e100 else (x,)
     return any(math.isclose(form, y, rel_tol=4 * FLOAT32_UNIT) for form in forms)
 
 

@@ -104,6 +104,7 @@ class Graph:
         self.own_unit = np.array([unit_of(call.dtype) for call in self._calls], np.float64)[calls]
         self.error = np.nan_to_num(self.nodes["error"].astype(np.float64))
 
+        self.texts = {call.text for call in self._calls}
         self.steps = ranks[0].steps
         for step in self.steps:
             step.node = int(renumber[0][step.node])
@@ -127,7 +128,7 @@ class Graph:
     @functools.cached_property
     def line(self) -> Array:
         """A number that is the same, in any graph, for the nodes of one op at one line."""
-        lines = [hash((call.op, call.source, call.inner_source, call.phase)) for call in self._calls]
+        lines = [hash((call.op, call.inner_source or call.text, call.phase)) for call in self._calls]
         line: Array = np.array(lines, np.int64)[self.nodes["call"]]
         return line
 

@@ -179,6 +179,10 @@ class Matching:
         # Mostly found, though in no one node: the other side has it in pieces, or with other signs.
         chosen = np.zeros(own.count, np.int64)
         chosen[mine[best]] = theirs[best]
+        squares = own.nodes["squares"][mine]
+        changed = np.abs(squares - other.nodes["squares"][theirs]) > 2 * self.tolerances[side][mine] * squares
+        changed &= (chosen[mine] == theirs) & (own.size[mine] == other.size[theirs])
+        share[mine[changed]] = np.minimum(share[mine[changed]], _CONTAINED)
         contained |= (chosen[mine] == theirs) & (share[mine] >= ENTIRELY) & (votes >= 2)
         return share, strain, Pairs(mine[contained], theirs[contained])
 

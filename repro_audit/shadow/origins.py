@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from repro_audit.shadow.blame import Finding
+from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.result import Argument, Origin, Reason
 

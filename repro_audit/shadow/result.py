@@ -11,6 +11,7 @@ Side = Literal["a", "b"]
 Reason = Literal[
     "arguments",  # both sides run it, with other plain arguments
     "other-op",  # the other side runs another op in its place
+    "operands",  # both sides run it, on other tensors
     "one-sided",  # the other side has no such op
     "missing",  # its line lacks an op that A has there
     "other-values",  # from values that both sides have, it computes one that the other side never has

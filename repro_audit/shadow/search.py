@@ -15,9 +15,11 @@ from repro_audit.shadow.arguments import (
     op_name,
     scalars_of,
 )
-from repro_audit.shadow.blame import Finding, blame, compare_outputs
+from repro_audit.shadow.blame import blame
+from repro_audit.shadow.findings import Finding
+from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.graph import FLOAT32_UNIT, Graph
-from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching
+from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
 from repro_audit.shadow.result import Argument
 from repro_audit.shadow.sites import Site, find_sites, regions_of
 
@@ -32,23 +34,30 @@ class Search:
     def __init__(self, matching: Matching, starts: Starts) -> None:
         self.matching = matching
         self._first, self._second = matching.graphs
-        for threshold in (MOSTLY, ENTIRELY):
-            self.regions = regions_of(matching, starts, threshold)
-            self.sites = find_sites(*self.regions)
-            if self.sites:
-                break
         self._relaxed = Matching(*matching.graphs, matching.constants, _CREEP_SLACK)
-        blamed = [(site, self._qualified(blame(site, matching), site)) for site in self.sites]
-        # A site that starts from other values on each side may only be a rewrite, so it needs more evidence.
-        self.findings = [
-            found
-            for index, (site, found) in enumerate(blamed)
-            if site.exact or not index or found.reason != "other-values"
-        ]
+        # A value that is only partly missing may be padding, so those count only if the others give no clear answer.
+        self._search(starts, MOSTLY)
+        if not self.findings or (self.findings[0].reason != "arguments" and self._starts_from_part(self.sites[0])):
+            self._search(starts, ENTIRELY)
         if not self.findings:
-            ends = zip(*(dict.fromkeys(node for node in nodes if node >= 0) for nodes in starts), strict=False)
-            found = (compare_outputs(matching, a, b) for a, b in list(ends)[:100])
+            # No value was lost: the outputs are whole numbers, or the same values in another order.
+            ends = list(zip(*(dict.fromkeys(node for node in nodes if node >= 0) for nodes in starts), strict=False))
+            follower = Follower(matching)
+            found = (follower.follow(a, b) for a, b in ends[:100] if matching.differ(a, b) is not False)
             self.findings = [self._qualified(each, None) for each in found if each]
+
+    def _search(self, starts: Starts, threshold: float) -> None:
+        self.regions = regions_of(self.matching, starts, threshold)
+        self.sites = find_sites(*self.regions)
+        blamed = [(site, self._qualified(blame(site, self.matching), site)) for site in self.sites]
+        # A site that starts from other values on each side may only be a rewrite, so it needs more evidence.
+        self.findings: list[Finding] = [
+            found for at, (site, found) in enumerate(blamed) if site.exact or not at or found.reason == "arguments"
+        ]
+
+    def _starts_from_part(self, site: Site) -> bool:
+        sides = zip(self.matching.graphs, self.matching.sides, site.nodes, strict=True)
+        return any((match.share[_shared_inputs(graph, match, nodes)] < ENTIRELY).any() for graph, match, nodes in sides)
 
     def has_rounded_constants(self) -> bool:
         """Whether a side has weights or constants that may be the other side's, rounded or folded in float32."""
@@ -116,7 +125,7 @@ class Search:
         ):
             return found._replace(reason="rounded-constant")
         if (
-            found.reason in ("other-values", "other-op", "hidden", "one-sided", "missing")
+            found.reason in ("other-values", "other-op", "operands", "hidden", "one-sided", "missing")
             and site
             and self._creeps(site)
         ):
@@ -158,8 +167,7 @@ class Search:
     def _creeps(self, site: Site) -> bool:
         """Whether the values before the site only just match, and those in it nearly do."""
         for graph, match, nodes in zip(self.matching.graphs, self.matching.sides, site.nodes, strict=True):
-            before = graph.ancestors(nodes[:1], np.isnan(match.share) | (np.arange(graph.count) == (nodes or [-1])[0]))
-            shared = [source for node in before for source in graph.inputs[node] if match.share[source] > 0]
+            shared = _shared_inputs(graph, match, nodes)
             if shared and match.strain[shared].max() > _STRAINED:
                 return any(
                     not (self._relaxed.sides[side].share[own] < MOSTLY).all()
@@ -167,6 +175,18 @@ class Search:
                     if own
                 )
         return False
+
+
+def _shared_inputs(graph: Graph, match: SideMatch, nodes: list[int]) -> list[int]:
+    """The values that the first nodes of a site are computed from, and that the other side has."""
+    through = np.isnan(match.share)
+    through[nodes[:4]] = True
+    return [
+        x
+        for node in graph.ancestors(nodes[:4], through)
+        for x in graph.inputs[node]
+        if not through[x] and match.share[x] > 0
+    ]
 
 
 def python_error(graph: Graph) -> float:

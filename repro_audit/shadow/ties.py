@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro_audit.shadow.blame import Finding
+from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import Graph
 
 # A branch on a flipped condition shows within this many nodes.

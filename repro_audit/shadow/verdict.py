@@ -12,7 +12,7 @@ from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.shadow import NO_HINTS, Kind, ShadowHints
 from repro_audit.shadow import ties
 from repro_audit.shadow.arguments import op_name
-from repro_audit.shadow.blame import Finding
+from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.gaps import AGREEMENT, OutputGap, measure
 from repro_audit.shadow.gate import refusal_of
 from repro_audit.shadow.graph import Graph, has_shadow
@@ -30,7 +30,7 @@ from repro_audit.storage.tensor import Bundle
 __all__ = ["has_shadow", "judge", "judge_runs", "undecided"]
 
 _NATURES: dict[Reason, Nature] = {
-    **dict.fromkeys(("arguments", "other-op", "one-sided", "missing", "other-values", "indices"), "logic"),
+    **dict.fromkeys(("arguments", "other-op", "operands", "one-sided", "missing", "other-values", "indices"), "logic"),
     **dict.fromkeys(("input", "rows", "loader"), "data"),
     "draw": "random",
 }

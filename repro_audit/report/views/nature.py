@@ -18,8 +18,9 @@ _SMALLEST = 1e-17
 
 _CLAIMS: dict[Reason, str] = {
     "other-op": "{side} runs {op} where {other} runs {other_op}",
+    "operands": "{op} gets other operands",
     "one-sided": "only {side} runs {op}",
-    "missing": "{side} lacks the {other_op} that follows {op} in {other}",
+    "missing": "{side} lacks the {other_op} that {other} has here",
     "other-values": "from values that both sides have, {op} in {side} computes one that {other} never has",
     "indices": "{op} looks up other rows, since its indices differ",
     "input": "the sides read other values",

@@ -7,10 +7,13 @@ import re
 import sys
 from types import FrameType
 
+from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.shadow import Arguments, Place
 from repro_audit.worker.sources import is_plumbing, is_users, shown
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*(?![\w.]*\s*[(=](?!=))")
+# The real file of each source. A revision runs in a copy of the project, under the project's own paths.
+_lines: dict[str, tuple[str, int]] = {}
 
 
 def place_here(wrappers: tuple[str, ...] = ()) -> Place:
@@ -28,12 +31,26 @@ def place_here(wrappers: tuple[str, ...] = ()) -> Place:
 
 
 def line_of(frame: FrameType) -> str:
-    return f"{shown(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return source_of(frame.f_code.co_filename, frame.f_lineno)
+
+
+@functools.cache
+def source_of(filename: str, line: int) -> str:
+    source = f"{shown(filename)}:{line}"
+    _lines[source] = filename, line
+    return source
+
+
+@functools.cache
+def text_of(source: str) -> str:
+    """A digest of the code at file:line, which finds the same line in another file or revision."""
+    code = linecache.getline(*_lines[source]) if source in _lines else source
+    return short_hex(code.partition("#")[0].strip().encode(errors="replace"))[:8]
 
 
 def variables_of(arguments: Arguments, place: Place) -> dict[str, str]:
     """For each float argument, the variable on the running line that has its value: `x + self.eps` gives `eps`."""
-    wanted = {value: name for name, value in arguments if isinstance(value, float)}
+    wanted = {abs(value): name for name, value in arguments if isinstance(value, float)}
     found: dict[str, str] = {}
     line = place.inner_source or place.source
     frame: FrameType | None = sys._getframe(1) if wanted and line else None
@@ -45,8 +62,8 @@ def variables_of(arguments: Arguments, place: Place) -> dict[str, str]:
         for attribute in path[1:]:
             # Without running properties, which could have effects.
             value = inspect.getattr_static(value, attribute, None)
-        if type(value) is float and value in wanted:
-            found.setdefault(wanted[value], path[-1])
+        if type(value) is float and abs(value) in wanted:
+            found.setdefault(wanted[abs(value)], path[-1])
     return found
 
 

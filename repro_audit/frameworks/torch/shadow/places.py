@@ -10,8 +10,8 @@ import torch
 
 from repro_audit.frameworks.torch.places import REMEMBERED_NODES, Places
 from repro_audit.protocol.shadow import Place
-from repro_audit.worker.shadow.places import line_of
-from repro_audit.worker.sources import is_plumbing, is_users, shown
+from repro_audit.worker.shadow.places import line_of, source_of
+from repro_audit.worker.sources import is_plumbing, is_users
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
@@ -67,8 +67,8 @@ def place_in(frames: list[tuple[str, int]], phase: str) -> Place:
     inner = ""
     for filename, line in frames:
         if _role(filename) == _USER:
-            return Place(f"{shown(filename)}:{line}", inner, "", phase)
-        inner = inner or (f"{shown(filename)}:{line}" if _role(filename) else "")
+            return Place(source_of(filename, line), inner, "", phase)
+        inner = inner or (source_of(filename, line) if _role(filename) else "")
     return Place("", inner, "", phase)
 
 
