@@ -169,7 +169,7 @@ def _read_options(options: Options) -> ReadOptions:
 
 
 def _dtype_name(dtype: object) -> str:
-    return str(getattr(dtype, "name", getattr(dtype, "__name__", dtype))).removeprefix("torch.")
+    return str(getattr(dtype, "name", getattr(dtype, "__name__", dtype))).rpartition(".")[2]
 
 
 def _bundles(sides: Sequence[object], read: ReadOptions, rules: Rules) -> list[Bundle]:

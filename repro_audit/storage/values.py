@@ -3,18 +3,20 @@
 import array
 import dataclasses
 import enum
+import functools
 import os
 import re
 import sys
 import types
 from collections import UserString
 from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.frames import SAME_NAME, frame_children
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 
@@ -23,6 +25,8 @@ METADATA_NAME = "__metadata__"
 MAX_DEPTH = 100
 MAX_LEAVES = 1_000_000
 
+# No framework has anything to say about these types.
+_ORDINARY = {np.ndarray, dict, list, tuple, bool, int, float, str}
 _PLAIN = (str, bytes, bytearray, int, float, complex, range, enum.Enum, os.PathLike, UserString)
 # These mark a repr that leaves something out. The repr of an array or a tensor rounds its values.
 _INCOMPLETE = re.compile(r"^<| at 0x|\.\.\.|\b(array|tensor)\(", re.IGNORECASE)
@@ -82,13 +86,13 @@ def as_tensor(value: Any) -> Tensor | None:
     """The tensor that `value` is, sharing its memory where it can, or None if it is something else."""
     if isinstance(value, Tensor):
         return value
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(value, torch.Tensor):
-        return _from_torch(torch, value)
+    for converter in () if type(value) in _ORDINARY else _converters():
+        if (tensor := converter.as_tensor(value)) is not None:
+            return cast(Tensor, tensor)
     if isinstance(value, int) and not -(2**63) <= value < 2**64:
         return None
     if isinstance(value, bool | int | float | complex) or _is_array(value):
-        return _from_numpy(_asarray(value))
+        return _from_numpy(np.asarray(value))
     return None
 
 
@@ -120,12 +124,15 @@ def as_array(tensor: Tensor) -> Array:
 def _children(value: Any) -> list[tuple[object, object]] | None:
     if isinstance(value, Tensor) or (type(value) is np.ndarray and value.dtype.kind in "biufc"):
         return None
+    for converter in () if type(value) in _ORDINARY else _converters():
+        if hasattr(converter, "children") and (children := converter.children(value)) is not None:
+            return list(children)
     if isinstance(value, Mapping):
         return list(value.items())
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return list(zip(value._fields, value, strict=True))
     if isinstance(value, list | tuple):
-        fields = getattr(value, "__match_args__", ())  # torch's named results, such as that of `sort`
+        fields = getattr(value, "__match_args__", ())  # a struct sequence, such as the result of a framework's `sort`
         return list(zip(fields, value, strict=True) if len(fields) == len(value) else enumerate(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
@@ -169,10 +176,14 @@ def _is_array(value: object) -> bool:
     return isinstance(value, array.array | memoryview) or (hasattr(value, "__array__") and not isinstance(value, type))
 
 
-def _asarray(value: Any) -> Array:
-    # TensorFlow's `__array__` returns a scalar, which NumPy refuses, for a 0-d tensor of bfloat16 or FP8.
-    eager = isinstance(value, getattr(sys.modules.get("tensorflow"), "Tensor", ())) and hasattr(value, "numpy")
-    return np.asarray(value.numpy() if eager and value.shape.rank == 0 else value)
+def _converters() -> list[Any]:
+    """The `tensors` module of each framework that is loaded and has one."""
+    return [module for name, spec in FRAMEWORKS.items() if spec.module in sys.modules and (module := _converter(name))]
+
+
+@functools.cache
+def _converter(framework: str) -> Any:
+    return FRAMEWORKS[framework].load("tensors") if FRAMEWORKS[framework].has("tensors") else None
 
 
 def _from_numpy(values: Array) -> Tensor | None:
@@ -183,27 +194,6 @@ def _from_numpy(values: Array) -> Tensor | None:
     if values.dtype.kind in "OSUTMm":
         return None
     raise AuditError(f"values of dtype {values.dtype} are not supported. Supported: {', '.join(DTYPES)}.")
-
-
-def _from_torch(torch: Any, value: Any) -> Tensor:
-    if hasattr(value, "full_tensor"):
-        value = value.full_tensor()
-    if value.is_quantized:
-        value = value.dequantize()
-    if value.is_nested or value.is_meta:
-        raise AuditError(f"a {'nested' if value.is_nested else 'meta'} torch tensor has no dense values to compare.")
-    if value.layout != torch.strided:
-        value = value.to_dense()
-    name = str(value.dtype).removeprefix("torch.")
-    if name == "float4_e2m1fn_x2":
-        return unpack_float4(_from_torch(torch, value.view(torch.uint8)))
-    if name in ("complex32", "bcomplex32"):
-        return _from_torch(torch, value.to(torch.complex64))
-    dtype = DTYPES.get(name)
-    if dtype is None:
-        raise AuditError(f"values of dtype {value.dtype} are not supported. Supported: {', '.join(DTYPES)}.")
-    value = value.detach()
-    return ArrayTensor((value if dtype.native else value.view(getattr(torch, dtype.storage))).numpy(force=True), dtype)
 
 
 def _is_plain(value: object) -> bool:

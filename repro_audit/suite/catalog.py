@@ -1,18 +1,17 @@
 """Every op of the suite, and selection by glob. Importing this imports no framework."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from repro_audit.errors import AuditError, suggest
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.suite.ops import edges, elementwise, layers, linear, reductions
-from repro_audit.suite.records import FRAMEWORKS, Case, Op
-
-__all__ = ["FRAMEWORKS", "OPS", "Case", "Op", "case_named", "cases", "select"]
+from repro_audit.suite.records import Case, Op
 
 OPS: dict[str, Op] = {op.name: op for group in (elementwise, reductions, linear, layers, edges) for op in group.OPS}
 
 
-def cases(frameworks: Sequence[str] = FRAMEWORKS, globs: Sequence[str] = ()) -> list[Case]:
+def cases(frameworks: Collection[str] = FRAMEWORKS, globs: Sequence[str] = ()) -> list[Case]:
     """What `globs` select in these frameworks, in running order. No globs select everything."""
     for framework in frameworks:
         if framework not in FRAMEWORKS:
@@ -38,7 +37,7 @@ def case_named(name: str) -> Case | None:
     return None
 
 
-def _all_cases(frameworks: Sequence[str]) -> list[Case]:
+def _all_cases(frameworks: Collection[str]) -> list[Case]:
     return [
         Case(framework, op, dtype)
         for framework in dict.fromkeys(frameworks)
@@ -49,12 +48,12 @@ def _all_cases(frameworks: Sequence[str]) -> list[Case]:
 
 def _matches(case: Case, glob: str) -> bool:
     framework, op, dtype = case
-    # Without the dot test, `t*` would select all of torch and TensorFlow beside tan and tanh.
+    # Without the dot test, `t*` would select every op of a framework whose name starts with t.
     dotted = (case.name, f"{framework}.{op.name}", f"{op.name}.{dtype}")
     return any(fnmatchcase(name, glob) for name in (dotted if "." in glob else (op.name, op.family)))
 
 
-def _no_match(glob: str, frameworks: Sequence[str]) -> AuditError:
+def _no_match(glob: str, frameworks: Collection[str]) -> AuditError:
     everything = _all_cases(FRAMEWORKS)
     if elsewhere := dict.fromkeys(case.framework for case in everything if _matches(case, glob)):
         return AuditError(

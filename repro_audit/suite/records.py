@@ -1,19 +1,16 @@
 """What an op of the suite is made of. Nothing here imports NumPy or a framework."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Container, Mapping
 from typing import Any, Literal, NamedTuple
 
-FRAMEWORKS = ("numpy", "torch", "tensorflow", "onnx")
+from repro_audit.registry import FRAMEWORKS
+
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 WIDE = ("float32", "float64")
 SINGLE = ("float32",)
 
-# NumPy has no bfloat16, and ONNX Runtime exchanges its tensors as NumPy arrays.
-_ALWAYS_LACKING = ("numpy.bfloat16", "onnx.bfloat16")
-
 Role = Literal["", "sqrt", "rsqrt", "reciprocal", "matmul", "conv"]
-# A dotted path below the framework's module, or a function of that module and then the operands.
-Form = str | Callable[..., Any]
 
 
 class Operand(NamedTuple):
@@ -33,38 +30,43 @@ class Operand(NamedTuple):
         return f"{self.name}.{self.dtype or dtype}"
 
 
-class Node(NamedTuple):
-    """One ONNX node. Its inputs are the op's operands and then `constants`."""
-
-    kind: str
-    attributes: Mapping[str, Any] = {}
-    # Each is an int64 tensor.
-    constants: tuple[int | list[int], ...] = ()
-    # Which of the node's outputs is the result; those before it are left unused.
-    output: int = 0
-
-
 class Op(NamedTuple):
     name: str
     family: str
     operands: tuple[Operand, ...]
-    numpy: Form | None = None
-    torch: Form | None = None
-    tensorflow: Form | None = None
-    onnx: Node | None = None
     dtypes: tuple[str, ...] = FLOATS
-    # FRAMEWORK.DTYPE pairs, separated by spaces, for which the framework has no kernel, or none that is safe to call.
-    lacks: str = ""
     # Set where the op is exactly this, on its first one or two operands.
     role: Role = ""
     # The mathematical function that the op computes, where `accuracy` has a reference for it.
     exact: str = ""
 
+    # The op whose forms it shares, where it is that op on other operands.
+    like: str = ""
+
+    def form_in(self, framework: str) -> Any:
+        return _forms(framework).ops[self.like or self.name]
+
     def dtypes_in(self, framework: str) -> tuple[str, ...]:
-        if getattr(self, framework) is None:
-            return ()
-        lacking = (*self.lacks.split(), *_ALWAYS_LACKING)
-        return tuple(dtype for dtype in self.dtypes if f"{framework}.{dtype}" not in lacking)
+        forms, name = _forms(framework), self.like or self.name
+        dtypes = (dtype for dtype in self.dtypes if dtype in forms.dtypes and name not in forms.lacks.get(dtype, ()))
+        return tuple(dtypes) if name in forms.ops else ()
+
+
+class Forms(NamedTuple):
+    """The `FORMS` of a framework's `forms.py`, which imports neither the framework nor NumPy."""
+
+    # By op: a dotted path below the framework's module, a function of that module and the operands, or whatever else
+    # the framework's backend takes. An op that is left out does not run in the framework.
+    ops: Mapping[str, Any]
+    dtypes: tuple[str, ...] = FLOATS
+    # By dtype: the ops for which the framework has no kernel, or none that is safe to call.
+    lacks: Mapping[str, Container[str]] = {}
+
+
+@functools.cache
+def _forms(framework: str) -> Forms:
+    forms: Forms = FRAMEWORKS[framework].load("forms").FORMS
+    return forms
 
 
 class Case(NamedTuple):

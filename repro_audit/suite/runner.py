@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from repro_audit.errors import AuditError
 from repro_audit.storage.tensor import Tensor
-from repro_audit.suite.backends import Function, backend_for
+from repro_audit.suite.backend import Function, backend_for
 from repro_audit.suite.catalog import cases
 from repro_audit.suite.inputs import generate
 from repro_audit.suite.records import Case, Op

@@ -21,7 +21,7 @@ from repro_audit.protocol.records import to_json
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Array, ArrayTensor, FileTensor, Tensor
 from repro_audit.storage.values import as_tensor
-from repro_audit.suite.backends import Backend, Function, backend_for
+from repro_audit.suite.backend import Backend, Function, backend_for
 from repro_audit.suite.catalog import OPS
 from repro_audit.suite.runner import reason_for
 from repro_audit.worker.session import current

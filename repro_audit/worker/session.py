@@ -31,7 +31,7 @@ from repro_audit.worker.status import SettingStatus
 from repro_audit.worker.variables import watch_variables
 
 if TYPE_CHECKING:
-    from repro_audit.suite.catalog import Op
+    from repro_audit.suite.records import Op
     from repro_audit.worker.adapter import Adapter
     from repro_audit.worker.shadow.recorder import ShadowRecorder
     from repro_audit.worker.trace.recorder import Recorder

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from repro_audit.errors import AuditError
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.suite.catalog import OPS, case_named, cases, select
 from tests.conftest import ROOT
 
@@ -45,6 +46,12 @@ def test_a_full_name_selects_one_case():
 def test_a_glob_that_selects_nothing_is_refused(frameworks, glob, message):
     with pytest.raises(AuditError, match=message):
         cases(frameworks, ["exp", glob])
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_every_form_belongs_to_an_op(framework):
+    forms = FRAMEWORKS[framework].load("forms").FORMS
+    assert {name for names in forms.lacks.values() for name in names} <= forms.ops.keys() <= OPS.keys()
 
 
 def test_operands_with_one_name_are_one_operand():

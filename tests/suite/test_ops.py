@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from repro_audit.floats.convert import decode
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.values import as_tensor
-from repro_audit.suite.catalog import FRAMEWORKS, OPS, cases
+from repro_audit.suite.catalog import OPS, cases
 from repro_audit.suite.runner import run_suite
 from tests.suite.oracles import VALUES
 

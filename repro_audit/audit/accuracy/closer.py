@@ -12,7 +12,8 @@ from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.tensor import Array, Bundle, Tensor
-from repro_audit.suite.catalog import Case, case_named
+from repro_audit.suite.catalog import case_named
+from repro_audit.suite.records import Case
 
 
 def closer_sides(a: Bundle, b: Bundle, names: Iterable[str]) -> list[Closer]:

@@ -19,8 +19,8 @@ from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DType
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Array
-from repro_audit.suite.catalog import FRAMEWORKS
 from repro_audit.suite.inputs import generate
 
 # Each worker holds its own copy of the frameworks.
@@ -43,7 +43,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 def measure_ops(spec: RunSpec, plan: Plan, progress: Callable[[str], None] = lambda message: None) -> Accuracy:
     session = _Session(spec, plan, progress)
     # Whatever is wrong with the arguments is said before a worker starts.
-    sizes = [session.domain(subject).size for subject in session.subjects(plan.frameworks or FRAMEWORKS)]
+    sizes = [session.domain(subject).size for subject in session.subjects(plan.frameworks or tuple(FRAMEWORKS))]
     workers = (
         1 if spec.device.startswith("cuda") else min(core_count() // 2, _MOST_WORKERS, max(sizes) // _INPUTS_PER_WORKER)
     )

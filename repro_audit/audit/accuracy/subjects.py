@@ -8,9 +8,9 @@ from repro_audit.audit.accuracy.sums import SUMS
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.protocol.manifest import Target
-from repro_audit.registry import BASE
-from repro_audit.suite.catalog import FRAMEWORKS, OPS, Op, cases
-from repro_audit.suite.records import Operand
+from repro_audit.registry import BASE, FRAMEWORKS
+from repro_audit.suite.catalog import OPS, cases
+from repro_audit.suite.records import Op, Operand
 
 DEFAULT_DTYPE = DTYPES["float32"]
 # A user's sum or product is given the operands of this op.

@@ -1,8 +1,6 @@
 """Ops that compute each element from the same element of their operands."""
 
-from typing import Any
-
-from repro_audit.suite.records import SINGLE, WIDE, Node, Op, Operand
+from repro_audit.suite.records import SINGLE, WIDE, Op, Operand
 
 # A prime, so that a vectorised kernel also runs its scalar tail.
 LENGTH = (3001,)
@@ -13,100 +11,39 @@ POSITIVE = Operand("positive", LENGTH, 2**-7, 2**9, "binades")
 BASE = Operand("base", LENGTH, 0.125, 8, "binades")
 ABOVE_ONE = Operand("above_one", LENGTH, 1, 64, "binades")
 TABLE = Operand("table", (100,), spread="count")
-# Long enough for torch to split it between threads, which moves the tails.
+# Long enough for a framework to split it between threads, which moves the tails.
 LONG = Operand("long_signed", (70_001,), -8, 8)
 
 
-def _math(name: str, operand: Operand, numpy: str | None, onnx: str | None, **fields: Any) -> Op:
-    """A function of one operand that torch and TensorFlow both call `name`."""
-    node = Node(onnx) if onnx else None
-    return Op(name, "elementwise", (operand,), numpy, name, f"math.{name}", node, exact=name, **fields)
-
-
-def _arithmetic(name: str, onnx: str, *operands: Operand) -> Op:
-    return Op(name, "arithmetic", operands, name, name, name, Node(onnx), exact=name)
-
-
-def _sigmoid(np: Any, x: Any) -> Any:
-    return 1 / (1 + np.exp(-x))
-
-
-_SQRT = _math("sqrt", POSITIVE, "sqrt", "Sqrt", role="sqrt")
-_SIGMOID = Op("sigmoid", "activation", (SIGNED,), _sigmoid, "sigmoid", "sigmoid", Node("Sigmoid"), exact="sigmoid")
+# Each function of one operand, with the operand that lies in its domain.
+_FUNCTIONS = {
+    "cbrt": POSITIVE, "exp": SIGNED, "exp2": SIGNED, "expm1": OTHER,
+    "log": POSITIVE, "log2": POSITIVE, "log10": POSITIVE, "log1p": UNIT,
+    "sin": SIGNED, "cos": SIGNED, "tan": SIGNED, "asin": UNIT, "acos": UNIT, "atan": SIGNED,
+    "sinh": SIGNED, "cosh": SIGNED, "tanh": OTHER, "asinh": SIGNED, "acosh": ABOVE_ONE, "atanh": UNIT,
+    "erf": OTHER, "erfc": OTHER, "lgamma": BASE,
+}  # fmt: skip
 
 OPS = (
-    _SQRT,
-    _SQRT._replace(name="sqrt_table", operands=(TABLE,)),
-    _math("rsqrt", POSITIVE, None, None, role="rsqrt")._replace(numpy=lambda np, x: 1 / np.sqrt(x)),
-    _math("reciprocal", POSITIVE, "reciprocal", "Reciprocal", role="reciprocal"),
-    Op("cbrt", "elementwise", (POSITIVE,), "cbrt", exact="cbrt"),
-    _math("exp", SIGNED, "exp", "Exp"),
-    Op("exp2", "elementwise", (SIGNED,), "exp2", "exp2", exact="exp2"),
-    _math("expm1", OTHER, "expm1", None),
-    _math("log", POSITIVE, "log", "Log"),
-    Op("log2", "elementwise", (POSITIVE,), "log2", "log2", exact="log2"),
-    Op("log10", "elementwise", (POSITIVE,), "log10", "log10", exact="log10"),
-    _math("log1p", UNIT, "log1p", None),
-    _math("sin", SIGNED, "sin", "Sin"),
-    _math("cos", SIGNED, "cos", "Cos"),
-    _math("tan", SIGNED, "tan", "Tan", lacks="onnx.float64"),
-    _math("asin", UNIT, "arcsin", "Asin", lacks="onnx.float64"),
-    _math("acos", UNIT, "arccos", "Acos", lacks="onnx.float64"),
-    _math("atan", SIGNED, "arctan", "Atan", lacks="onnx.float64"),
-    _math("sinh", SIGNED, "sinh", "Sinh", lacks="onnx.float64"),
-    _math("cosh", SIGNED, "cosh", "Cosh", lacks="onnx.float64"),
-    _math("tanh", OTHER, "tanh", "Tanh"),
-    _math("asinh", SIGNED, "arcsinh", "Asinh", lacks="onnx.float64"),
-    _math("acosh", ABOVE_ONE, "arccosh", "Acosh", lacks="onnx.float64"),
-    _math("atanh", UNIT, "arctanh", "Atanh", lacks="onnx.float64"),
-    _math("erf", OTHER, None, "Erf", lacks="onnx.float64"),
-    _math("erfc", OTHER, None, None),
-    _math("lgamma", BASE, None, None, lacks="tensorflow.bfloat16"),
-    Op("pow", "elementwise", (BASE, OTHER), "power", "pow", "pow", Node("Pow"), exact="pow"),
-    Op("atan2", "elementwise", (SIGNED, OTHER), "arctan2", "atan2", "atan2", exact="atan2"),
-    _arithmetic("add", "Add", SIGNED, POSITIVE),
-    _arithmetic("multiply", "Mul", SIGNED, OTHER),
-    _arithmetic("divide", "Div", SIGNED, POSITIVE),
+    Op("sqrt", "elementwise", (POSITIVE,), role="sqrt", exact="sqrt"),
+    Op("sqrt_table", "elementwise", (TABLE,), role="sqrt", exact="sqrt", like="sqrt"),
+    Op("rsqrt", "elementwise", (POSITIVE,), role="rsqrt", exact="rsqrt"),
+    Op("reciprocal", "elementwise", (POSITIVE,), role="reciprocal", exact="reciprocal"),
+    *(Op(name, "elementwise", (operand,), exact=name) for name, operand in _FUNCTIONS.items()),
+    Op("pow", "elementwise", (BASE, OTHER), exact="pow"),
+    Op("atan2", "elementwise", (SIGNED, OTHER), exact="atan2"),
+    Op("add", "arithmetic", (SIGNED, POSITIVE), exact="add"),
+    Op("multiply", "arithmetic", (SIGNED, OTHER), exact="multiply"),
+    Op("divide", "arithmetic", (SIGNED, POSITIVE), exact="divide"),
     # A compiler may turn the first into one fused instruction, and the second into a multiplication.
-    Op(
-        "multiply_add",
-        "arithmetic",
-        (SIGNED, OTHER, UNIT),
-        numpy=lambda np, a, b, c: a * b + c,
-        torch=lambda torch, a, b, c: a * b + c,
-        tensorflow=lambda tf, a, b, c: a * b + c,
-    ),
-    Op("divide_by_3", "arithmetic", (SIGNED,), lambda np, x: x / 3, lambda torch, x: x / 3, lambda tf, x: x / 3),
-    Op(
-        "complex_multiply",
-        "arithmetic",
-        (SIGNED, OTHER),
-        numpy=lambda np, a, b: (a + 1j * b) * (b + 1j * a),
-        torch=lambda torch, a, b: torch.complex(a, b) * torch.complex(b, a),
-        tensorflow=lambda tf, a, b: tf.complex(a, b) * tf.complex(b, a),
-        dtypes=WIDE,
-    ),
-    _SIGMOID,
-    _SIGMOID._replace(name="sigmoid_long", operands=(LONG,), dtypes=SINGLE),
-    Op("silu", "activation", (SIGNED,), lambda np, x: x * _sigmoid(np, x), "nn.functional.silu", "nn.silu"),
-    Op("gelu", "activation", (OTHER,), None, "nn.functional.gelu", "nn.gelu", Node("Gelu"), lacks="onnx.float64"),
-    Op(
-        "gelu_tanh",
-        "activation",
-        (OTHER,),
-        torch=lambda torch, x: torch.nn.functional.gelu(x, approximate="tanh"),
-        tensorflow=lambda tf, x: tf.nn.gelu(x, approximate=True),
-        onnx=Node("Gelu", {"approximate": "tanh"}),
-    ),
-    Op(
-        "softplus",
-        "activation",
-        (SIGNED,),
-        numpy=lambda np, x: np.logaddexp(0, x),
-        torch="nn.functional.softplus",
-        tensorflow="nn.softplus",
-        onnx=Node("Softplus"),
-        lacks="onnx.float64",
-    ),
-    Op("elu", "activation", (OTHER,), None, "nn.functional.elu", "nn.elu", Node("Elu"), lacks="onnx.float64"),
+    Op("multiply_add", "arithmetic", (SIGNED, OTHER, UNIT)),
+    Op("divide_by_3", "arithmetic", (SIGNED,)),
+    Op("complex_multiply", "arithmetic", (SIGNED, OTHER), WIDE),
+    Op("sigmoid", "activation", (SIGNED,), exact="sigmoid"),
+    Op("sigmoid_long", "activation", (LONG,), SINGLE, exact="sigmoid", like="sigmoid"),
+    Op("silu", "activation", (SIGNED,)),
+    Op("gelu", "activation", (OTHER,)),
+    Op("gelu_tanh", "activation", (OTHER,)),
+    Op("softplus", "activation", (SIGNED,)),
+    Op("elu", "activation", (OTHER,)),
 )
