@@ -73,9 +73,13 @@ def finding(outcome: Outcome) -> str:
 
 
 def changes_text(changes: list[Change]) -> str:
-    return ", ".join(
-        f"{change.key.removeprefix('version.')} {change.a or 'none'} -> {change.b or 'none'}" for change in changes
-    )
+    def text(change: Change) -> str:
+        name = change.key.removeprefix("version.")
+        if change.is_version and None in (change.a, change.b):
+            return f"{name} {'newly' if change.a is None else 'no longer'} imported"
+        return f"{name} {change.a or 'none'} -> {change.b or 'none'}"
+
+    return ", ".join(map(text, changes))
 
 
 def _cause(outcome: Outcome) -> str:
@@ -114,9 +118,14 @@ def _all_versions(outcome: Outcome) -> list[Change]:
 
 
 def _libraries_in_brief(outcome: Outcome) -> str:
-    """All of them or none, since naming a few would blame those."""
+    """Names every library that changed version, or none of them, since naming a few would blame those."""
     versions = _all_versions(outcome)
-    return changes_text(versions) if len(versions) <= _NAMED_IN_BRIEF else f"{len(versions):,} libraries changed"
+    if len(versions) <= _NAMED_IN_BRIEF:
+        return changes_text(versions)
+    upgraded = [change for change in versions if None not in (change.a, change.b)]
+    if 0 < len(upgraded) <= _NAMED_IN_BRIEF:
+        return f"{changes_text(upgraded)}, and {count(len(versions) - len(upgraded), 'changed import')}"
+    return f"{len(versions):,} libraries changed"
 
 
 def _moved(comparison: Comparison) -> str:
