@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     max_scale_ulp: float | None
     int_tol: int | None
     allow_cast: bool
+    allow_rounding: bool
     # A TOML file, or the table that one would hold.
     tolerances: str | os.PathLike[str] | Mapping[str, Any] | None
     only: str | Iterable[str]
@@ -92,7 +93,8 @@ def assert_close(a: object, b: object, **options: Unpack[Options]) -> None:
         if bundles_agree(bundles[0], bundles[1], rules):
             return
         result = _diff(bundles, rules, options)
-    raise AssertionError(str(result))
+    if not result.passed:
+        raise AssertionError(str(result))
 
 
 def _plainly_close(a: Any, b: Any, options: Options) -> bool:
@@ -137,7 +139,8 @@ def _prepared(sides: Sequence[object], options: Options) -> tuple[list[Bundle], 
 
 def _diff(bundles: list[Bundle], rules: Rules, options: Options) -> Diff:
     everything = options.get("all_rows", False)
-    result = diff_bundles(bundles, rules, detail_for(bundles, rules, everything=everything, html=False))
+    detail = detail_for(bundles, rules, everything=everything, html=False)
+    result = diff_bundles(bundles, rules, detail, allow_rounding=options.get("allow_rounding", False))
     return Diff(**msgspec.structs.asdict(result), all_rows=everything)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -11,6 +11,7 @@ from repro_audit.compare.groups import group_bundles
 from repro_audit.compare.naming import renamed
 from repro_audit.compare.results import USUAL, Comparison, Detail, TensorDiff, Verdict, worst_of
 from repro_audit.compare.tolerance import NO_RULES, Rules
+from repro_audit.errors import AuditError
 from repro_audit.storage.readers import ReadOptions, open_all
 from repro_audit.storage.tensor import Bundle
 
@@ -26,7 +27,7 @@ DRAWN = 20
 
 
 class DiffResult(Struct, kw_only=True):
-    verdict: Verdict
+    verdict: Verdict | Literal["within-rounding"]
     # Of two inputs: the one comparison. Of more: the largest group's first member against that of each other group,
     # or, if all agree, against each member that is not identical to it.
     comparisons: list[Comparison]
@@ -38,6 +39,8 @@ class DiffResult(Struct, kw_only=True):
     judgement: Judgement | None = None
     # For two captures of the op suite: each differing op that has a reference.
     closer: list[Closer] = []
+    # Why the difference did not pass as rounding, if that was asked for.
+    refusal: str = ""
 
     @property
     def passed(self) -> bool:
@@ -60,17 +63,27 @@ def detail_for(bundles: Sequence[Bundle], rules: Rules, *, everything: bool, htm
     return Detail(rows=rows, heat_maps=DRAWN if html else 0)
 
 
-def diff_bundles(bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Detail = USUAL) -> DiffResult:
+def diff_bundles(
+    bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Detail = USUAL, *, allow_rounding: bool = False
+) -> DiffResult:
     """The first is the reference."""
     if len(bundles) == 2:
         comparison = compare_bundles(bundles[0], bundles[1], rules, detail)
-        return DiffResult(
+        result = DiffResult(
             verdict=comparison.verdict,
             comparisons=[comparison],
             origins=_origins(bundles, comparison),
             judgement=_judgement(bundles, comparison, rules),
             closer=_closer(bundles, comparison),
         )
+        if result.judgement and result.judgement.nature != "undecided":
+            comparison.drop_size_hints()
+        if allow_rounding and not result.passed:
+            result.refusal = _refusal(result.judgement)
+            result.verdict = "different" if result.refusal else "within-rounding"
+        return result
+    if allow_rounding:
+        raise AuditError(f"--allow-rounding compares two captures, and was given {len(bundles)}.")
 
     groups = [[bundles[position] for position in group] for group in group_bundles(bundles, rules)]
     reference, *members = groups[0]
@@ -120,6 +133,13 @@ def _judgement(bundles: Sequence[Bundle], comparison: Comparison, rules: Rules) 
     from repro_audit.shadow.verdict import judge
 
     return judge(bundles[0], bundles[1], rules)
+
+
+def _refusal(judgement: Judgement | None) -> str:
+    """Why a difference may not pass as rounding. Empty if it may."""
+    if judgement is None:
+        return "Only shadows can tell rounding from a bug. Capture both sides with `repro-audit run --shadow`."
+    return judgement.refusal if judgement.nature else "What differs is not the value of a tensor."
 
 
 def _closer(bundles: Sequence[Bundle], comparison: Comparison) -> list[Closer]:

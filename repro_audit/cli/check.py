@@ -27,6 +27,7 @@ def _audit_names(context: click.Context, parameter: click.Parameter, typed: str)
 @click.argument("names", nargs=-1, metavar="[AUDIT]...", shell_complete=_audit_names)
 @click.option("--update", is_flag=True, help="Write the results as this numerical class's baselines.")
 @click.option("--from", "source", type=_PATH, metavar="DIR", help="With --update: accept these kept captures.")
+@click.option("--allow-rounding", is_flag=True, help="Pass a difference that float64 shadows show to be rounding.")
 @click.option("--init", is_flag=True, help="Write a starter repro-audit.toml. The arguments are then targets.")
 @click.option("--config", "file", type=_PATH, metavar="FILE", help="The audits.  [default: the nearest, from here up]")
 @click.option("--artifacts", type=_PATH, metavar="DIR", help="Keep failing captures here.  [default: captures/check]")
@@ -36,6 +37,7 @@ def command(
     names: tuple[str, ...],
     update: bool,
     source: Path | None,
+    allow_rounding: bool,
     init: bool,
     file: Path | None,
     artifacts: Path | None,
@@ -51,7 +53,7 @@ def command(
     if source and (artifacts or any(worker.values())):
         raise click.UsageError("--from runs nothing, so it takes none of the flags that say how to run.")
     if init:
-        if update or file or artifacts or outputs.files or any(worker.values()):
+        if update or allow_rounding or file or artifacts or outputs.files or any(worker.values()):
             raise click.UsageError("--init takes targets, and no other flag.")
         return _init(names)
 
@@ -65,7 +67,7 @@ def command(
     from repro_audit.report.views import check as view
     from repro_audit.report.views.check_finding import brief
 
-    config = load_config(file)
+    config = load_config(file).allowing_rounding() if allow_rounding else load_config(file)
     if artifacts:
         config = replace(config, artifacts=artifacts.absolute())
     given = {"config": file, **{name: worker[name] for name in ("device", "python", "launcher", "cpu")}}
@@ -78,7 +80,7 @@ def command(
         with progress() as say:
             result = accept_from(config, names, source) if source else check(config, names, update, worker, say)
         flags = (word for name, value in given.items() if value for word in (f"--{name}", str(value)))
-        result.flags = Scrubber().arguments(list(flags))
+        result.flags = Scrubber().arguments([*flags, *["--allow-rounding"] * allow_rounding])
         github.emit(outputs, view, result)
     if troubled := [outcome for outcome in result.outcomes if outcome.error]:
         raise AuditError("\n".join(f"{outcome.name}: {brief(outcome)}" for outcome in troubled))

@@ -35,9 +35,10 @@ def _without_blas_threads(command: Callable[..., int]) -> Callable[..., int]:
 @click.argument("inputs", nargs=-1, metavar="A B [C...]")
 @report_options
 @tolerance_options
+@click.option("--allow-rounding", is_flag=True, help="Pass two `run --shadow` captures that differ only by rounding.")
 @_without_blas_threads
 @read_options
-def command(inputs: tuple[str, ...], outputs: Outputs, rules: Rules, read: ReadOptions) -> int:
+def command(inputs: tuple[str, ...], outputs: Outputs, rules: Rules, read: ReadOptions, allow_rounding: bool) -> int:
     """Measure how far B is from A, the reference. With three or more inputs, find which agree.
 
     Each is a tensor file, a folder of them, or a capture; FILE:NAME picks one tensor. With no tolerance, only the
@@ -56,6 +57,6 @@ def command(inputs: tuple[str, ...], outputs: Outputs, rules: Rules, read: ReadO
     with keep_subnormals():
         bundles = open_sides(inputs, read, rules)
         detail = detail_for(bundles, rules, everything=outputs.everything, html="html" in outputs.files)
-        result = diff_bundles(bundles, rules, detail)
+        result = diff_bundles(bundles, rules, detail, allow_rounding=allow_rounding)
         outputs.emit(view, result)
     return 0 if result.passed else 1

@@ -19,6 +19,9 @@ Verdict = Literal["identical", "within-tolerance", "different"]
 Problem = Literal["only-in-a", "only-in-b", "shape", "dtype", "digest"]
 Number = bool | int | float | complex
 
+# The kind of the hint that a difference has the size of rounding.
+SMALL_DIFFERENCE = "rounding-noise"
+
 _SEVERITY: tuple[Verdict, ...] = ("identical", "within-tolerance", "different")
 
 
@@ -173,6 +176,11 @@ class Comparison(Struct, kw_only=True):
     def moved(self) -> list[TensorDiff]:
         """The tensors that are not identical, worst first."""
         return sorted((tensor for tensor in self.tensors if tensor.verdict != "identical"), key=_badness, reverse=True)
+
+    def drop_size_hints(self) -> None:
+        """Removes the hint that a difference may be rounding or a bug, once shadows have told which it is."""
+        for tensor in self.tensors:
+            tensor.hints = [hint for hint in tensor.hints if hint.kind != SMALL_DIFFERENCE]
 
 
 def worst_of(verdicts: Iterable[Verdict]) -> Verdict:

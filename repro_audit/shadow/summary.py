@@ -59,7 +59,10 @@ def judge_summary(baseline: ShadowSummary, b: Bundle, rules: Rules = NO_RULES) -
     """With no graph for the baseline there are no origins, and `logic` stands for other data and draws too."""
     if not has_shadow(b):
         return undecided(f"{b.label} has no shadows, which `run --shadow` stores")
-    now = summarise(b, rules)
+    return judge_summaries(baseline, summarise(b, rules), rules)
+
+
+def judge_summaries(baseline: ShadowSummary, now: ShadowSummary, rules: Rules = NO_RULES) -> Judgement:
     gaps, unseen = [], []
     for match in match_names(baseline.outputs, now.outputs, rules.rename):
         if match.a is not None and match.b is not None:

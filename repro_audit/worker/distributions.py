@@ -21,7 +21,7 @@ def imported_versions(known: Collection[str]) -> dict[str, str]:
     for name, folder, file in _imported_packages():
         if f"version.{name}" not in known:
             by_folder.setdefault(folder, {})[name] = file
-    versions = {}
+    versions: dict[str, str] = {}
     for folder, modules in by_folder.items():
         with suppress(OSError):
             versions.update(_versions_in(folder, modules))

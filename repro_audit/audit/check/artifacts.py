@@ -5,20 +5,24 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from repro_audit.audit.check.rounding import write_summary
 from repro_audit.errors import AuditError
 from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.trace import Step
+from repro_audit.shadow.summary import ShadowSummary
 from repro_audit.storage.baseline import CLASS_NAME, DRAFT, RECORD, Recorded, install, open_recorded, write_recorded
 from repro_audit.storage.capture import is_capture
 
 
-def keep(run: Recorded, steps: Sequence[Step], artifacts: Path) -> Path:
+def keep(run: Recorded, steps: Sequence[Step], summary: ShadowSummary | None, artifacts: Path) -> Path:
     artifacts.mkdir(parents=True, exist_ok=True)
     place = _place(run, artifacts)
     if place.exists() and not (place / RECORD).is_file():
         raise AuditError(f"{place} exists and is not a kept capture, so it is never replaced.")
     with workspace(artifacts) as scratch:
         write_recorded(scratch / DRAFT, run, run.manifest, lambda name: True, steps)
+        if summary:
+            write_summary(scratch / DRAFT, summary)
         (scratch / DRAFT / ".gitignore").write_text("*\n")
         install(scratch / DRAFT, place)
     return place

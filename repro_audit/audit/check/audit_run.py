@@ -1,4 +1,4 @@
-"""Runs one audit: its repeats, its class, and a trace only when one is wanted."""
+"""Runs one audit: its repeats, its class, and a trace and shadows only when they are wanted."""
 
 import functools
 import time
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from copy import replace
 
 from repro_audit.audit.check.config import Audit
+from repro_audit.audit.check.rounding import judge_rounding, summariser
 from repro_audit.audit.fingerprint import Prober
 from repro_audit.audit.tracing import checked_trace
 from repro_audit.compare.bundles import bundles_agree, compare_bundles
@@ -16,6 +17,7 @@ from repro_audit.execute.runs import Runs, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.trace import Step
+from repro_audit.shadow.result import Judgement
 from repro_audit.storage.baseline import FORMAT, Record, Recorded
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import has_trace, read_trace
@@ -31,16 +33,24 @@ class AuditRun:
         started = time.monotonic()
         first = runs.run(spec, audit.name)
         self._seconds = time.monotonic() - started
+        rules = audit.policy.rules
+        self.shadows = summariser(lambda: runs.run(replace(spec, shadow=True), f"{audit.name}, with shadows"), rules)
         # The first run, and each repeat that gave other bits.
         captures = [first]
         # The first repeat that was beyond the tolerance.
         self.disagreement: Comparison | None = None
-        repeats, rules = audit.keys.repeat, audit.policy.rules
+        # What the shadows say of that repeat.
+        self.judgement: Judgement | None = None
+        repeats = audit.keys.repeat
         for number, again in differing_repeats(runs, spec, first, repeats, name=audit.name):
             if not bundles_agree(first, again, rules):
                 a, b = replace(first, label="run 1", manifest=None), replace(again, label=f"run {number}")
-                self.disagreement, repeats = compare_bundles(a, b, rules), number
-                break
+                comparison = compare_bundles(a, b, rules)
+                if audit.policy.allow_rounding:
+                    self.judgement = judge_rounding(comparison, first, again, (self.shadows, self.shadows))
+                if not (self.judgement and self.judgement.allowed):
+                    self.disagreement, repeats = comparison, number
+                    break
             captures.append(again)
         failed = [tensor.name for tensor in self.disagreement.moved] if self.disagreement else []
         fingerprint = prober.class_of(spec, manifest_of(first))
@@ -54,7 +64,7 @@ class AuditRun:
     def steps(self) -> Sequence[Step]:
         """The trace, or nothing if the audit has none."""
         wanted, first = self._audit.policy.trace, self.runs[0].capture
-        if wanted is False or (wanted is None and self._spec.target.kind in ("suite", "exec")):
+        if wanted is False or (wanted is None and not self._spec.target.is_traceable):
             return ()
         if wanted:
             return self._traced(first, self._spec)

@@ -10,7 +10,7 @@ from copy import replace
 from pathlib import Path
 
 from repro_audit.audit.check.config import Policy
-from repro_audit.audit.check.definition import redefined
+from repro_audit.audit.check.definition import newly_seen, redefined
 from repro_audit.audit.check.other_classes import (
     distance_to,
     doubts_about,
@@ -19,6 +19,14 @@ from repro_audit.audit.check.other_classes import (
     other_class,
 )
 from repro_audit.audit.check.results import Outcome, Verdict
+from repro_audit.audit.check.rounding import (
+    SHADOWS,
+    Summariser,
+    judge_rounding,
+    stored_summary,
+    unshadowed,
+    write_summary,
+)
 from repro_audit.compare.bundles import bundles_agree, compare_bundles
 from repro_audit.compare.results import Comparison, Detail
 from repro_audit.compare.tolerance import matches
@@ -26,6 +34,7 @@ from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.trace import Step
+from repro_audit.shadow.summary import ShadowSummary
 from repro_audit.storage.baseline import (
     ANY_CLASS,
     CLASS_NAME,
@@ -44,16 +53,21 @@ from repro_audit.storage.trace import read_trace
 
 
 class BaselineStore:
-    def __init__(self, folder: Path, policy: Policy) -> None:
+    def __init__(self, folder: Path, policy: Policy, shadows: Summariser = stored_summary) -> None:
+        """`shadows` is asked about the runs that are judged or accepted, and only if the policy allows rounding."""
         self.folder = folder
         self._policy = policy
+        self._shadows = shadows
 
     def place_for(self, run: Recorded) -> Path:
         return self.folder / (ANY_CLASS if self._policy.any_class else run.record.fingerprint.name)
 
     def judge(self, run: Recorded) -> Outcome:
         with _locked(self.folder, fcntl.LOCK_SH):
-            return self._judge(run)
+            outcome = self._judge(run)
+        if outcome.passed:
+            self._refuse_idle_globs(run)
+        return outcome
 
     def _judge(self, run: Recorded) -> Outcome:
         place = self.place_for(run)
@@ -61,12 +75,8 @@ class BaselineStore:
             return self._without_baseline(run)
         baseline = open_recorded(place)
         outcome = self._against(baseline, run)
-        if outcome.definition:
-            outcome.verdict = "stale"
         if not outcome.passed and baseline.record.fingerprint != run.record.fingerprint:
             outcome.other_classes = [other_class(baseline, run, self._policy.rules)]
-        if outcome.passed:
-            self._refuse_idle_globs(run)
         return outcome
 
     def accept(
@@ -87,15 +97,23 @@ class BaselineStore:
             try:
                 baseline = open_recorded(place)
                 outcome = self._against(baseline, run)
-                holds = all(bundles_agree(baseline.capture, each.capture, self._policy.rules) for each in repeats)
-                if holds and outcome.passed and not outcome.definition and self._is_complete(baseline, run, steps):
+                holds = outcome.passed and all(self._against(baseline, each).passed for each in repeats)
+                if holds and self._is_complete(baseline, run, steps):
                     return replace(outcome, verdict="unchanged")
             except IntactError:
                 raise
             except (AuditError, FileNotFoundError) as error:
                 outcome.notes.append(f"The old baseline could not be read: {str(error).splitlines()[0]}")
             outcome.verdict = "updated"
-        self._write(run, steps(), place)
+        summary = self._shadows(run.capture) if self._policy.allow_rounding else None
+        if isinstance(summary, str):
+            raise AuditError(f"rounding cannot be allowed, because {summary}.")
+        if summary is None and (place / SHADOWS).is_file():
+            outcome.notes.append("The new baseline has no shadows. To allow rounding, update it with rounding allowed.")
+        elif summary and (exact := unshadowed(summary)):
+            more = f" and {len(exact) - 1:,} more" * (len(exact) > 1)
+            outcome.notes.append(f"Rounding cannot be allowed in an output that has no shadow: {exact[0]}{more}.")
+        self._write(run, steps(), summary, place)
         if blind := [e.name for e in self._lasting(run.manifest).tensors if 0 < e.nan == math.prod(e.shape)]:
             outcome.notes.append(f"{blind[0]} is all NaN, so its baseline will miss most changes.")
         return replace(outcome, baseline=place)
@@ -111,10 +129,12 @@ class BaselineStore:
             if not matches(glob, *names):
                 raise AuditError(f"only: {glob!r} matches no output. {suggest(glob, names)}")
 
-    def _write(self, run: Recorded, steps: Sequence[Step], place: Path) -> None:
+    def _write(self, run: Recorded, steps: Sequence[Step], summary: ShadowSummary | None, place: Path) -> None:
         try:
             with workspace(self.folder) as scratch:
                 write_recorded(scratch / DRAFT, run, self._lasting(run.manifest), self._policy.needs_values, steps)
+                if summary:
+                    write_summary(scratch / DRAFT, summary)
                 mark_for_git(scratch / DRAFT)
                 install(scratch / DRAFT, place)
         except OSError as error:
@@ -133,6 +153,7 @@ class BaselineStore:
             inputs=[replace(entry, file=None) for entry in manifest.inputs],
             tensors=[entry for entry in manifest.tensors if selects(entry.name)],
             others={name: text for name, text in manifest.others.items() if selects(name)},
+            observed=manifest.observed,
         )
 
     def _is_complete(self, baseline: Recorded, run: Recorded, steps: Callable[[], Sequence[Step]]) -> bool:
@@ -150,18 +171,35 @@ class BaselineStore:
             and trace_fits
             and all(map(policy.rules.selects, (*baseline.capture.tensors, *manifest.others)))
             and all(bool(entry.file) == policy.needs_values(entry.name) for entry in tensors)
+            and (not policy.allow_rounding or self._has_every_shadow(baseline, run))
         )
+
+    def _has_every_shadow(self, baseline: Recorded, run: Recorded) -> bool:
+        """Whether the baseline has all the shadows that a new one would. A later release may shadow more outputs."""
+        if isinstance(stored := stored_summary(baseline.capture), str):
+            return False
+        if not (missing := unshadowed(stored)):
+            return True
+        return isinstance(now := self._shadows(run.capture), str) or {*missing} <= {*unshadowed(now)}
 
     def _against(self, baseline: Recorded, run: Recorded) -> Outcome:
         comparison = self._compare(baseline, run)
-        return replace(
+        outcome = replace(
             self._outcome(run, comparison.verdict),
             baseline=baseline.capture.folder,
             comparison=comparison,
             definition=redefined(baseline, run.manifest),
             environment=environment_changes(baseline, run),
             doubts=doubts_about(baseline, run),
+            newly_seen=newly_seen(baseline, run.manifest),
         )
+        if outcome.definition or outcome.newly_seen:
+            outcome.verdict = "stale"
+        elif self._policy.allow_rounding and not outcome.passed:
+            summaries = stored_summary, self._shadows
+            outcome.judgement = judge_rounding(comparison, baseline.capture, run.capture, summaries)
+            outcome.verdict = "within-rounding" if outcome.judgement.allowed else "different"
+        return outcome
 
     def _compare(self, baseline: Recorded, run: Recorded) -> Comparison:
         # The manifests are not compared, because a baseline stores only a part of its manifest.
@@ -175,10 +213,20 @@ class BaselineStore:
         compared = ((other_class(baseline, run, self._policy.rules), baseline) for baseline in baselines)
         ranked = sorted(compared, key=lambda pair: distance_to(pair[0]))
         nearest, baseline = ranked[0]
-        outcome = replace(self._against(baseline, run), other_classes=[other for other, _ in ranked])
-        if outcome.definition:
-            outcome.verdict = "stale"
-        elif self._policy.any_class or not (nearest.probes_moved or nearest.probes_unpaired):
+        others = [other for other, _ in ranked]
+        if self._policy.allow_rounding:
+            # Every baseline that can tell has to pass it, so that one that is out of date cannot pass an old bug.
+            usable = (
+                each
+                for other, each in ranked
+                if other.matches or (other.matches is False and (self.folder / other.name / SHADOWS).is_file())
+            )
+            if outcomes := [self._against(each, run) for each in usable]:
+                return replace(next((each for each in outcomes if not each.passed), outcomes[0]), other_classes=others)
+        outcome = replace(self._against(baseline, run), other_classes=others)
+        if outcome.verdict == "stale":
+            return outcome
+        if self._policy.any_class or not (nearest.probes_moved or nearest.probes_unpaired):
             outcome.verdict = "no-baseline"
         else:
             outcome.verdict = "libraries-changed" if nearest.versions else "new-class"

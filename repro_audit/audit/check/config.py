@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,7 +24,7 @@ from repro_audit.storage.reading.options import ReadOptions, parse_shape
 FILE = "repro-audit.toml"
 PYPROJECT = "pyproject.toml"
 BASELINES = "repro-baselines"
-# A name is a folder's name too, on any file system.
+# An audit's name is also its folder's, so it has to be valid on any file system.
 NAME = re.compile(r"[A-Za-z0-9_]([A-Za-z0-9_.-]{0,98}[A-Za-z0-9_])?")
 
 Word = Annotated[str, Meta(pattern=r"^[^\x00]*\Z", max_length=4096)]
@@ -46,6 +47,8 @@ class Keys(Struct, kw_only=True, frozen=True):
     inputs: dict[Text, Text] = {}
     dims: dict[Text, Annotated[int, Meta(ge=1)]] = {}
     collect: Texts = ()
+    keep: Texts = ()
+    leave_out: Texts = ()
     frameworks: Texts = ()
     ops: Texts = ()
     dtype: Text | None = None
@@ -65,6 +68,7 @@ class Keys(Struct, kw_only=True, frozen=True):
     trace: bool | None = None
     values: bool = False
     any_class: bool = False
+    allow_rounding: bool = False
 
 
 class Policy(Struct, frozen=True):
@@ -75,6 +79,7 @@ class Policy(Struct, frozen=True):
     # None: a trace is kept if it is small.
     trace: bool | None = False
     any_class: bool = False
+    allow_rounding: bool = False
 
     def needs_values(self, name: str) -> bool:
         return self.values or not self.rules.rule_for(name)[1].exact
@@ -96,6 +101,8 @@ class Audit(Struct, frozen=True):
             inputs=keys.inputs,
             dims=keys.dims,
             collect=_several(keys.collect),
+            keep=_several(keys.keep),
+            leave_out=_several(keys.leave_out),
             frameworks=_several(keys.frameworks),
             ops=_several(keys.ops),
             read=_read_options(keys),
@@ -115,6 +122,14 @@ class Config(Struct, frozen=True):
     @property
     def root(self) -> Path:
         return self.file.parent
+
+    def allowing_rounding(self) -> Config:
+        """For --allow-rounding. Baselines stay in their classes' folders, where `check` without the flag looks."""
+        audits = {
+            name: replace(audit, policy=replace(audit.policy, allow_rounding=True))
+            for name, audit in self.audits.items()
+        }
+        return replace(self, audits=audits)
 
     def chosen(self, names: Sequence[str]) -> list[Audit]:
         for name in names:
@@ -190,11 +205,13 @@ def _audit(name: str, table: Any, where: str, root: Path) -> Audit:
     else:
         rules = Rules.from_dict(keys.tolerances, f"{where}.tolerances", limits)
     rules = rules.naming(_several(keys.only), _several(keys.ignore))
-    return Audit(name, keys, settings, Policy(rules, keys.values, keys.trace, keys.any_class))
+    # A baseline that allows rounding holds on every machine, so it is the only one.
+    policy = Policy(rules, keys.values, keys.trace, keys.any_class or keys.allow_rounding, keys.allow_rounding)
+    return Audit(name, keys, settings, policy)
 
 
 def _converted[Table: Struct](table: Any, kind: type[Table], where: str, also: Sequence[str] = ()) -> Table:
-    """A key at a time, so that an error can name it. The keys in `also` are left to the caller."""
+    """Converts one key at a time, so that an error can name the key. The keys in `also` are left to the caller."""
     if not isinstance(table, dict):
         raise AuditError(f"{where} has to be a table of keys.")
     types = {field.name: field.type for field in msgspec.structs.fields(kind)}

@@ -11,6 +11,7 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import HIDDEN, shown_settings, shown_target
 from repro_audit.protocol.manifest import Manifest, Target, Value
 from repro_audit.protocol.records import fields_of
+from repro_audit.protocol.trace import WHOLE_TRACE
 from repro_audit.storage.baseline import Recorded
 
 
@@ -29,6 +30,14 @@ def redefined(baseline: Recorded, after: Manifest) -> list[Change]:
     return [
         change for change in changes(with_inputs(before), with_inputs(after)) if not _differs_only_if_hidden(change)
     ]
+
+
+def newly_seen(baseline: Recorded, after: Manifest) -> list[str]:
+    """The results that a script printed and wrote, if its baseline has nothing but the digest of its op trace."""
+    before = baseline.manifest
+    if after.observed and not before.observed and all(entry.name.endswith(WHOLE_TRACE) for entry in before.tensors):
+        return [*(entry.name for entry in after.tensors), *after.others]
+    return []
 
 
 def departures(manifest: Manifest, spec: RunSpec) -> list[Change]:

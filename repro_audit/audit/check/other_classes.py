@@ -1,6 +1,6 @@
 """How a run's setup differs from a baseline's: its environment, and the probes that name its numerical class."""
 
-from repro_audit.audit.check.definition import redefined
+from repro_audit.audit.check.definition import newly_seen, redefined
 from repro_audit.audit.check.results import Doubt, OtherClass
 from repro_audit.audit.fingerprint import moves_probes
 from repro_audit.compare.bundles import bundles_agree
@@ -32,7 +32,7 @@ def doubts_about(baseline: Recorded, run: Recorded) -> list[Doubt]:
     manifest = run.manifest
     doubts: dict[Doubt, object] = {
         "ran-once": manifest.repeats < 2,
-        "unprobed": manifest.target.kind == "exec" or _UNPROBED in manifest.environment,
+        "unprobed": not manifest.target.runs_in_worker or _UNPROBED in manifest.environment,
         "unrecorded-versions": _unrecorded_versions(baseline, run),
     }
     return [doubt for doubt, applies in doubts.items() if applies]
@@ -44,7 +44,7 @@ def other_class(baseline: Recorded, run: Recorded, rules: Rules) -> OtherClass:
     if theirs.version != ours.version:
         versions.append(Change("probe set", theirs.version, ours.version))
     assert baseline.capture.folder
-    stale = redefined(baseline, run.manifest)
+    stale = redefined(baseline, run.manifest) or newly_seen(baseline, run.manifest)
     paired = [name for name in ours.probes if name in theirs.probes]
     return OtherClass(
         name=baseline.capture.folder.name,

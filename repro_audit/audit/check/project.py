@@ -15,8 +15,10 @@ from repro_audit.audit.check.config import Audit, Config
 from repro_audit.audit.check.definition import departures
 from repro_audit.audit.check.definition_line import definition_line
 from repro_audit.audit.check.results import CheckResult, Outcome
+from repro_audit.audit.check.rounding import Summariser, judge_rounding, stored_summary
 from repro_audit.audit.fingerprint import Prober
-from repro_audit.compare.bundles import bundles_agree
+from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.results import FIGURES_ONLY
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.runs import Progress, runs_in
 from repro_audit.storage.baseline import Recorded, open_recorded
@@ -76,7 +78,11 @@ def _accept(audit: Audit, config: Config, runs: list[Recorded]) -> Outcome:
             # Verify it now. Later, damage would be put down to the old baseline, and that would be replaced.
             tensor.digest()
     for peer in peers:
-        if not bundles_agree(first.capture, peer.capture, audit.policy.rules):
+        comparison = compare_bundles(first.capture, peer.capture, audit.policy.rules, FIGURES_ONLY)
+        if comparison.verdict == "different" and not (
+            audit.policy.allow_rounding
+            and judge_rounding(comparison, first.capture, peer.capture, (stored_summary, stored_summary)).allowed
+        ):
             raise AuditError(
                 f"{first.capture.folder} and {peer.capture.folder} would be the same baseline, and they differ.\n"
                 "Give --from the one to accept."
@@ -86,11 +92,15 @@ def _accept(audit: Audit, config: Config, runs: list[Recorded]) -> Outcome:
 
 
 def _conclude(config: Config, audit: Audit, audit_run: AuditRun, update: bool) -> Outcome:
-    store, run = _store(config, audit), audit_run.runs[0]
+    store, run = _store(config, audit, audit_run.shadows), audit_run.runs[0]
     if audit_run.disagreement:
         name = run.record.fingerprint.name
         outcome = Outcome(
-            name=audit.name, verdict="not-repeatable", numerical_class=name, comparison=audit_run.disagreement
+            name=audit.name,
+            verdict="not-repeatable",
+            numerical_class=name,
+            comparison=audit_run.disagreement,
+            judgement=audit_run.judgement,
         )
     elif update:
         outcome = store.accept(run, lambda: audit_run.steps, audit_run.runs[1:])
@@ -101,6 +111,7 @@ def _conclude(config: Config, audit: Audit, audit_run: AuditRun, update: bool) -
         judged = [(store.judge(each), each) for each in audit_run.runs]
         outcome, run = next((pair for pair in judged if not pair[0].passed), judged[0])
     outcome.notes += run.manifest.notes
+    outcome.left_out = run.manifest.left_out
     if skipped := run.manifest.skipped:
         outcome.notes.append(f"These ops could not run, so they are not checked: {', '.join(skipped)}.")
     if outcome.passed:
@@ -108,8 +119,11 @@ def _conclude(config: Config, audit: Audit, audit_run: AuditRun, update: bool) -
         return outcome
     if outcome.verdict != "stale":
         outcome.origins = _origins(outcome, audit_run)
+    acceptable = not audit_run.disagreement
+    summary = audit_run.shadows(run.capture) if acceptable and audit.policy.allow_rounding else None
     try:
-        outcome.kept = artifacts.keep(run, () if audit_run.disagreement else audit_run.steps, config.artifacts)
+        steps = audit_run.steps if acceptable else ()
+        outcome.kept = artifacts.keep(run, steps, None if isinstance(summary, str) else summary, config.artifacts)
     except OSError as error:
         outcome.notes.append(f"The capture could not be kept in {config.artifacts}: {error.strerror}.")
     return outcome
@@ -118,12 +132,15 @@ def _conclude(config: Config, audit: Audit, audit_run: AuditRun, update: bool) -
 def _origins(outcome: Outcome, audit_run: AuditRun) -> Origins | None:
     if not (outcome.baseline and outcome.comparison and outcome.comparison.verdict == "different"):
         return None
+    if outcome.judgement and outcome.other_classes:
+        # On another machine, the first op that differs is one that rounds otherwise, and that is allowed.
+        return None
     baseline = open_recorded(outcome.baseline).capture
     return find_origins(read_trace(baseline), audit_run.steps) if has_trace(baseline) and audit_run.steps else None
 
 
-def _store(config: Config, audit: Audit) -> BaselineStore:
-    return BaselineStore(config.baselines / audit.name, audit.policy)
+def _store(config: Config, audit: Audit, shadows: Summariser = stored_summary) -> BaselineStore:
+    return BaselineStore(config.baselines / audit.name, audit.policy, shadows)
 
 
 def _guarded(audit: Audit, work: Callable[..., Outcome], *more: object) -> Outcome:

@@ -8,11 +8,13 @@ from msgspec import Struct
 from repro_audit.align.origins import Origins
 from repro_audit.compare.context import Change
 from repro_audit.compare.results import Comparison
+from repro_audit.shadow.result import Judgement
 
 # docs/ci.md defines each.
 Verdict = Literal[
     "identical",
     "within-tolerance",
+    "within-rounding",
     "different",
     "not-repeatable",
     "stale",
@@ -25,7 +27,7 @@ Verdict = Literal[
     "error",
 ]
 Doubt = Literal["ran-once", "unprobed", "unrecorded-versions"]
-PASSING: tuple[Verdict, ...] = ("identical", "within-tolerance", "created", "updated", "unchanged")
+PASSING: tuple[Verdict, ...] = ("identical", "within-tolerance", "within-rounding", "created", "updated", "unchanged")
 
 
 class OtherClass(Struct):
@@ -58,6 +60,12 @@ class Outcome(Struct, kw_only=True):
     # Nearest first. Only where this class has no baseline of its own.
     other_classes: list[OtherClass] = []
     origins: Origins | None = None
+    # What the shadows say of `comparison`. Only where rounding is allowed and the outputs differ.
+    judgement: Judgement | None = None
+    # What a script printed and wrote, where its baseline holds only its op trace.
+    newly_seen: list[str] = []
+    # What it printed or wrote that is not a result, with the reason.
+    left_out: dict[str, str] = {}
     # file:line of the target's definition, relative to the project's folder.
     source: str = ""
     # The failing run's capture.

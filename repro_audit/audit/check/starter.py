@@ -27,7 +27,8 @@ _PROFILE = 'profile = "deterministic"       # "portable" gives every x86-64 mach
 _OPTIONS = """\
 # inputs = { x = "data/x.npy" }   # keyword arguments, as NumPy arrays
 # max_ulp = 2                     # with no tolerance, only the same bits pass
-# values = true                   # store values and not only digests, so that a failure gives ULPs
+# allow_rounding = true           # or: pass another CPU or a reordered sum, and fail a bug
+# leave_out = "*.log"             # what a script prints and writes is its result; `keep` and `leave_out` overrule
 """
 
 

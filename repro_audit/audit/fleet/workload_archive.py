@@ -27,7 +27,7 @@ def pack(target: Target, extra: Sequence[Path], archive: Path) -> WorkloadArchiv
     for path in extra:
         if not path.exists():
             raise AuditError(f"--ship {path}: there is no such file or folder.")
-    is_file = target.kind in ("script", "model") or target.path.endswith(".py")
+    is_file = bool(target.path and not target.function) or target.path.endswith(".py")
     paths = [*extra, *map(_file_of, target.inputs.values()), *_python_files(target)]
     paths += [Path(target.path)] if is_file else []
     # An argument that is an absolute path is taken to mean the worker's own file.
@@ -64,9 +64,9 @@ def _files_in(path: Path) -> Iterator[Path]:
 
 def _python_files(target: Target) -> Iterator[Path]:
     """The modules and packages that the target can import without their being installed."""
-    if target.kind not in ("function", "script"):
+    if not (target.function or target.is_script):
         return
-    roots = {Path.cwd()} if target.kind == "function" else set()
+    roots = {Path.cwd()} if target.function else set()
     if target.path.endswith(".py"):
         root = Path(target.path).absolute().parent
         while (root / "__init__.py").is_file():

@@ -6,7 +6,7 @@ import numpy as np
 
 from repro_audit.compare.hints.evidence import Evidence, Test, both_ways, distinct
 from repro_audit.compare.histogram import percentile
-from repro_audit.compare.results import Hint
+from repro_audit.compare.results import SMALL_DIFFERENCE, Hint
 from repro_audit.floats.convert import largest, widen
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.floats.tables import spacing
@@ -37,7 +37,7 @@ def noise(evidence: Evidence) -> Hint | None:
         f"the typical mismatch is {typical} ULP, and none exceeds {result.max_scale_ulp:.3g} ULP of A's largest value. "
         "Only float64 shadows (`run --shadow`, or `explain`) tell the two apart"
     )
-    return Hint("rounding-noise", "a small difference, which rounding or a bug could make", text)
+    return Hint(SMALL_DIFFERENCE, "a small difference, which rounding or a bug could make", text)
 
 
 def _small_beside_its_peers(evidence: Evidence, ulps: int) -> bool:

@@ -9,9 +9,11 @@ from typing import Any
 from repro_audit.audit.check.results import CheckResult, Outcome
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, left_out
+from repro_audit.report.views import nature
 from repro_audit.report.views.check_audit import audit_blocks
 from repro_audit.report.views.check_finding import brief, finding
 from repro_audit.report.views.diff_data import comparison_data
+from repro_audit.report.views.left_out import blocks_of
 from repro_audit.report.views.origins import origins_data
 
 AUDIT_ROWS = 20
@@ -30,6 +32,11 @@ def document(result: CheckResult, everything: bool) -> Document:
         blocks += [Heading(f"{outcome.name}: {outcome.verdict}"), *audit_blocks(outcome, everything)]
     if len(failed) > DETAILED and not everything:
         blocks.append(Text(left_out(len(failed) - DETAILED, "--all, or an audit's name, shows them"), "dim"))
+    for outcome in result.outcomes:
+        # Shown when a user is about to accept a baseline, or has just written one.
+        if outcome.left_out and (everything or outcome.newly_seen or outcome.verdict in ("created", "updated")):
+            _, *listing = blocks_of(outcome.left_out, everything, "The key `keep`", "`leave_out`")
+            blocks += [Heading(f"{outcome.name}: left out"), *listing]
     if notes := [*result.notes, *(f"{each.name}: {note}" for each in result.outcomes for note in _notes(each))]:
         blocks += [Heading("Notes"), *(Text(note, "warn") for note in notes)]
     verdict, tone = _verdict(result)
@@ -57,6 +64,9 @@ def data(result: CheckResult) -> dict[str, Any]:
             "definition": outcome.definition,
             "environment": outcome.environment,
             "other_classes": outcome.other_classes,
+            **_judged(outcome),
+            "newly_seen": outcome.newly_seen,
+            "left_out": outcome.left_out,
             "notes": _notes(outcome),
             "error": outcome.error or None,
         }
@@ -68,6 +78,13 @@ def data(result: CheckResult) -> dict[str, Any]:
 def _compared(outcome: Outcome) -> dict[str, Any]:
     fields = comparison_data(outcome.comparison) if outcome.comparison else {}
     return {key: fields[key] for key in ("tensors", "others", "hints", "smallest_passing") if key in fields}
+
+
+def _judged(outcome: Outcome) -> dict[str, Any]:
+    if not (judgement := outcome.judgement):
+        return dict.fromkeys(("nature", "gap", "shadow_gap", "refusal"))
+    fields = nature.data(judgement)
+    return {key: fields[key] for key in ("nature", "gap", "shadow_gap")} | {"refusal": judgement.refusal or None}
 
 
 def _notes(outcome: Outcome) -> list[str]:
@@ -104,7 +121,9 @@ def _advice(result: CheckResult) -> list[Block]:
         Code(shlex.join([*command, *result.flags, *names])),
     ]
     if result.artifacts and any(outcome.kept for outcome in acceptable):
-        config = result.flags[:2] if "--config" in result.flags else ()
+        # --from runs nothing, so it takes none of the flags that say how to run.
+        config = [*result.flags[:2]] if "--config" in result.flags else []
+        config += [flag for flag in result.flags if flag == "--allow-rounding"]
         blocks += [
             Text("Or, on any machine, accept the captures that were kept (from CI, download them first):"),
             Code(shlex.join([*command, *config, "--from", _shown(result, result.artifacts), *names])),

@@ -25,6 +25,8 @@ def audit_blocks(outcome: Outcome, everything: bool) -> list[Block]:
     blocks: list[Block] = [Text(finding(outcome)), Text(f"Class: {outcome.numerical_class}", "dim")]
     if outcome.definition:
         return [*blocks, _changes("definition", outcome.definition, limit)]
+    if outcome.newly_seen:
+        return blocks
     if outcome.other_classes and outcome.verdict != "different":
         columns = ["baseline, nearest first", "outputs", ">probes moved", "versions under the probes"]
         blocks.append(Table(columns, [_class_row(other) for other in outcome.other_classes], limit))
@@ -34,6 +36,9 @@ def audit_blocks(outcome: Outcome, everything: bool) -> list[Block]:
     if comparison and comparison.verdict == "different":
         sides = ("run 1", comparison.b) if outcome.verdict == "not-repeatable" else ("baseline", "this run")
         blocks += _difference(comparison, everything, sides)
+        # A tolerance that passes a bug is no advice.
+        if not (outcome.judgement and outcome.judgement.nature == "logic"):
+            blocks += _tolerances(comparison)
     if outcome.origins:
         blocks += origin_blocks(outcome.origins, everything)
     # Everything about an audit stays under the audit's own heading.
@@ -43,7 +48,7 @@ def audit_blocks(outcome: Outcome, everything: bool) -> list[Block]:
 def _difference(comparison: Comparison, everything: bool, sides: tuple[str, str]) -> list[Block]:
     limit = None if everything else ROWS
     moved = comparison.moved
-    blocks: list[Block] = [
+    return [
         Text(f"A is {comparison.a}, B is {comparison.b}.", "dim"),
         values_table(moved, limit, sides),
         # For a tensor of one element, the table above has said it all.
@@ -52,13 +57,16 @@ def _difference(comparison: Comparison, everything: bool, sides: tuple[str, str]
         *other_entries(comparison, limit),
         *hint_blocks(comparison, everything),
     ]
-    digests = [tensor for tensor in moved if tensor.problem == "digest"]
+
+
+def _tolerances(comparison: Comparison) -> list[Block]:
+    digests = [tensor for tensor in comparison.moved if tensor.problem == "digest"]
     if not digests:
-        return [*blocks, *tolerance_blocks(comparison, Tolerance.as_keys)]
+        return tolerance_blocks(comparison, Tolerance.as_keys)
     if any(not tensor.tolerance.exact for tensor in digests):
-        return [*blocks, Text("The baseline was written without values, so the tolerance could not apply.", "warn")]
+        return [Text("The baseline was written without values, so the tolerance could not apply.", "warn")]
     held = "a sample of each large tensor" if any(tensor.estimate for tensor in digests) else "digests alone"
-    return [*blocks, Text(f"The baseline holds {held}. With values = true, every element is measured.", "dim")]
+    return [Text(f"The baseline holds {held}. With values = true, every element is measured.", "dim")]
 
 
 def _class_row(other: OtherClass) -> list[str | Cell]:

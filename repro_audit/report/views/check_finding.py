@@ -24,6 +24,10 @@ def brief(outcome: Outcome) -> str:
         return gist(outcome.error)
     if outcome.definition:
         return f"changed: {some([change.key for change in outcome.definition], 3)}"
+    if outcome.newly_seen:
+        return f"{count(len(outcome.newly_seen), 'printed or written result')} that the baseline does not cover"
+    if (judgement := outcome.judgement) and outcome.verdict == "within-rounding":
+        return f"the outputs differ by {judgement.gap or 0:.1e}, and in float64 by {judgement.shadow_gap or 0:.1e}"
     if outcome.verdict in ("new-class", "libraries-changed"):
         matching = any(other.matches for other in outcome.other_classes)
         outputs = "outputs match another class's" if matching else "outputs match no baseline"
@@ -32,20 +36,31 @@ def brief(outcome: Outcome) -> str:
     if comparison is None or outcome.verdict == "no-baseline":
         return f"class {outcome.numerical_class}"
     if comparison.verdict == "identical":
-        return count(len(comparison.tensors), "tensor")
-    return "; ".join(
-        filter(None, (_moved(comparison), comparison.verdict == "different" and _libraries_in_brief(outcome)))
-    )
+        return count(len(comparison.tensors), "tensor") + f", {len(outcome.left_out):,} left out" * bool(
+            outcome.left_out
+        )
+    libraries = _libraries_in_brief(outcome) if comparison.verdict == "different" else ""
+    return "; ".join(filter(None, (_nature(outcome), _moved(comparison), libraries)))
 
 
 def finding(outcome: Outcome) -> str:
     """The cause, as far as the evidence goes."""
+    return " ".join(filter(None, (outcome.judgement.refusal if outcome.judgement else "", _by_verdict(outcome))))
+
+
+def _by_verdict(outcome: Outcome) -> str:
     others = outcome.other_classes
     match outcome.verdict:
         case "not-repeatable":
             return (
                 "Two runs on one machine disagreed, so neither can be a baseline. `repro-audit explain TARGET` finds "
                 'the op. The usual fixes are profile = "deterministic", a tolerance, or `ignore` for a timing.'
+            )
+        case "stale" if outcome.newly_seen and not outcome.definition:
+            return (
+                "The baseline holds only a digest of the script's op trace, which can stay the same when its results "
+                "change. What a script prints and writes is compared instead, and has no baseline yet: "
+                f"{some(outcome.newly_seen, 8)}. Check that those are right, and update the baseline."
             )
         case "stale":
             same = outcome.comparison and outcome.comparison.verdict != "different"
@@ -91,6 +106,9 @@ def _cause(outcome: Outcome) -> str:
         suspects.append(
             f"{'any of these other versions' if versions[1:] else 'another version'} ({changes_text(versions)})"
         )
+    if outcome.judgement and outcome.judgement.nature == "logic":
+        # No other machine or kernel moves the shadows.
+        return f"The cause is your change or its data{''.join(f', or {suspect}' for suspect in suspects)}."
     if outcome.other_classes:
         probes = _probes(outcome.other_classes[0])
         suspects.append(f"an audit that is not portable (the baseline is from another class: {probes})")
@@ -126,6 +144,12 @@ def _libraries_in_brief(outcome: Outcome) -> str:
     if 0 < len(upgraded) <= _NAMED_IN_BRIEF:
         return f"{changes_text(upgraded)}, and {count(len(versions) - len(upgraded), 'changed import')}"
     return f"{len(versions):,} libraries changed"
+
+
+def _nature(outcome: Outcome) -> str:
+    if not (judgement := outcome.judgement) or judgement.allowed:
+        return ""
+    return {"rounding": "less accurate", "undecided": "undecided"}.get(judgement.nature or "", "not rounding")
 
 
 def _moved(comparison: Comparison) -> str:

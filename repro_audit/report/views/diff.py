@@ -31,6 +31,10 @@ GROUP_ROWS = 5
 def document(result: DiffResult, everything: bool) -> Document:
     if result.groups:
         blocks, cases = _group_blocks(result, everything), _group_cases(result)
+    elif result.verdict == "within-rounding":
+        comparison = result.comparisons[0]
+        blocks = comparison_blocks(replace(comparison, verdict="within-tolerance"), everything)
+        cases = [Case(case.name, "passed") if case.outcome == "failed" else case for case in cases_of(comparison)]
     else:
         blocks, cases = comparison_blocks(result.comparisons[0], everything), cases_of(result.comparisons[0])
     if result.closer:
@@ -49,6 +53,8 @@ def document(result: DiffResult, everything: bool) -> Document:
         blocks += origin_blocks(result.origins, everything)
         first = next((origin.source for origin in result.origins.origins), "")
         cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
+    if result.refusal:
+        blocks = [Text(f"--allow-rounding does not pass this. {result.refusal}", "bad"), *blocks]
     title = nature.headline(judgement) if judgement and judgement.nature else headline(result)
     return Document("diff", title, TONES[result.verdict], blocks, cases)
 
@@ -66,7 +72,7 @@ def data(result: DiffResult) -> dict[str, Any]:
 
         each[0] |= nature.data(result.judgement)
     if not result.groups:
-        return each[0]
+        return each[0] | {"verdict": result.verdict} | ({"refusal": result.refusal} if result.refusal else {})
     merged = {
         key: [{**entry, "input": fields["b"]} for fields in each for entry in fields[key]]
         for key in ("tensors", "hints")

@@ -4,15 +4,21 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from repro_audit.compare.results import Estimate, Number, TensorDiff, Verdict
+from repro_audit.compare.results import Estimate, Number, TensorDiff
 from repro_audit.floats.formats import DTYPES
 from repro_audit.report.document import Tone
 from repro_audit.report.text import count, shape_text
 
-TONES: dict[Verdict, Tone] = {"identical": "good", "within-tolerance": "good", "different": "bad"}
-TITLES: dict[Verdict, str] = {
+TONES: dict[str, Tone] = {
+    "identical": "good",
+    "within-tolerance": "good",
+    "within-rounding": "good",
+    "different": "bad",
+}
+TITLES: dict[str, str] = {
     "identical": "IDENTICAL",
     "within-tolerance": "WITHIN TOLERANCE",
+    "within-rounding": "WITHIN ROUNDING",
     "different": "DIFFERENT",
 }
 
