@@ -52,7 +52,13 @@ class Observer:
 
     def untraced_imports(self) -> list[str]:
         """The modules whose work an op trace would miss. With none, the trace can stand for a script's result."""
-        traced = {info.module for info in FRAMEWORKS.values()} | (sys.stdlib_module_names - _UNTRACED_MODULES)
+        traced = {
+            name
+            for info in FRAMEWORKS.values()
+            if info.has("trace") or info.always_loaded
+            for name in (info.module, *info.companions)
+        }
+        traced |= sys.stdlib_module_names - _UNTRACED_MODULES
         return sorted(self._source.imports - traced - {"repro_audit"})
 
     def seems_silent(self) -> bool:

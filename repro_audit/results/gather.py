@@ -20,7 +20,6 @@ from repro_audit.results.store import ResultStore
 from repro_audit.results.written.paths import Paths
 from repro_audit.results.written.watcher import FileWatcher
 
-PRINTED = "Printed numbers are compared at their printed precision, so a change below the last digit is not seen."
 BLIND = (
     "This run's files were found by scanning the working folder, since the system could not report them. "
     "Files written elsewhere were not seen, and any that another process wrote there meanwhile were."
@@ -73,7 +72,6 @@ def gather(
     _add_files(watcher, target, reading)
     added = len(store.tensors) > len(manifest.tensors)
     notes = [*store.notes, *selection.idle_globs(), *([BLIND] if watcher.is_blind and (added or not declared) else [])]
-    notes += [PRINTED] * bool(reading.decimals)
     manifest = replace(
         manifest,
         tensors=store.tensors,
@@ -88,6 +86,10 @@ def gather(
 
 def _add_files(watcher: FileWatcher, target: Target, reading: Reading) -> None:
     files = watcher.files()
+    if files:
+        from repro_audit.results.written.contents import with_checkpoints_whole
+
+        files = with_checkpoints_whole(files)
     paths = Paths(Path(watcher.working_folder), files, watcher.temporary, reading.volatile)
     collected = {entry.name.partition(":")[0].removeprefix("rank0.") for entry in reading.store.tensors}
     # The order in which several processes wrote them varies. Files of one name stay in that order.

@@ -71,10 +71,25 @@ def open_capture(folder: Path) -> Bundle:
         str(folder),
         _with_excerpts(folder, open_entries(folder, manifest.tensors)),
         others=manifest.others,
+        notes=[*precision_notes(manifest), *_left_out_notes(manifest)],
         manifest=manifest,
         folder=folder,
         inputs=open_entries(folder, manifest.inputs),
     )
+
+
+def precision_notes(manifest: Manifest) -> list[str]:
+    if (places := manifest.printed_decimals) is None:
+        return []
+    return [
+        f"Printed numbers are compared at their printed precision (the coarsest to {10.0**-places:g}), "
+        "so a change below the last digit is not seen."
+    ]
+
+
+def _left_out_notes(manifest: Manifest) -> list[str]:
+    reasons = ", ".join(sorted(set(manifest.left_out.values()) - {"cache"}))
+    return [f"Some of what was printed or written is not compared ({reasons}). `run` lists it."] if reasons else []
 
 
 def open_entries(folder: Path, entries: list[Entry]) -> dict[str, Tensor]:

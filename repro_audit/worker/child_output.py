@@ -1,6 +1,7 @@
 """Keeps the lines that several processes print apart, and reports a child process that raised."""
 
 import functools
+import importlib
 import os
 import sys
 import traceback
@@ -29,7 +30,7 @@ def divert_output(pipes: dict[int, str]) -> None:
 
 def report_failures() -> None:
     """`multiprocessing` prints a child's exception and goes on, without what the child was to compute."""
-    process: Any = sys.modules["multiprocessing.process"].BaseProcess
+    process: Any = importlib.import_module("multiprocessing.process").BaseProcess
     bootstrap = process._bootstrap
 
     @functools.wraps(bootstrap)

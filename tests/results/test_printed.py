@@ -17,7 +17,7 @@ def test_numbers_are_named_by_their_line_and_a_repeated_line_is_a_series(observe
         "stdout: fc1 {}": 3,
         "stdout: fc2 {}": 4,
     }
-    assert seen.has_result and not seen.left_out and "printed precision" in seen.manifest.notes[0]
+    assert seen.has_result and not seen.left_out and seen.manifest.printed_decimals == 1
 
 
 def test_a_printed_array_is_one_result(observe):

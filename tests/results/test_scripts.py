@@ -24,7 +24,7 @@ TRAIN = """
 def test_a_seeded_script_passes_and_an_unseeded_one_fails(tmp_path, cli):
     script = write(tmp_path, TRAIN)
     found = cli("run", script, "--json", "-").json
-    assert found["verdict"] == "repeatable"
+    assert found["verdict"] == "repeatable" and "printed precision (the coarsest to 0.1)" in found["notes"][0]
     assert set(found["left_out"].values()) == {"timestamp", "duration", "process or run id"}
     found = cli("run", script, "--json", "-", "--", "unseeded").json
     assert found["unstable"] == ["means.npy", "stderr: # # INFO first {} after #"]
@@ -44,7 +44,9 @@ def test_a_program_and_a_function_that_returns_nothing_are_read_like_scripts(tmp
 
 
 def test_declared_results_stand_alone_unless_more_is_kept(tmp_path):
-    script = write(tmp_path, "import repro_audit\nrepro_audit.record('a', 1)\nprint('b', 2)\nopen('c.txt', 'w').write('3')")
+    script = write(
+        tmp_path, "import repro_audit\nrepro_audit.record('a', 1)\nprint('b', 2)\nopen('c.txt', 'w').write('3')"
+    )
     got = capture(tmp_path, script)
     assert got.keys() == {"a"} and got.manifest["left_out"] == {"stdout: *": "not declared", "c.txt": "not declared"}
     assert capture(tmp_path, script, "--keep", "*").keys() == {"a", "stdout: b {}", "c.txt"}
@@ -55,7 +57,7 @@ def test_declared_results_stand_alone_unless_more_is_kept(tmp_path):
     [
         ("import random, numpy as np\nx = np.ones(3) + 1\ny = random.random()\nprint('done')", "what random computes"),
         ("import numpy as np\nfor i in range(10_002):\n    w = np.random.rand(1) if i > 10_000 else 1", "stops short"),
-        ("import time\nprint(f'took {time.time() - time.time():.2f} s')", "took {} (duration)"),
+        ("import time\nt = time.time()\nprint(f'took {time.time() - t:.2f} s')", "took {} (duration)"),
     ],
 )
 def test_a_run_with_no_result_is_never_a_pass(tmp_path, cli, source, reason):

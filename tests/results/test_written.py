@@ -5,6 +5,7 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
 import tarfile
 import tempfile
 import threading
@@ -33,15 +34,15 @@ def test_files_are_seen_however_and_wherever_they_are_written(observe, project, 
 
 
 def test_native_writers_are_seen_and_read_by_value(observe, project):
-    h5py, polars = pytest.importorskip("h5py"), pytest.importorskip("polars")
-    pytest.importorskip("pyarrow")
-
-    def action():
-        with h5py.File(project / "a.h5", "w") as file:
+    for module in ("h5py", "polars", "pyarrow"):
+        pytest.importorskip(module)
+    source = """if True:
+        import h5py, polars
+        with h5py.File("a.h5", "w") as file:
             file["x"] = [1.5]
-        polars.DataFrame({"y": [2.5]}).write_parquet(project / "b.parquet")
-
-    assert observe(action=action).numbers == [1.5, 2.5]
+        polars.DataFrame({"y": [2.5]}).write_parquet("b.parquet")
+    """
+    assert observe(action=lambda: subprocess.run([sys.executable, "-c", source], cwd=project)).numbers == [1.5, 2.5]
 
 
 def test_a_file_that_another_process_writes_meanwhile_is_not_taken(observe, project):
@@ -66,7 +67,10 @@ def test_caches_and_temporary_files_are_listed_and_can_be_kept(observe, project)
 
     def action():
         made.append(tempfile.mkdtemp())
-        shell(f"mkdir -p .cache jit_cache; for f in .cache/a jit_cache/b x.lock {made[-1]}/c; do echo 1 > $f; done", project)()
+        shell(
+            f"mkdir -p .cache jit_cache; for f in .cache/a jit_cache/b x.lock {made[-1]}/c; do echo 1 > $f; done",
+            project,
+        )()
 
     seen, kept = observe(action=action), observe(action=action, keep=("jit_cache/b",))
     for folder in made:

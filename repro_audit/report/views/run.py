@@ -14,6 +14,7 @@ from repro_audit.report.text import count, shape_text, some
 from repro_audit.report.views import left_out
 from repro_audit.report.views.diff_table import other_entries, tensor_table
 from repro_audit.report.views.settings import settings_data, settings_table
+from repro_audit.storage.capture import precision_notes
 
 TENSORS_SHOWN = 12
 
@@ -40,7 +41,7 @@ def document(result: RunResult, everything: bool) -> Document:
     blocks += left_out.blocks(manifest, everything)
     if manifest.settings:
         blocks.append(settings_table(manifest.settings, everything))
-    if warnings := [*_non_finite(manifest), *manifest.notes, *_skipped(manifest, everything)]:
+    if warnings := [*_notes(manifest), *_skipped(manifest, everything)]:
         blocks += [Heading("Notes"), *(Text(warning, "warn") for warning in warnings)]
     if result.difference:
         blocks += [Heading("To find the op and the fix"), Code(_explain_command(manifest, result.spec))]
@@ -72,7 +73,7 @@ def data(result: RunResult) -> dict[str, Any]:
         "skipped": manifest.skipped,
         "needs_seed": result.needs_seed,
         "left_out": manifest.left_out,
-        "notes": [*_non_finite(manifest), *manifest.notes],
+        "notes": _notes(manifest),
         "environment": manifest.environment,
     }
 
@@ -131,6 +132,10 @@ def _by_family(manifest: Manifest) -> Table:
 def _tensors(manifest: Manifest, everything: bool) -> Table:
     rows = [[entry.name, entry.dtype, shape_text(entry.shape), entry.digest[:12]] for entry in manifest.tensors]
     return Table(["tensor", "dtype", "shape", "digest"], rows, None if everything else TENSORS_SHOWN)
+
+
+def _notes(manifest: Manifest) -> list[str]:
+    return [*_non_finite(manifest), *manifest.notes, *precision_notes(manifest)]
 
 
 def _non_finite(manifest: Manifest) -> list[str]:

@@ -86,7 +86,7 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
     pieces = [line[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
     # Libraries pad numbers to a common width, which is not part of the text.
     pieces = [re.sub(r"(?<=[\[(=]) +$|^ +(?=[\]),])|(?<=\.\.\.)\.+", "", piece) for piece in pieces]
-    pieces = [piece + " " * piece.endswith(":") for piece in pieces]
+    pieces = [piece + " " * piece.endswith((":", " =")) for piece in pieces]
     return Layout(fields, pieces, None if slots is None else any(_holds_more(slot, spans, line) for slot in slots))
 
 

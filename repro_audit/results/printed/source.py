@@ -154,7 +154,8 @@ def _either_or(node: ast.If) -> list[ast.Call]:
         return []
     branches = [branch for branch in (*node.body, *node.orelse) if not isinstance(branch, ast.If)]
     calls = [branch.value for branch in branches if isinstance(branch, ast.Expr) and isinstance(branch.value, ast.Call)]
-    is_fixed = all(isinstance(argument, ast.Constant) for call in calls for argument in call.args)
+    is_fixed = all(called_name(call) in _PRINTERS for call in calls)
+    is_fixed &= all(isinstance(argument, ast.Constant) for call in calls for argument in call.args)
     return calls if is_fixed and len(calls) == len(branches) else []
 
 

@@ -102,7 +102,9 @@ def _last_drawn(raw: str, accepts: Callable[[str, Reason], bool]) -> str:
         return line[: bar.start()] + line[bar.end() :] if finished else ""
     if _PROGRESS.match(line) and not accepts(line, Reason.PROGRESS):
         return ""
-    drawn = [text for part in earlier[-2:] if (text := _ESCAPE.sub("", part)).strip()]
-    if drawn and not _TIMED_BAR.search(drawn[-1]) and accepts(f"{drawn[-1]} (overwritten)", Reason.PROGRESS):
+    drawn = next((text for part in reversed(earlier) if (text := _ESCAPE.sub("", part)).strip()), "")
+    if bar := _TIMED_BAR.search(drawn):
+        accepts(f"{drawn[: bar.start()]}progress", Reason.PROGRESS)
+    elif drawn and accepts(f"{drawn} (overwritten)", Reason.PROGRESS):
         return " ".join(_ESCAPE.sub("", part) for part in (*earlier, last))
     return line

@@ -166,7 +166,10 @@ class Transcript:
             if len(layout.fields) > MAX_FIELDS:
                 name = whole
             else:
-                name = f"{self._label} {layout.name(index) if has_words or part.reason else context.series}"
+                own = layout.name(index)
+                if not has_words:
+                    own = f"{context.series.removesuffix('{}')}{own}" if part.reason else context.series
+                name = f"{self._label} {own}"
             if selection.accepts(name, part.reason, self._label[:-1]):
                 values, last = self._values(name), name.removeprefix(f"{self._label} ")
                 numbers += [(values, place) for place in part.numbers]

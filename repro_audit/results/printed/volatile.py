@@ -28,7 +28,7 @@ _UNIT = r"(?:[nuµμm]?s|(?:nano|micro|milli)?seconds?|[nuµμm]?secs?|minutes?|
 _CLOCK = r"(?:\d+ days?,? )?\d++:\d\d:\d\d(?:[.,]\d++)?"
 _SPREAD = rf"(?:{_NUMBER} ?{_UNIT}? ?(?:±|\+/?-) ?)?"
 _DURATION = rf"{_SPREAD}(?:{_NUMBER} ?(?:{_UNIT}|m(?= ?{_NUMBER} ?s))(?![A-Za-z_]) ?){{1,4}}(?<! )(?:/[a-z]+)?"
-_TIME_OF_DAY = r"(?:(?:[T _,:-]{1,2}| at )?\d\d?[-:_.h]?\d\d(?:[-:_.m]?\d\d(?:[.,_-]\d{3,9})?)?(?: ?[AP]M)?)"
+_TIME_OF_DAY = r"(?:(?:[T _,:/@-]{1,2}| at )?\d\d?[-:_.h]?\d\d(?:[-:_.m]?\d\d(?:[.,_-]\d{3,9})?)?(?: ?[AP]M)?)"
 _ZONE = r"(?:Z|[-+]\d\d:?\d\d| (?:UTC|GMT|[A-Z]{1,2}[SDE]T))?"
 # Items a second, and not a physical speed.
 _PER_SECOND = rf"(?![kcm]?m/|rad/|deg/|ft/)[a-z]+(?:/| per )(?:s|sec|second){_END}(?![\^²/])"

@@ -1,6 +1,7 @@
 """Reads one written file: tensors and tables by value, other text as printed lines, and the rest by digest."""
 
 import itertools
+import os
 import re
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from repro_audit.results.printed.transcript import Reading, Transcript
 from repro_audit.results.printed.volatile import SURELY_TIMED, reason_for_name
 from repro_audit.results.selection import Reason
 from repro_audit.results.written.digests import content_digest
+from repro_audit.results.written.watcher import Written
 from repro_audit.storage.readers import open_bundle, reads_by_value
+from repro_audit.storage.reading.formats import FORMATS
 from repro_audit.storage.tensor import Bundle, Tensor
 
 # Larger text is data, and is compared by digest.
@@ -19,8 +22,22 @@ _HEAD_BYTES = 4096
 _TABLES = (".csv", ".tsv")
 
 
+def with_checkpoints_whole(files: dict[str, Written]) -> dict[str, Written]:
+    """A folder that is one checkpoint stands for its files, whose names may be random."""
+    markers = {name for row in FORMATS for name in row.markers}
+    folders = {os.path.dirname(path) for path in files if os.path.basename(path) in markers}
+
+    def outermost(path: str) -> str:
+        return next((str(each) for each in reversed(Path(path).parents) if str(each) in folders), path)
+
+    return {outermost(path): written for path, written in files.items()} if folders else files
+
+
 def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -> None:
     """Of a file that the run appended to, only what it added is its own."""
+    if path.is_dir():
+        _add_bundle(open_bundle(str(path)), name, False, reading)
+        return
     offset = appended_at or 0
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
@@ -71,8 +88,11 @@ def _add_bundle(bundle: Bundle, file: str, is_text: bool, reading: Reading) -> N
             reading.store.add_tensor(name, tensor)
             reading.has_result |= tensor.size > 0
     for key, text in bundle.others.items():
+        # A column of text is long, and is stored as a digest. Its first cell shows whether it holds timestamps.
+        cell = bundle.text_columns.get(text, "")[:60]
+        is_dated = any(span.start <= 2 for span in reading.volatile.timestamps(cell))
         name, text = f"{file}:{reading.clean(key)}", reading.clean(text, key)
-        reason = _reason(key, None, is_text, reading)
+        reason = Reason.TIMESTAMP if is_dated else _reason(key, None, is_text, reading)
         if reading.selection.accepts(name, reason, file):
             masked = text if reason or len(text) > _HEAD_BYTES else reading.volatile.masked(text, surely=True)
             if masked != text and reading.selection.accepts(f"{name} (in part)", Reason.TIMESTAMP, file):
