@@ -5,11 +5,12 @@ from repro_audit.shadow.arguments import differing, op_name, unmatched_pair
 from repro_audit.shadow.findings import LEAVES, Finding, chain_of, on_side, root_of
 from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.graph import Graph
-from repro_audit.shadow.matching import Matching
+from repro_audit.shadow.matching import MOSTLY, Matching
 from repro_audit.shadow.sites import Site
 
 # So many ops at the start of a site have to be the same for the sides to count as written alike.
 _ALIKE = 4
+_RIVALS = 12
 _VAGUE = ("other-values", "other-op", "operands", "hidden")
 
 
@@ -58,7 +59,8 @@ def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: li
         if names_a[extra:][:2] == names_b[:2][: len(names_a) - extra] != []:
             return follower.only_in_a(ops_a[0], ops_b[0])
     replaced = names_a[1:3] == names_b[1:3] and first.size[ops_a[0]] == second.size[ops_b[0]]
-    return Finding("other-op" if replaced else "other-values", ops_a[0], _suspect(matching, ops_b))
+    rivals = () if replaced else tuple(ops_b[:_RIVALS])
+    return Finding("other-op" if replaced else "other-values", ops_a[0], _suspect(matching, ops_b), rivals=rivals)
 
 
 def _other_leaves(site: Site, matching: Matching) -> Finding | None:
@@ -93,7 +95,8 @@ def _suspect(matching: Matching, ops: list[int]) -> int:
     graph, share = matching.graphs[1], matching.sides[1].share
     right = ((share == 1) & (graph.kind == Kind.COMPUTE))[: ops[0]].nonzero()[0].tolist()
     shown_right = set(graph.line[graph.ancestors(right)].tolist())
-    return next((node for node in ops if graph.line[node] not in shown_right), ops[0])
+    # A value that the other side has in part is likelier to be a correct way to it, such as one tile of a softmax.
+    return min(ops, key=lambda node: (graph.line[node] in shown_right, share[node] >= MOSTLY))
 
 
 def _heads(graph: Graph, ops: list[int]) -> list[int]:

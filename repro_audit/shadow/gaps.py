@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT
+from repro_audit.shadow.numbers import UNKNOWN
 from repro_audit.shadow.outputs import Output, compressed, relative_gap, rms
 from repro_audit.storage.tensor import Array
 
@@ -53,6 +54,10 @@ class OutputGap(Struct, kw_only=True):
     a: Accuracy | None = None
     b: Accuracy | None = None
     same_shape: bool = True
+    # It is a Python number, whose shadow was looked up by its value.
+    from_python: bool = False
+    # For a series of Python numbers: the step, the gap and the shadows' gap of each.
+    points: list[tuple[int, float, float]] = []
     nodes: tuple[list[int], list[int]] = ([], [])
 
     @property
@@ -86,21 +91,41 @@ def measure(a: Output, b: Output) -> OutputGap:
         same_bits=same_shape and a.digest == b.digest,
         same_shape=same_shape,
         nodes=(a.nodes, b.nodes),
+        from_python=bool(a.candidates or b.candidates),
     )
     if not same_shape or a.actual is None or b.actual is None or a.actual.size != b.actual.size:
         return found
     found.gap = relative_gap(a.actual, b.actual)
-    # A Python number may be one that a tensor had by chance. If the two sides have the same, that is all there is.
-    if a.shadow is None or b.shadow is None or (found.same_bits and (a.candidates or b.candidates)):
+    if a.shadow is None or b.shadow is None:
         return found
     first, second = _closest(a, b)
+    # A number that came from no tensor has no shadow. If the sides have the same, that is all there is to know.
+    unknown = _unknown(a) | _unknown(b)
+    if (found.same_bits and found.from_python) or (unknown & (a.actual != b.actual)).any():
+        found.nodes = [], []
+        return found
+    second = np.where(unknown, first, second) if unknown.any() else second
     scale = scale_of(a.actual, first) or scale_of(b.actual, second)
     found.shadow_gap = relative_gap(first, second, _finite_rms(a.actual))
     found.distance = rms(compressed(first) - compressed(second)) / scale if scale else 0.0
     if not found.is_float:
         found.distance = float(not np.array_equal(first, second))
+    if found.from_python and len(a.shape) == 1:
+        gaps = (
+            np.nan_to_num(np.abs(x - y) / np.abs(x), posinf=np.inf).tolist()
+            for x, y in ((a.actual, b.actual), (first, second))
+        )
+        found.points = list(zip(range(len(first)), *gaps, strict=True))
     found.a, found.b = accuracy_of(a, scale), accuracy_of(b, scale)
     return found
+
+
+def unseen_text(gap: OutputGap) -> str:
+    return f"{gap.name} differs, and has {'no shadow' if gap.same_shape else 'another shape'}"
+
+
+def _unknown(output: Output) -> Array:
+    return np.array([each[0].node == UNKNOWN for each in output.candidates] if output.candidates else False)
 
 
 def scale_of(actual: Array, shadow: Array) -> float:

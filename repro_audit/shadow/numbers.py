@@ -5,16 +5,19 @@ one line read in a row, as in `total += loss.item()`.
 """
 
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
 from repro_audit.storage.tensor import Array
 
-# A sum is looked for in runs of up to this many numbers.
-LONGEST_RUN = 4096
+# The node of a number that came from no tensor.
+UNKNOWN = -2
 # What summing in another order, or dividing, can do to a float64.
 _EXACT = 1e-14
+_CANDIDATES = 16
+_LINES = 64
 
 
 class Found(NamedTuple):
@@ -28,37 +31,55 @@ class Numbers:
         self._numbers = numbers
         self._order = np.argsort(numbers["actual"], kind="stable")
         self._sorted = numbers["actual"][self._order]
-        self._lines = [numbers[numbers["line"] == line] for line in np.unique(numbers["line"])[:64]]
+        self._lines = [numbers[numbers["line"] == line] for line in np.unique(numbers["line"])[:_LINES]]
 
-    def find(self, values: list[float], slack: list[float]) -> list[list[Found]]:
-        """For each value of a series, what it may be, the likeliest first. `slack` is half of its last printed digit."""
+    def find(self, values: Array, slack: Array) -> list[list[Found]] | None:
+        """For each value of a series, what it may be, the likeliest first. It may be off by its `slack`."""
+        slack = slack + _EXACT * np.abs(values)
+        for sums, nodes in self._sums(len(values)):
+            if (np.abs(sums[0] - values) <= slack).all():
+                return [[Found(*each)] for each in zip(*sums.tolist(), nodes.tolist(), strict=True)]
+        low, high = (
+            np.searchsorted(self._sorted, values - slack),
+            np.searchsorted(self._sorted, values + slack, "right"),
+        )
+        if 2 * np.count_nonzero(high > low) < len(values):
+            return None
         found, after = [], -1
-        for value, half in zip(values, slack, strict=True):
-            half += _EXACT * abs(value)
-            at = self._order[
-                np.searchsorted(self._sorted, value - half) : np.searchsorted(self._sorted, value + half, "right")
-            ]
+        for value, start, stop in zip(values.tolist(), low.tolist(), high.tolist(), strict=True):
+            at = self._order[start : min(stop, start + 64 * _CANDIDATES)]
             # A series was most likely read in the order in which it was written.
-            at = at[np.lexsort((at, at <= after))][:16]
+            at = at[np.lexsort((at, at <= after))][:_CANDIDATES]
             after = int(at[0]) if at.size else after
-            found.append([Found(*row[:3]) for row in self._numbers[at].tolist()])
-        if not all(found):
-            for sums in self._sums(len(values)):
-                if all(
-                    abs(x.actual - value) <= half + _EXACT * abs(value)
-                    for x, value, half in zip(sums, values, slack, strict=True)
-                ):
-                    return [[each] for each in sums]
+            found.append([Found(*row[:3]) for row in self._numbers[at].tolist()] or [Found(value, value, UNKNOWN)])
         return found
 
-    def _sums(self, count: int) -> Iterator[list[Found]]:
+    def _sums(self, count: int) -> Iterator[tuple[Array, Array]]:
         """The ways to make `count` numbers from all that one line read: by equal runs, or as running totals."""
         for line in self._lines:
             length, rest = divmod(len(line), count)
-            if rest:
-                continue
-            nodes = line["node"][length - 1 :: length].tolist()
-            totals = np.stack([line[field].reshape(count, length).sum(1) for field in ("actual", "shadow")])
-            running, seen = totals.cumsum(1), length * np.arange(1, count + 1)
-            for form in (totals, totals / length, running, running / seen):
-                yield [Found(*each) for each in zip(*form.tolist(), nodes, strict=True)]
+            if not rest:
+                totals = np.stack([line[field].reshape(count, length).sum(1) for field in ("actual", "shadow")])
+                running, seen = totals.cumsum(1), length * np.arange(1, count + 1)
+                for form in (totals, totals / length, running, running / seen):
+                    yield form, line["node"][length - 1 :: length]
+
+
+def printed_slack(values: Array, least_decimals: int) -> Array:
+    """Half of the last digit of each number of a printed series, whose trailing zeros are gone."""
+    written = [Decimal(repr(value)).normalize() for value in values.tolist() if np.isfinite(value)]
+    decimals = max((-int(number.as_tuple().exponent) for number in written), default=0)
+    if decimals <= 0:
+        return np.zeros(len(values))
+    digits = max(len(number.as_tuple().digits) for number in written)
+    # A format keeps either a number of decimals or a number of digits.
+    by_digits = np.nan_to_num(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), posinf=0)
+    slack: Array = 0.5 * np.maximum(10.0 ** -max(decimals, least_decimals), by_digits * (len(values) > 1))
+    return slack
+
+
+def python_error(numbers: Array) -> float:
+    """The largest relative error of a float that Python read from a tensor."""
+    floats = numbers[numbers["is_float"] & (numbers["shadow"] != 0)]
+    errors = np.abs(floats["actual"] / floats["shadow"] - 1)
+    return float(errors[errors < 1].max(initial=0))

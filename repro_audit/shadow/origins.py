@@ -33,6 +33,8 @@ def origins_of(findings: Iterable[Finding], graphs: tuple[Graph, Graph]) -> list
         assert node is not None
         origin = origin_at(graphs[found.side], found.side, node, found.reason)
         origin.arguments, origin.by_value = list(found.arguments), found.by_value
+        rivals = dict.fromkeys(graphs[1].call(rival).source for rival in found.rivals)
+        origin.or_sources = [source for source in rivals if source != origin.source]
         if other is not None:
             call = graphs[1 - found.side].call(other)
             origin.other_op, origin.other_source = call.op, call.source

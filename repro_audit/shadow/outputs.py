@@ -11,9 +11,9 @@ from repro_audit.floats.convert import decode
 from repro_audit.protocol.shadow import StoredValue
 from repro_audit.shadow.graph import Graph, read_values, unit_of
 from repro_audit.shadow.names import rank_of, series_of
-from repro_audit.shadow.numbers import Found, Numbers
+from repro_audit.shadow.numbers import UNKNOWN, Found, Numbers, printed_slack
 from repro_audit.storage.capture import DigestTensor
-from repro_audit.storage.tensor import Array, Bundle
+from repro_audit.storage.tensor import Array, Bundle, digest_of
 
 # A longer output is not looked for among the numbers that Python read.
 _MAX_SERIES = 100_000
@@ -36,6 +36,15 @@ class Output(NamedTuple):
     # For each element of a Python number or a series of them: the shadows that it may have.
     candidates: list[list[Found]] | None = None
 
+    def last(self, length: int) -> Output:
+        """The end of a series of Python numbers."""
+        assert self.actual is not None and self.shadow is not None and self.candidates
+        actual, shadow, candidates = self.actual[-length:], self.shadow[-length:], self.candidates[-length:]
+        nodes = [each[0].node for each in candidates if each[0].node != UNKNOWN]
+        return Output(
+            self.name, (length,), digest_of(actual), self.is_float, actual, shadow, nodes, self.unit, candidates
+        )
+
 
 class Run:
     """A shadowed capture."""
@@ -52,6 +61,7 @@ class Run:
                 self._by_name[rank, value.name].append((folder, value))
         manifest = bundle.manifest
         self._digests = {entry.name: entry.digest for entry in manifest.tensors} if manifest else {}
+        self._found_series: dict[str, dict[str, list[Found]]] = {}
         self._numbers = functools.cache(lambda rank: Numbers(self.graph.numbers_by_rank[rank]))
 
     def output(self, name: str) -> Output:
@@ -65,41 +75,39 @@ class Run:
         shadow, candidates, nodes = None, None, [value.node for _, value in stored]
         if stored and sum(value.size for _, value in stored) == tensor.size:
             shadow = _flat(np.concatenate([read_values(folder, value) for folder, value in stored]))
-        elif tensor.dtype.kind != "complex" and tensor.size <= _MAX_SERIES and rank < self.graph.ranks:
-            shadow, candidates = self._from_python(name, rank, actual)
-            nodes = [each[0].node for each in candidates or ()]
+        elif tensor.dtype.kind != "complex" and 0 < tensor.size <= _MAX_SERIES and rank < self.graph.ranks:
+            candidates = self._from_python(name, rank, actual)
+            shadow = np.array([each[0].shadow for each in candidates]) if candidates else None
+            nodes = [each[0].node for each in candidates or () if each[0].node != UNKNOWN]
         unit = self.graph.unit_at(nodes)
         if shadow is not None and candidates is None and is_float:
             unit = max(unit, unit_of(tensor.dtype.name))
         return Output(name, tensor.shape, digest, is_float, actual, shadow, nodes, unit, candidates)
 
-    def _from_python(self, name: str, rank: int, actual: Array) -> tuple[Array | None, list[list[Found]] | None]:
-        base, index = series_of(name)
-        if actual.size == 1 and len(members := self._series[base]) > 1:
-            found = self._found_series(base, rank)[members.index(name) :][:1] if index >= 0 else []
-        else:
-            values = actual.astype(np.float64).tolist()
-            found = self._numbers(rank).find(values, self._slack(name, values))
-        if not (found and all(found)):
-            return None, None
-        return np.array([each[0].shadow for each in found]), found
+    def _from_python(self, name: str, rank: int, actual: Array) -> list[list[Found]] | None:
+        base = series_of(name)[0]
+        if actual.size > 1 or len(self._series[base]) < 2:
+            return self._find(name, rank, actual)
+        if base not in self._found_series:
+            tensors = [self.bundle.tensors[member] for member in self._series[base]]
+            values = np.array([decode(tensor.load(), tensor.dtype).item() for tensor in tensors])
+            self._found_series[base] = dict(zip(self._series[base], self._find(name, rank, values) or (), strict=False))
+        return [self._found_series[base][name]] if name in self._found_series[base] else None
+
+    def _find(self, name: str, rank: int, values: Array) -> list[list[Found]] | None:
+        manifest, values = self.bundle.manifest, values.astype(np.float64)
+        printed = manifest and manifest.observed and self.bundle.tensors[name].dtype.name == "float64"
+        slack = printed_slack(values, manifest.printed_decimals or 0) if manifest and printed else np.zeros(len(values))
+        return self._numbers(rank).find(values, slack)
 
     @functools.cached_property
     def _series(self) -> defaultdict[str, list[str]]:
+        """The names under which single numbers were recorded again and again."""
         series: defaultdict[str, list[str]] = defaultdict(list)
         for name, tensor in self.bundle.tensors.items():
             if tensor.size == 1 and tensor.dtype.kind != "complex" and not isinstance(tensor, DigestTensor):
                 series[series_of(name)[0]].append(name)
         return series
-
-    @functools.cache  # noqa: B019
-    def _found_series(self, base: str, rank: int) -> list[list[Found]]:
-        tensors = [self.bundle.tensors[name] for name in self._series[base]]
-        values = [float(decode(tensor.load(), tensor.dtype).item()) for tensor in tensors]
-        return self._numbers(rank).find(values, self._slack(base, values))
-
-    def _slack(self, name: str, values: list[float]) -> list[float]:
-        return [0.0] * len(values)
 
 
 def compressed(values: Array) -> Array:

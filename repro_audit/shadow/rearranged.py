@@ -10,10 +10,11 @@ from repro_audit.storage.tensor import Array
 _MOST_VECTORS = 2048
 
 
-def rearrangement(name: str, a: Array, b: Array, tolerance: float) -> Rearranged | None:
-    """`tolerance` is the relative RMS distance within which two vectors are the same."""
-    if a.ndim != 2 or a.shape != b.shape or not (np.isfinite(a).all() and np.isfinite(b).all()):
+def rearrangement(name: str, shape: tuple[int, ...], a: Array, b: Array, tolerance: float) -> Rearranged | None:
+    """`a` and `b` are flat. `tolerance` is the relative RMS distance within which two vectors are the same."""
+    if len(shape) != 2 or a.size != shape[0] * shape[1] or not (np.isfinite(a).all() and np.isfinite(b).all()):
         return None
+    a, b = a.reshape(shape), b.reshape(shape)
     axes: tuple[tuple[Literal["columns", "rows"], Array, Array], ...] = (("columns", a.T, b.T), ("rows", a, b))
     for axis, first, second in axes:
         count, length = first.shape

@@ -54,6 +54,8 @@ class Origin(Struct, kw_only=True):
     # The op and the line that the other side has in its place.
     other_op: str = ""
     other_source: str = ""
+    # Where the sides compute a value in different ways: further lines on the way to it, which could be at fault.
+    or_sources: list[str] = []
     step: int | None = None
     rank: int = 0
     count: int = 1

@@ -16,14 +16,15 @@ from repro_audit.shadow.arguments import (
     scalars_of,
 )
 from repro_audit.shadow.blame import blame
+from repro_audit.shadow.compared import Starts
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.graph import FLOAT32_UNIT, Graph
 from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
+from repro_audit.shadow.numbers import python_error
 from repro_audit.shadow.result import Argument
 from repro_audit.shadow.sites import Site, find_sites, regions_of
 
-Starts = tuple[list[int], list[int]]
 # Shadows creep apart if the last values that match have used up this much of the tolerance.
 _STRAINED = 0.02
 _CREEP_SLACK = 1e3
@@ -156,7 +157,7 @@ class Search:
 
     def _from_python(self, arguments: list[Argument]) -> bool:
         """Whether the numbers differ no more than the rounded values that Python has read from tensors could make them."""
-        error = max(python_error(graph) for graph in self.matching.graphs)
+        error = max(python_error(graph.numbers) for graph in self.matching.graphs)
         return all(
             type(each.a) is type(each.b) is float
             and not (is_literal(each.a) and is_literal(each.b))
@@ -187,14 +188,6 @@ def _shared_inputs(graph: Graph, match: SideMatch, nodes: list[int]) -> list[int
         for x in graph.inputs[node]
         if not through[x] and match.share[x] > 0
     ]
-
-
-def python_error(graph: Graph) -> float:
-    """The largest relative error of a float that Python read from a tensor."""
-    numbers = graph.numbers[graph.numbers["is_float"] & (graph.numbers["shadow"] != 0)]
-    with np.errstate(all="ignore"):
-        errors = np.abs(numbers["actual"] / numbers["shadow"] - 1)
-    return float(errors[errors < 1].max(initial=0))
 
 
 def _is_other_number(argument: Argument) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,11 +11,18 @@ from repro_audit.shadow.gaps import AGREEMENT, OutputGap
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.names import series_of
 from repro_audit.shadow.outputs import relative_gap
-from repro_audit.shadow.result import Curve
+from repro_audit.shadow.result import Curve, Judgement
 from repro_audit.storage.tensor import Array
 
 # Shadows jump, rather than creep, if their gap grows this many times in one step.
 _JUMP = 1e3
+
+
+class Parting(NamedTuple):
+    """The step at which the parameters' shadows jump apart, or else the first at which they have crept apart."""
+
+    step: int
+    jumps: bool
 
 
 class Steps:
@@ -43,23 +51,17 @@ class Steps:
                 return number
         return None
 
-    def token_nodes(self, number: int | None) -> tuple[list[int], list[int]]:
-        """Those of the tokens of one step."""
-        if self.kind != "token" or number is None:
+    def nodes_of_first_other_token(self) -> tuple[list[int], list[int]]:
+        if self.kind != "token" or (number := self.first_with_other_bits()) is None:
             return [], []
         a, b = self._pairs[number - self.start]
         return [a.node], [b.node]
 
-    def parting(self) -> tuple[int, bool] | None:
-        """The first step whose parameters have other shadows, and whether they jump apart there."""
+    def parting(self) -> Parting | None:
         gaps = self.curve.shadow_gaps if self.curve else []
-        at = next((index for index, gap in enumerate(gaps) if gap > AGREEMENT), None)
-        if at is None:
-            return None
-        earlier = [1e-16, *gaps]
-        return self.start + at, any(
-            gap > AGREEMENT and gap > _JUMP * max(before, 1e-16) for before, gap in zip(earlier, gaps, strict=False)
-        )
+        apart = [at for at, gap in enumerate(gaps) if gap > AGREEMENT]
+        jumps = [at for at in apart if gaps[at] > _JUMP * max(gaps[at - 1] if at else 0, 1e-16)]
+        return Parting(self.start + (jumps or apart)[0], bool(jumps)) if apart else None
 
     def _curve(self) -> Curve | None:
         """None if the sides keep their parameters in other shapes, so that the probes are of other elements."""
@@ -70,11 +72,38 @@ class Steps:
         return Curve("", list(range(self.start, self.end)), gaps, shadow_gaps) if gaps[0] < 1 else None
 
 
-def series_curves(gaps: Iterable[OutputGap]) -> list[Curve]:
+def add_steps(found: Judgement, steps: Steps, gaps: list[OutputGap]) -> None:
+    """Fill in the curves and the first step that differs. Steps are numbered as in the run that did not resume."""
+    for origin in found.origins:
+        if origin.step is not None:
+            origin.step += steps.offsets[origin.side == "b"]
+    if steps.start:
+        found.resumed = ("b" if steps.offsets[1] else "a", steps.start)
+    if found.nature is None:
+        return
+    series = _series_curves(gaps)
+    found.curves = [*series, *filter(None, [steps.curve])]
+    in_shadows = found.nature != "rounding"
+    first = steps.first_with_other_bits()
+    if steps.kind == "optimizer" and in_shadows:
+        parting = steps.parting()
+        at = found.origins[0].step if found.origins and found.origins[0].step is not None else parting and parting.step
+        first = max(at, steps.start) if at is not None and at < steps.end else None
+    if first is not None:
+        found.first_step, found.step_kind = first, steps.kind
+    elif steps.kind != "optimizer":
+        points = (point for x in series for point in zip(x.steps, x.shadow_gaps if in_shadows else x.gaps, strict=True))
+        found.first_step = min((step for step, gap in points if gap > AGREEMENT * in_shadows), default=None)
+        found.step_kind = None if found.first_step is None else "series"
+
+
+def _series_curves(gaps: Iterable[OutputGap]) -> list[Curve]:
     """One for each name that was recorded several times and differs."""
     series: defaultdict[str, list[tuple[int, float, float]]] = defaultdict(list)
     for gap in gaps:
-        if gap.gap is not None:
+        if gap.points:
+            series[gap.name] += gap.points
+        elif gap.gap is not None:
             base, index = series_of(gap.name)
             series[base].append((index, gap.gap, gap.shadow_gap or 0.0))
     curves = []

@@ -11,7 +11,7 @@ from msgspec import Struct
 from repro_audit.compare.naming import match_names
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.digests import short_hex
-from repro_audit.shadow.gaps import Accuracy, OutputGap, accuracy_of, scale_of
+from repro_audit.shadow.gaps import Accuracy, OutputGap, accuracy_of, scale_of, unseen_text
 from repro_audit.shadow.gate import refusal_of
 from repro_audit.shadow.graph import has_shadow
 from repro_audit.shadow.outputs import Output, Run, compressed
@@ -45,10 +45,10 @@ class ShadowSummary(Struct):
     others: dict[str, str] = {}
 
 
+@np.errstate(all="ignore")
 def summarise(bundle: Bundle, rules: Rules = NO_RULES) -> ShadowSummary:
     run = Run(bundle)
-    with np.errstate(all="ignore"):
-        outputs = {name: _summary_of(run.output(name)) for name in bundle.tensors if rules.selects(name)}
+    outputs = {name: _summary_of(run.output(name)) for name in bundle.tensors if rules.selects(name)}
     others = {
         name: short_hex(text.encode(errors="replace")) for name, text in bundle.others.items() if rules.selects(name)
     }
@@ -68,7 +68,7 @@ def judge_summaries(baseline: ShadowSummary, now: ShadowSummary, rules: Rules = 
         if match.a is not None and match.b is not None:
             gaps.append(gap := _gap(match.a, baseline.outputs[match.a], now.outputs[match.b]))
             if not (gap.shadowed or gap.same_bits):
-                unseen.append(f"{gap.name} differs, and has {'no shadow' if gap.same_shape else 'another shape'}")
+                unseen.append(unseen_text(gap))
         elif rules.selects(*match.names):
             unseen.append(f"only {'the baseline' if match.b is None else 'this run'} has the output {match.names[0]}")
     names = {name for name in (*baseline.others, *now.others) if rules.selects(name)}

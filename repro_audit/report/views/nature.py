@@ -136,6 +136,8 @@ def _origin_blocks(origins: list[Origin], everything: bool) -> list[Block]:
             details.append(f"run by {_short(origin.inner_source)}")
         if origin.other_source not in ("", origin.source):
             details.append(f"{'A' if origin.side == 'b' else 'B'}'s line is {origin.other_source}")
+        if origin.or_sources:
+            details.append(f"the sides compute this in different ways, so check {some(origin.or_sources, 3)} too")
         if not origin.by_value:
             details.append("its inputs differ already, so this was found from its arguments alone")
         result += [Text(f"   {line}", "dim") for line in details]

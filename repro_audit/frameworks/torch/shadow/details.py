@@ -74,15 +74,12 @@ def _attention(wide: Named, result: Any) -> Iterator[Any]:
 
 
 def _gelu(wide: Named, result: Any) -> Iterator[Any]:
+    """Of both forms, since the way to either is right in itself."""
     x = wide["self"]
-    if wide.get("approximate") == "tanh":
-        inner = x + 0.044715 * x**3
-        yield from (x * x, x**3, 0.044715 * x**3, inner, inner * math.sqrt(2 / math.pi))
-        curve = (inner * math.sqrt(2 / math.pi)).tanh()
-    else:
-        yield x / math.sqrt(2)
-        curve = (x / math.sqrt(2)).erf()
-    yield from (x / 2, curve, 1 + curve, (1 + curve) / 2)
+    inner = x + 0.044715 * x**3
+    yield from (x / 2, x / math.sqrt(2), x * x, x**3, 0.044715 * x**3, inner, inner * math.sqrt(2 / math.pi))
+    for curve in ((x / math.sqrt(2)).erf(), (inner * math.sqrt(2 / math.pi)).tanh()):
+        yield from (curve, 1 + curve, (1 + curve) / 2)
 
 
 def _variance(wide: Named, result: Any) -> Iterator[Any]:

@@ -1,0 +1,99 @@
+"""Two shadowed runs, with their outputs paired and measured."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from repro_audit.compare.tolerance import Rules
+from repro_audit.shadow.gaps import AGREEMENT, OutputGap, measure, unseen_text
+from repro_audit.shadow.names import pair_names
+from repro_audit.shadow.numbers import python_error
+from repro_audit.shadow.outputs import Output, Run
+from repro_audit.shadow.rearranged import rearrangement
+from repro_audit.shadow.result import Rearranged
+from repro_audit.shadow.steps import Steps
+from repro_audit.storage.tensor import Bundle
+
+# Nodes of A and of B.
+Starts = tuple[list[int], list[int]]
+# Vectors this close are the same but for their sign.
+_SAME_VECTORS = 1e-2
+_LAST_NODES = 200
+
+
+class Compared:
+    def __init__(self, a: Bundle, b: Bundle, rules: Rules) -> None:
+        self._runs = Run(a), Run(b)
+        self.graphs = self._runs[0].graph, self._runs[1].graph
+        self.steps = Steps(*self.graphs)
+        self.gaps: list[OutputGap] = []
+        self.rearranged: list[Rearranged] = []
+        # The outputs whose shadows, too, only changed sign or order.
+        self.same_vectors: set[str] = set()
+        resumed = bool(self.steps.start)
+        matches = [x for x in pair_names(a.tensors, b.tensors, rules.rename, resumed) if rules.selects(*x.names)]
+        for name_a, name_b in matches:
+            if name_a is not None and name_b is not None:
+                self._measure(self._runs[0].output(name_a), self._runs[1].output(name_b), resumed)
+        # The outputs that differ, and that the shadows say nothing about.
+        self.blind = [gap for gap in self.gaps if not (gap.shadowed or gap.same_bits or gap.gap == 0)]
+        others = [x for x in pair_names(a.others, b.others, rules.rename) if rules.selects(*x.names)]
+        texts = [x.names[0] for x in others if a.others.get(x.a or "") != b.others.get(x.b or "")]
+        # Every such difference, as a sentence.
+        self.unseen = [
+            *map(unseen_text, self.blind),
+            *(f"only {'A' if x.b is None else 'B'} has the output {x.names[0]}" for x in matches if len(x.names) == 1),
+            *(f"{name} differs, and is not a number" for name in texts),
+            *["the sides have no output in common"] * (not self.gaps),
+        ]
+
+    def nodes(self, gaps: Iterable[OutputGap]) -> Starts:
+        gaps = list(gaps)
+        return [node for gap in gaps for node in gap.nodes[0]], [node for gap in gaps for node in gap.nodes[1]]
+
+    def starts(self, gaps: list[OutputGap]) -> Starts:
+        """Where to walk back from. A result with no node was made from the values that left the graph."""
+        starts = self.nodes(gaps)
+        # What Python read may be a scratch value, so it counts only if the results are further apart than rounding.
+        rounding = 100 * max(python_error(graph.numbers) for graph in self.graphs)
+        from_python = any(
+            not gap.shadowed and (gap.gap is None or gap.gap > rounding) and not any(gap.nodes) for gap in gaps
+        )
+        for graph, nodes in zip(self.graphs, starts, strict=True):
+            if graph.truncated and any(node < 0 for node in nodes):
+                last_step = [step.node for step in graph.steps if step.node >= 0][-1:]
+                nodes += last_step or range(max(graph.count - _LAST_NODES, 0), graph.count)
+            if from_python:
+                nodes += np.unique(graph.numbers["node"]).tolist()
+                nodes += [value.node for *_, value in graph.values if value.digest]
+        return starts
+
+    def _measure(self, a: Output, b: Output, resumed: bool) -> None:
+        if resumed and a.shape != b.shape and len(a.shape) <= 1 >= len(b.shape) and a.candidates and b.candidates:
+            length = min(len(a.candidates), len(b.candidates))
+            a, b = a.last(length), b.last(length)
+        gap = measure(a, b)
+        if gap.parted and a.candidates and b.candidates and self._is_coincidence(a, b):
+            gap = measure(*(x._replace(shadow=None, candidates=None, nodes=[]) for x in (a, b)))
+        self.gaps.append(gap)
+        if a.actual is None or b.actual is None or (gap.gap or 0) <= _SAME_VECTORS or not gap.is_float:
+            return
+        if found := rearrangement(a.name, a.shape, a.actual, b.actual, _SAME_VECTORS):
+            self.rearranged.append(found)
+            if a.shadow is not None and b.shadow is not None:
+                self.same_vectors |= (
+                    {a.name} if rearrangement(a.name, a.shape, a.shadow, b.shadow, 100 * AGREEMENT) else set()
+                )
+
+    def _is_coincidence(self, a: Output, b: Output) -> bool:
+        """Whether two Python numbers were taken for tensors' values that both sides have, and so are not those."""
+        assert a.candidates and b.candidates
+        for own, graph in ((a.candidates, self.graphs[1]), (b.candidates, self.graphs[0])):
+            theirs = np.sort(np.append(graph.numbers["shadow"], np.inf))
+            shadows = np.array([each[0].shadow for each in own if each[0].node >= 0])
+            radius = AGREEMENT * np.abs(shadows)
+            if not (
+                theirs[np.minimum(np.searchsorted(theirs, shadows - radius), len(theirs) - 1)] <= shadows + radius
+            ).all():
+                return False
+        return True

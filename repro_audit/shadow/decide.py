@@ -1,0 +1,158 @@
+"""Decides the nature of a difference.
+
+1. The outputs' shadows agree: rounding. Say where it matters.
+2. They differ by no more than float64's own rounding could explain: rounding, unless an op has other arguments.
+3. A side has constants that were rounded to float32: compare again, with the tolerance that those call for.
+4. Otherwise the first origin decides. A flipped decision and a slow creep are still rounding.
+"""
+
+import numpy as np
+
+from repro_audit.protocol.shadow import Kind
+from repro_audit.shadow import ties
+from repro_audit.shadow.arguments import op_name
+from repro_audit.shadow.compared import Compared
+from repro_audit.shadow.findings import Finding
+from repro_audit.shadow.gaps import OutputGap
+from repro_audit.shadow.matching import Matching
+from repro_audit.shadow.origins import loader_origin, origin_at, origins_of
+from repro_audit.shadow.precision import absorbing_addition, less_accurate, where_error_enters
+from repro_audit.shadow.result import Judgement, Nature, Origin, Reason, undecided
+from repro_audit.shadow.search import Search
+
+_LOGIC: tuple[Reason, ...] = ("arguments", "other-op", "operands", "one-sided", "missing", "other-values", "indices")
+_NATURES: dict[Reason, Nature] = {
+    **dict.fromkeys(_LOGIC, "logic"),
+    "input": "data",
+    "rows": "data",
+    "loader": "data",
+    "draw": "random",
+}
+_DOUBTS: dict[Reason, str] = {
+    "no-shadow": "the shadows part at {op}, which has no float64 form",
+    "python": "the shadows part at {op}, whose argument Python computed from a rounded value",
+    "rounded-constant": "{op} gets the other side's values in a rounded form, which hides any smaller difference",
+    "hidden": "the shadows part at {op}, though its inputs and arguments seem to be the same",
+    "creep": "float64's own rounding has grown too large by {op}, and the sides run other ops after it",
+}
+_CREEP = "The program amplifies rounding so much that even its shadows creep apart."
+# The sign and the order of these ops' vectors are arbitrary.
+_DECOMPOSITIONS = ("svd", "eig", "qr", "pca")
+
+
+class Decision:
+    def __init__(self, compared: Compared) -> None:
+        self._compared = compared
+        self._graphs = compared.graphs
+        self._matching = Matching(*self._graphs)
+
+    def judgement(self) -> Judgement:
+        compared = self._compared
+        parted = [gap for gap in compared.gaps if gap.parted]
+        if not (parted or compared.unseen):
+            return Judgement(nature=None) if all(gap.same_bits for gap in compared.gaps) else self._rounding()
+        if not compared.unseen and self._only_other_signs(parted):
+            return Judgement(nature="rounding")
+        beyond = [gap for gap in parted if gap.beyond_noise]
+        search = Search(self._matching, compared.starts([*(beyond or parted), *compared.blind]))
+        certain = [found for found in search.findings if self._is_certain(found)]
+        if not (beyond or compared.blind):
+            return self._not_rounding(search, certain) if certain else self._rounding()
+        notes = []
+        if search.has_rounded_constants() and not (certain and certain[0] is search.findings[0]):
+            limit = max((gap.constants_noise for gap in parted), default=0)
+            beyond = [gap for gap in beyond if gap.beyond_constants]
+            self._matching = Matching(*self._graphs, constants=True)
+            search = Search(self._matching, compared.starts([*beyond, *compared.blind]))
+            if certain := [*certain, *search.other_epsilons()]:
+                return self._not_rounding(search, [*search.findings, *certain])
+            notes = [
+                f"A side's constants or weights were rounded to float32, so a fault below {limit:.0e} would not show."
+            ]
+        if search.findings and (beyond or search.findings[0].reason in _NATURES):
+            return self._not_rounding(search, search.findings)
+        return self._without_origin(beyond[0]) if beyond else self._rounding(notes)
+
+    def _not_rounding(self, search: Search, findings: list[Finding]) -> Judgement:
+        if flip := ties.flip_behind(self._graphs, findings[0]):
+            return Judgement(nature="rounding", origins=[self._tie(flip)])
+        later = list(search.later_findings())
+        if (
+            all(found.reason == "creep" for found in findings)
+            and not later
+            and not self._go_on_differently(findings[0])
+        ):
+            return self._rounding([_CREEP])
+        # Once a value is in doubt, only other arguments prove anything about the values that follow.
+        doubt = findings[0].reason not in _NATURES
+        proven = [found for found in findings if (self._is_certain(found) if doubt else found.reason in _NATURES)]
+        origins = origins_of([*proven, *later] if proven else findings[:1], self._graphs)
+        if loader := loader_origin(*self._graphs):
+            origins = [loader, *(origin for origin in origins if origin.reason == "arguments")]
+        first = origins[0]
+        if first.reason in _NATURES:
+            return Judgement(nature=_NATURES[first.reason], origins=origins)
+        op = f"{first.op} ({first.source})" if first.source else first.op
+        return Judgement(nature="undecided", reason=_DOUBTS[first.reason].format(op=op), origins=origins)
+
+    def _without_origin(self, gap: OutputGap) -> Judgement:
+        parting = self._compared.steps.parting()
+        if not (parting and any(graph.truncated for graph in self._graphs)):
+            return undecided(f"the shadows of {gap.name} differ, but no op was found at which they part")
+        if parting.jumps:
+            return undecided(f"the shadows jump apart at step {parting.step}, after the last op that was recorded")
+        return self._rounding([_CREEP])
+
+    def _rounding(self, notes: list[str] | None = None) -> Judgement:
+        """The shadows agree, as far as they can."""
+        compared = self._compared
+        moved = [gap for gap in compared.gaps if not gap.same_bits]
+        tokens = compared.steps.nodes_of_first_other_token()
+        decided = compared.nodes(gap for gap in moved if not gap.is_float or gap.from_python)
+        a, b = (
+            [*tokens[side], *decided[side], *(ties.read_by_python(graph) if compared.unseen else ())]
+            for side, graph in enumerate(self._graphs)
+        )
+        flip = ties.first_flip(self._graphs, (a, b))
+        found = Judgement(nature="rounding", notes=notes or [], origins=[self._tie(flip)] if flip else [])
+        # A flipped decision explains other text or another length, but not every number that Python computed.
+        if compared.unseen and not (
+            (flip or any(tokens)) and all(gap.gap is None or not gap.is_float for gap in compared.blind)
+        ):
+            return Judgement(nature="undecided", reason=compared.unseen[0], origins=found.origins)
+        rearranged = {each.output for each in compared.rearranged}
+        worse = less_accurate(gap for gap in compared.gaps if gap.name not in rearranged)
+        # After a flipped token a side is far from its shadow, through no fault of its arithmetic.
+        if worse and not (any(tokens) and self._graphs[0].unit_at([]) == self._graphs[1].unit_at([])):
+            side = int(worse.side == "b")
+            starts = compared.starts([gap for gap in moved if gap.name == worse.output])[side]
+            found.worse = worse
+            found.origins = [*filter(None, [where_error_enters(self._matching, side, starts)]), *found.origins]
+        elif not flip:
+            found.origins = list(filter(None, [absorbing_addition(self._graphs, compared.nodes(moved))]))
+        return found
+
+    def _is_certain(self, found: Finding) -> bool:
+        """Other arguments to arithmetic. Filling in or picking other data may have no bearing on the outputs."""
+        graph, node = self._graphs[1], found.b
+        computes = node is not None and graph.kind[node] == Kind.COMPUTE and bool(graph.inputs[node])
+        return found.reason == "arguments" and computes
+
+    def _only_other_signs(self, parted: list[OutputGap]) -> bool:
+        if not self._compared.same_vectors.issuperset(gap.name for gap in parted):
+            return False
+        sides = zip(self._graphs, self._compared.nodes(parted), strict=True)
+        names = {op_name(graph.call(node)) for graph, nodes in sides for node in graph.ancestors(nodes)}
+        return any(word in name for name in names for word in _DECOMPOSITIONS)
+
+    def _go_on_differently(self, creep: Finding) -> bool:
+        """Whether the lines that first run after the shadows have crept apart are other ones on each side."""
+        fresh = []
+        for graph, node in zip(self._graphs, (creep.a, creep.b), strict=True):
+            firsts = np.sort(np.unique(graph.line, return_index=True)[1])
+            late = firsts[(firsts > (node or 0)) & (graph.kind[firsts] == Kind.COMPUTE)].tolist()
+            fresh.append([(graph.call(first).op, graph.call(first).arguments) for first in late])
+        return fresh[0] != fresh[1]
+
+    def _tie(self, flip: ties.Flip) -> Origin:
+        return origin_at(self._graphs[flip.side], flip.side, flip.node, "tie", flip.margin)

@@ -1,0 +1,23 @@
+"""Decides whether running a side again, in another way, would give a sharper answer."""
+
+from repro_audit.protocol.shadow import Kind, ShadowHints
+from repro_audit.shadow.compared import Compared
+
+
+def better_hints(compared: Compared, side: int, old: ShadowHints) -> ShadowHints:
+    """Where the other side reads a checkpoint or exported weights, this one has to round its shadows at the same place.
+
+    And where the shadows part after the graph has reached its limit, it has to record the graph from that step.
+    """
+    if not any(gap.parted for gap in compared.gaps):
+        return old
+    graph, other, steps = compared.graphs[side], compared.graphs[1 - side], compared.steps
+    anchors = other.keys((other.kind == Kind.INPUT) & (other.own_unit > 0)) - graph.keys(graph.kind == Kind.INPUT)
+    if not steps.offsets[1 - side]:
+        anchors &= graph.keys((graph.error > 0) & (graph.size > 1))
+    from_step = old.from_step
+    if graph.truncated and (parting := steps.parting()):
+        step = parting.step - steps.offsets[side]
+        if step >= graph.nodes["step"].max() and parting.jumps:
+            from_step = max(step - 1, 0)
+    return ShadowHints(old.anchors | anchors, from_step)
