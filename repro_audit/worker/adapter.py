@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repro_audit.arithmetic.emulation import Emulation
-from repro_audit.arithmetic.ledger import Ledger
+from repro_audit.arithmetic.ledger import Event, Ledger
 from repro_audit.interface.setting import CUDA, Choice, Switch, Way
 from repro_audit.interface.spec import FrameworkSpec
 from repro_audit.profiles.settings import is_foreign, meanings_of, setting_for
@@ -23,13 +23,16 @@ from repro_audit.worker.status import APPLIED, NOT_APPLICABLE, VARIABLE_CHANGED,
 
 if TYPE_CHECKING:
     from repro_audit.suite.records import Op
-    from repro_audit.worker.session import Session
+    from repro_audit.worker.host import Host
+    from repro_audit.worker.trace.recorder import Recorder
 
 
 class Adapter:
-    def __init__(self, spec: FrameworkSpec, session: Session) -> None:
+    def __init__(self, spec: FrameworkSpec, session: Host, recorder: Recorder | None) -> None:
         self.spec = spec
         self.session = session
+        # Present if the run is traced.
+        self.recorder = recorder
         self.settings = settings = session.settings
         self._meanings = {key: meaning for key in settings if (meaning := meanings_of(key).get(spec.name))}
         emulated = {
@@ -182,11 +185,11 @@ class Adapter:
         if key not in self.emulation.active:
             return None
         ledger = self.emulation.ledger
-        missed = ", ".join(ledger.ops("missed", key))
+        missed = ", ".join(ledger.ops(Event.MISSED, key))
         detail = missed and f"it cannot reach inside {missed}"
-        if ledger.ops("acted", key):
+        if ledger.ops(Event.ACTED, key):
             return SettingStatus("emulated", detail)
-        if ledger.ops("native", key):
+        if ledger.ops(Event.NATIVE, key):
             return None
         if missed:
             return SettingStatus("unsupported", detail)

@@ -8,6 +8,7 @@ import importlib.util
 import os
 import pickle
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ from repro_audit.worker.child_output import divert_output, print_whole_lines, re
 from repro_audit.worker.sources import ALIAS, is_users
 
 if TYPE_CHECKING:
-    from repro_audit.worker.session import Session
+    from repro_audit.worker.host import Host
 
 # Each has a `get_preparation_data`, whose result is the first thing that a new process unpickles.
 _SPAWNERS = ("multiprocessing.spawn", "loky.backend.spawn", "joblib.externals.loky.backend.spawn")
@@ -30,7 +31,7 @@ _FORK_SERVER = "from multiprocessing.forkserver import main"
 _inherited: Job | None = None
 
 
-def watch_children(session: Session) -> None:
+def watch_children(session: Host) -> None:
     for name in _SPAWNERS:
         session.imports.after(name, functools.partial(_set_up_spawned, session, name))
     session.imports.after("multiprocessing.util", lambda: _set_up_fork_server(session))
@@ -43,7 +44,7 @@ def watch_children(session: Session) -> None:
 class _Inheritance:
     """Unpickling this sets a child process up as its parent is."""
 
-    def __init__(self, parent: Session) -> None:
+    def __init__(self, parent: Host) -> None:
         self._parent = parent
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,7 +56,7 @@ class _Inheritance:
         return _inherit, (type(parent), job, parent.rank, str(parent.scratch), parent.pid, aliased)
 
 
-def _inherit(kind: type[Session], job: Job, rank: Rank, scratch: str, pid: int, aliased: str | None) -> None:
+def _inherit(kind: Callable[..., Any], job: Job, rank: Rank, scratch: str, pid: int, aliased: str | None) -> None:
     global _inherited
     if aliased:
         sys.meta_path.append(_AliasFinder(aliased))
@@ -89,13 +90,13 @@ def _needs_session(job: Job) -> bool:
     return not all(key.startswith(("env.", "ascend.")) for key in job.settings)
 
 
-def _set_up_spawned(session: Session, name: str) -> None:
+def _set_up_spawned(session: Host, name: str) -> None:
     module: Any = sys.modules[name]
     prepare = module.get_preparation_data
     module.get_preparation_data = lambda *args, **named: prepare(*args, **named) | {__name__: _Inheritance(session)}
 
 
-def _set_up_fork_server(session: Session) -> None:
+def _set_up_fork_server(session: Host) -> None:
     """The server imports `__main__` before anything that can be configured, so its command line sets it up first."""
     module: Any = sys.modules["multiprocessing.util"]
     spawn = module.spawnv_passfds
@@ -111,7 +112,7 @@ def _set_up_fork_server(session: Session) -> None:
     module.spawnv_passfds = spawn_after_setup
 
 
-def _note_interpreters(session: Session) -> None:
+def _note_interpreters(session: Host) -> None:
     popen: Any = sys.modules["subprocess"].Popen
     start = popen.__init__
 

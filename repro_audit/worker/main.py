@@ -16,6 +16,7 @@ from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.process import die_with_parent
 from repro_audit.worker.restart import AGAIN
+from repro_audit.worker.run import run_session
 from repro_audit.worker.session import Session
 from repro_audit.worker.sources import is_plumbing
 
@@ -45,7 +46,7 @@ def _run(job_file: Path) -> int:
     outcome, pid = Outcome(rank.number), os.getpid()
     (job_file.parent / f"started-{rank.number}").touch(exist_ok=sys.argv[-1] == AGAIN)
     try:
-        outcome.manifest = Session(job, rank, job_file.parent, pid).run()
+        outcome.manifest = run_session(Session(job, rank, job_file.parent, pid))
     except AuditError as error:
         outcome.error, outcome.show_log = str(error), isinstance(error, WorkloadError)
         outcome.brief, outcome.unsupported = error.brief, isinstance(error, UnsupportedError)

@@ -7,13 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.support import CASES, CPU, capture, plain_python, same, write
+from tests.support import CASES, CPU, capture, function, plain_python, same, write
 
 needs_avx2 = pytest.mark.skipif("avx2" not in CPU, reason="needs AVX2")
-
-
-def function(tmp_path, source):
-    return write(tmp_path, source) + ":main"
 
 
 def test_seed_reaches_every_generator(tmp_path):
@@ -106,20 +102,6 @@ def test_a_setting_that_the_workload_changes_is_overridden(tmp_path):
     assert "overrode threads=1 in torch: it reads back as 2" in got.notes
 
 
-def test_a_switch_that_the_workload_weakens_is_overridden(tmp_path):
-    source = """
-        import torch
-        def main():
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            torch.backends.mkldnn.matmul.fp32_precision = "bf16"
-            torch.set_num_interop_threads(2)
-            return torch.get_num_interop_threads()
-    """
-    got = capture(tmp_path, function(tmp_path, source), "-p", "deterministic")
-    assert got.status("deterministic", "torch") == got.status("matmul_precision", "torch") == "overridden"
-    assert got["output"] == 1 and got.status("single_stream", "torch") == "applied"
-
-
 def test_inherited_variables_do_not_undo_a_setting(tmp_path):
     source = "import torch\ndef main(): return (torch.arange(1.0, 1 << 20) ** -0.7).sum()"
     target, rivals = function(tmp_path, source), {"NVIDIA_TF32_OVERRIDE": "0", "OMP_THREAD_LIMIT": "1"}
@@ -157,110 +139,6 @@ def test_each_isa_key_moves_its_own_library(tmp_path):
     alone = capture(tmp_path, target, "isa=native", "isa_numpy=baseline", "isa_mkl=avx2")
     assert same(alone["isa_numpy"], lowest["isa_numpy"]) and same(alone["isa_aten"], native["isa_aten"])
     assert alone.status("isa_mkl", "torch") == ("applied" if "GenuineIntel" in CPU else "not-applicable")
-
-
-GRAPHS = """
-    import numpy as np, tensorflow as tf
-    def formulas(x):
-        return {"log1p": tf.math.log(1 + x), "third": x / 3, "fma": x * x + 0.1, "log": tf.math.log(x)}
-    def main():
-        x = tf.constant(np.random.default_rng(1).random(4001, "f4"))
-        return {"eager": formulas(x), "graph": tf.function(formulas)(x), "xla": tf.function(formulas, jit_compile=True)(x)}
-"""
-
-
-@needs_avx2
-@pytest.mark.slow
-def test_grappler_and_xla(tmp_path):
-    target = function(tmp_path, GRAPHS)
-
-    def like_eager(got, group):
-        return {name for name in ("log1p", "third", "fma") if same(got[f"{group}.{name}"], got[f"eager.{name}"])}
-
-    default = capture(tmp_path, target)
-    assert like_eager(default, "graph") == {"fma"} and not like_eager(default, "xla")
-    unfused = capture(tmp_path, target, "fusion=false")
-    assert len(like_eager(unfused, "graph")) == 3 and like_eager(unfused, "xla") >= {"third", "fma"}
-    one_on = capture(tmp_path, target, "fusion=false", "passes.arithmetic_optimization=true")
-    assert like_eager(one_on, "graph") == {"third", "fma"}
-    one_off = capture(tmp_path, target, "passes.arithmetic_optimization=false", "isa_xla=baseline")
-    assert like_eager(one_off, "graph") == {"log1p", "fma"} and "fma" in like_eager(one_off, "xla")
-    assert len(like_eager(capture(tmp_path, target, "compile=false"), "xla")) == 3
-    compiled = capture(tmp_path, target, "compile=true", "fast_math=true")
-    assert same(compiled["graph.fma"], default["xla.fma"]) and not same(compiled["xla.log"], default["xla.log"])
-    assert compiled.status("fast_math", "tensorflow") == "applied"
-
-
-@pytest.mark.slow
-def test_a_recurrent_keras_model_is_fitted_under_xla(tmp_path):
-    source = """
-        import keras, numpy as np
-        def main():
-            x = np.random.rand(4, 3, 2)
-            model = keras.Sequential([keras.Input((3, 2)), keras.layers.GRU(2)])
-            model.compile("adam", "mse")
-            model.fit(x, x[:, 0], verbose=0)
-            return model.predict(x, verbose=0)
-    """
-    flags = function(tmp_path, source), "-p", "deterministic"
-    compiled = capture(tmp_path, *flags, "compile=true")
-    assert compiled.status("compile", "tensorflow") == "applied"
-    assert np.allclose(compiled["output"], capture(tmp_path, *flags)["output"], atol=1e-5)
-
-
-@pytest.mark.slow
-def test_inductor(tmp_path):
-    source = """
-        import torch
-        def chain(x):
-            low = x.bfloat16()
-            return {"fma": x * x + 0.1, "low": low * low + low}
-        class Model(torch.nn.Module):
-            forward = staticmethod(chain)
-        def bare(): return chain(torch.arange(1, 4002) / 4099)
-        def main(): return Model()(torch.arange(1, 4002) / 4099)
-    """
-    target = function(tmp_path, source)
-    eager = capture(tmp_path, target, "fusion=false")
-    assert eager.status("fusion", "torch") == "not-applicable"
-    for name in (target, "work.py:bare"):
-        compiled = capture(tmp_path, name, "compile=true")
-        assert same(compiled["fma"], eager["fma"]) and not same(compiled["low"], eager["low"])
-        assert compiled.status("compile", "torch") == "applied"
-    tuned = capture(tmp_path, target, "compile=true", "-p", "no-fusion", "fast_math=true")
-    assert not same(tuned["fma"], eager["fma"])
-    assert {tuned.status(key, "torch") for key in ("fusion", "buffer_reuse", "fast_math")} == {"applied"}
-    assert same(capture(tmp_path, target, "compile=true", "-p", "no-fusion")["low"], eager["low"])
-
-
-def test_onnx_passes(tmp_path, cli):
-    target = f"{CASES}/ort_conv_bn_fusion.py:main"
-    off = "passes.ConvBNFusion=false", "passes.NchwcTransformer=false"
-    unfused = capture(tmp_path, target, "fusion=false")["features"]
-    assert same(capture(tmp_path, target, *off)["features"], unfused)
-    for settings in ((), off[:1], off[1:], ("fusion=false", "passes.ConvBNFusion=true")):
-        assert not same(capture(tmp_path, target, *settings)["features"], unfused), settings
-    cli("run", target, "--set", "passes.ConvBnFusion=false").refused("unsupported", "Did you mean ConvBNFusion")
-    cli("run", target, "-p", "saturate").refused("overflow=saturate is unsupported in onnx")
-
-
-def test_onnx_fast_math_and_denormals(tmp_path):
-    source = """
-        import numpy as np, onnx, onnxruntime as ort
-        MODEL = '''<ir_version: 9, opset_import: ["": 17]> g (float[N, 64] x, float[M] tiny) => (float[N, 64] y, float[M] z) {
-            r = Constant<value = float {1.4142135}>()  one = Constant<value = float {1}>()  h = Constant<value = float {0.5}>()
-            w = Constant<value = float[64, 64] {%s}>()  m = MatMul(x, w)
-            d = Div(m, r)  e = Erf(d)  a = Add(e, one)  b = Mul(m, a)  y = Mul(b, h)  z = Mul(tiny, h)
-        }''' % ",".join(map(str, np.eye(64).ravel()))
-        def main():
-            session = ort.InferenceSession(onnx.parser.parse_model(MODEL).SerializeToString())
-            tiny = np.full(1 << 20, 0x00A00000, "u4").view("f4")
-            return session.run(None, {"x": np.linspace(-3, 3, 640, dtype="f4").reshape(10, 64), "tiny": tiny})
-    """
-    target = function(tmp_path, source)
-    plain, fast = capture(tmp_path, target), capture(tmp_path, target, "fast_math=true", "flush_denormals=true")
-    assert 1e-5 < np.abs(plain["0"] - fast["0"]).max() < 1e-2
-    assert plain["1"].all() and not fast["1"].any()
 
 
 def test_denormals_are_flushed_on_every_thread(tmp_path):

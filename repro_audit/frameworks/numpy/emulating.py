@@ -12,7 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from repro_audit.arithmetic.emulation import Call, Emulation
+from repro_audit.arithmetic.calls import Call
+from repro_audit.arithmetic.emulation import Emulation
+from repro_audit.arithmetic.ledger import Event
 from repro_audit.frameworks.numpy.ops import NumpyOps
 from repro_audit.worker.sources import is_users, shown, users_line
 
@@ -41,7 +43,7 @@ def replace_sqrt(emulation: Emulation) -> None:
         result = sqrt(x, *args, **options)
         if operand is None or "signature" in options:
             if np.asarray(result).dtype.name in _NARROW:
-                emulation.ledger.add("missed", _KEY, f"np.sqrt of a {type(x).__name__} at {users_line()}")
+                emulation.ledger.add(Event.MISSED, _KEY, f"np.sqrt of a {type(x).__name__} at {users_line()}")
             return result
         dtype = np.dtype(options.get("dtype") or sqrt(np.empty(0, operand.dtype)).dtype)
         if dtype.name not in _NARROW:
@@ -59,14 +61,14 @@ def replace_sqrt(emulation: Emulation) -> None:
         if not is_users(filename):
             return sqrt
         for line in _half_powers(filename):
-            emulation.ledger.add("missed", _KEY, f"** 0.5 at {shown(filename)}:{line}")
+            emulation.ledger.add(Event.MISSED, _KEY, f"** 0.5 at {shown(filename)}:{line}")
         return approximate
 
     def noticed(inside: str) -> Callable[..., Any]:
         def root(*args: Any, **options: Any) -> Any:
             result = sqrt(*args, **options)
             if getattr(result, "dtype", None) in _NARROW and users_line():
-                emulation.ledger.add("missed", _KEY, inside)
+                emulation.ledger.add(Event.MISSED, _KEY, inside)
             return result
 
         return root

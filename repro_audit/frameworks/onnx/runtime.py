@@ -28,10 +28,10 @@ class OnnxAdapter(Adapter):
         self._on_gpu = False
         self._misread: dict[str, object] = {}
         tracer = None
-        if self.session.recorder:
+        if self.recorder:
             from repro_audit.frameworks.onnx.trace import Tracer
 
-            tracer = Tracer(self.session.recorder)
+            tracer = Tracer(self.recorder)
         create = ort.InferenceSession.__init__
 
         @functools.wraps(create)

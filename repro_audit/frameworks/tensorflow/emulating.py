@@ -1,12 +1,13 @@
 """Applies the emulations to TensorFlow ops."""
 
-import functools
 from typing import Any
 
 import tensorflow as tf
 
-from repro_audit.arithmetic.emulation import Call, Emulation
+from repro_audit.arithmetic.calls import Call
+from repro_audit.arithmetic.emulation import Emulation
 from repro_audit.frameworks.tensorflow.intercept import Op
+from repro_audit.frameworks.tensorflow.ops import TensorFlowOps
 from repro_audit.frameworks.tensorflow.switches import allows_tf32
 from repro_audit.profiles.settings import Settings
 
@@ -30,42 +31,6 @@ _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2d")
 _ELEMENTWISE = {"Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Pow", "Square", "Exp", "Cast", "SquaredDifference"}
 # These make no new values, and graph code needs some of them to stay what they are.
 _NO_ARITHMETIC = {"Const", "_EagerConst", "Identity", "IdentityN", "Placeholder", "Bitcast", "Empty", "Reshape"}
-
-
-class TensorFlowOps:
-    def __init__(self, native_tf32: bool) -> None:
-        self._native_tf32 = native_tf32
-
-    def dtype(self, x: Any) -> str:
-        return str(x.dtype.name)
-
-    def cast(self, x: Any, dtype: str) -> Any:
-        return tf.cast(x, dtype)
-
-    def bitcast(self, x: Any, dtype: str) -> Any:
-        return tf.bitcast(x, dtype)
-
-    def where(self, condition: Any, x: Any, y: Any) -> Any:
-        return tf.where(condition, x, y)
-
-    def take(self, table: Any, index: Any) -> Any:
-        return tf.gather(table, index)
-
-    def isinf(self, x: Any) -> Any:
-        return tf.math.is_inf(tf.cast(x, tf.float32) if x.dtype.size == 1 else x)
-
-    def any(self, x: Any) -> Any:
-        return tf.reduce_any(x)
-
-    def full(self, like: Any, value: float) -> Any:
-        return tf.constant(value, like.dtype)
-
-    def exact_sqrt(self, x: Any) -> Any:
-        # Builds differ in whether their float32 root is exact. Rounding the float64 one always is.
-        return tf.cast(tf.sqrt(tf.cast(x, tf.float64)), x.dtype)
-
-    def has_tf32(self, x: Any) -> bool:
-        return self._native_tf32 and _gpu_has_tf32() and "CPU" not in x.device
 
 
 class Emulating:
@@ -95,9 +60,3 @@ class Emulating:
             names = ("y", "x") if op.type == "Atan2" else ("x",)
             call = call._replace(in_float64=lambda wide: function(**dict(zip(names, wide, strict=True))))
         return self._emulation.run(self._ops, call)
-
-
-@functools.cache
-def _gpu_has_tf32() -> bool:
-    details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    return any(detail.get("compute_capability", (0, 0)) >= (8, 0) for detail in details)

@@ -22,7 +22,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 
 if TYPE_CHECKING:
-    from repro_audit.worker.session import Session
+    from repro_audit.worker.host import Host
 
 Run = Callable[[Sequence[Any]], list[Any]]
 
@@ -42,7 +42,7 @@ _state = threading.local()
 _graph_handlers: list[Handler] = []
 
 
-def add(handler: Handler, session: Session, in_graphs: bool) -> None:
+def add(handler: Handler, session: Host, in_graphs: bool) -> None:
     """Put a handler outside those that are there. The ops that it makes itself pass no handler."""
     inner = execute.execute
 

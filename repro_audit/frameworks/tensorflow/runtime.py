@@ -45,10 +45,10 @@ class TensorFlowAdapter(Adapter):
             from repro_audit.frameworks.tensorflow.emulating import Emulating
 
             intercept.add(Emulating(self.emulation, self.settings, session.notes), session, in_graphs=True)
-        if session.recorder and not session.recorder.options.coarse:
+        if self.recorder and not self.recorder.options.coarse:
             from repro_audit.frameworks.tensorflow.trace import Tracing
 
-            intercept.add(Tracing(session.recorder), session, in_graphs=False)
+            intercept.add(Tracing(self.recorder), session, in_graphs=False)
         if self.settings.get("compile") and session.job.target.kind != "suite":
             compiling.compile_users_functions()
             session.imports.after("keras", compiling.compile_keras_models)

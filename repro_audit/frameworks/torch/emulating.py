@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from repro_audit.arithmetic.emulation import PRODUCTS, ROOTS, Call, Emulation
+from repro_audit.arithmetic.calls import PRODUCTS, ROOTS, Call
+from repro_audit.arithmetic.emulation import Emulation
+from repro_audit.arithmetic.ledger import Event
 from repro_audit.frameworks.torch import dispatch, unfusing
 from repro_audit.frameworks.torch.compiling import around_inductor, before_inductor, set_for_all_threads
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in, with_tensors
+from repro_audit.frameworks.torch.ops import TorchOps, by_numpy
 
 if TYPE_CHECKING:
-    from repro_audit.worker.session import Session
+    from repro_audit.worker.host import Host
 
 # Each product, and which of its tensor arguments are multiplied.
 _PRODUCTS: dict[str, tuple[str, tuple[int, ...]]] = {
@@ -58,50 +61,10 @@ _SEALED = {
 _CONTROL_FLOW = ("cond", "while_loop", "map_impl", "scan")
 
 
-class TorchOps:
-    def __init__(self, eager: bool) -> None:
-        self._eager = eager
-
-    def dtype(self, x: Any) -> str:
-        return str(x.dtype).removeprefix("torch.")
-
-    def cast(self, x: Any, dtype: str) -> Any:
-        return x.to(getattr(torch, dtype))
-
-    def bitcast(self, x: Any, dtype: str) -> Any:
-        return x.view(getattr(torch, dtype))
-
-    def where(self, condition: Any, x: Any, y: Any) -> Any:
-        return torch.where(condition, x, y)
-
-    def take(self, table: Any, index: Any) -> Any:
-        if self._eager:
-            return torch.from_numpy(table).to(index.device)[index]
-        return _lookup_op(table.tobytes())(index)
-
-    def isinf(self, x: Any) -> Any:
-        return torch.isinf(x.float() if x.dtype.itemsize == 1 else x)
-
-    def any(self, x: Any) -> Any:
-        return x.any()
-
-    def full(self, like: Any, value: float) -> Any:
-        return torch.full((), value, dtype=like.dtype, device=like.device)
-
-    def exact_sqrt(self, x: Any) -> Any:
-        # Only the eager CPU kernel, which is MKL's, is inexact.
-        if not (self._eager and x.is_cpu):
-            return x.sqrt()
-        return _by_numpy(np.sqrt, x)
-
-    def has_tf32(self, x: Any) -> bool:
-        return bool(x.is_cuda and torch.cuda.get_device_capability(x.device) >= (8, 0))
-
-
 _EAGER = TorchOps(eager=True)
 
 
-def emulate(emulation: Emulation, session: Session) -> Callable[[], dispatch.Mode]:
+def emulate(emulation: Emulation, session: Host) -> Callable[[], dispatch.Mode]:
     """Prepare torch, and return what makes the mode that each thread has to enter."""
     if "matmul_precision" in emulation.active:
         unfusing.install(lambda x: _rounds(emulation, x))
@@ -225,7 +188,7 @@ def _run(emulation: Emulation, func: Any, args: Sequence[Any], kwargs: dict[str,
         eps = args[1] if len(args) > 1 else None  # logit's
         function = _ESTIMATED[facts.base]
         call = call._replace(
-            in_float64=lambda wide: _by_numpy(function, wide[0].clamp(eps, 1 - eps) if eps else wide[0])
+            in_float64=lambda wide: by_numpy(function, wide[0].clamp(eps, 1 - eps) if eps else wide[0])
         )
     results = emulation.run(TorchOps(eager), call)
     if not eager:
@@ -235,11 +198,6 @@ def _run(emulation: Emulation, func: Any, args: Sequence[Any], kwargs: dict[str,
         if result is not target:
             target.copy_(result)
     return returned
-
-
-def _by_numpy(function: Callable[[Any], Any], x: Any) -> Any:
-    with np.errstate(all="ignore"):
-        return torch.from_numpy(np.asarray(function(x.detach().clone().numpy())))
 
 
 def _emulate_in_inductor(emulation: Emulation) -> None:
@@ -258,7 +216,9 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
     def check_rewrite() -> None:
         if not isinstance(config.post_grad_custom_pre_pass, Rewrite):
             for key in emulation.active:
-                emulation.ledger.add("missed", key, "code compiled with the workload's own post_grad_custom_pre_pass")
+                emulation.ledger.add(
+                    Event.MISSED, key, "code compiled with the workload's own post_grad_custom_pre_pass"
+                )
 
     def without_modes(run: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
         with dispatch.unhooked():
@@ -292,16 +252,3 @@ def _rewrite(emulation: Emulation, node: Any, pattern_matcher: Any) -> None:
 
     match = pattern_matcher.CallFunctionVarArgs(node.target).match(node)
     match.replace_by_example(emulated, sources)
-
-
-@functools.cache
-def _lookup_op(table: bytes) -> Callable[[Any], Any]:
-    """A table lookup as an op of its own, since a graph under Inductor's passes can take no new constants."""
-
-    def lookup(index: Any) -> Any:
-        return torch.from_numpy(np.frombuffer(table, np.int32).copy()).to(index.device)[index].contiguous()
-
-    op = torch.library.custom_op("repro_audit::lookup", lookup, mutates_args=(), schema="(Tensor index) -> Tensor")
-    op.register_fake(lambda index: index.new_empty(index.shape))
-    result: Callable[[Any], Any] = op
-    return result

@@ -51,10 +51,10 @@ class TorchAdapter(Adapter):
             from repro_audit.frameworks.torch.emulating import emulate
 
             self._modes.append(emulate(self.emulation, session))
-        if session.recorder:
+        if self.recorder:
             from repro_audit.frameworks.torch.trace import trace
 
-            self._modes += trace(session.recorder)
+            self._modes += trace(self.recorder)
         if session.shadows:
             from repro_audit.frameworks.torch.shadow.hooks import shadow
 

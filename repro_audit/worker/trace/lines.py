@@ -68,10 +68,7 @@ class LineTracer:
         return contents
 
     def _peek(self, value: Any) -> Tensor | None:
-        if not self.recorder.options.coarse:
-            return None
-        peeks = (framework.peek(value) for framework in self.recorder.session.frameworks.values())
-        return next((tensor for tensor in peeks if tensor is not None), None)
+        return self.recorder.session.peek(value) if self.recorder.options.coarse else None
 
 
 class FrameTracer:

@@ -22,7 +22,7 @@ from repro_audit.worker.trace.lines import LineTracer
 from repro_audit.worker.trace.writer import TraceWriter
 
 if TYPE_CHECKING:
-    from repro_audit.worker.session import Session
+    from repro_audit.worker.host import Host
 
 REMEMBERED_VALUES = 20_000
 MAX_VALUE_BYTES = 16 << 30
@@ -66,7 +66,7 @@ def specials(tensors: Iterable[Tensor]) -> tuple[bool, bool]:
 
 
 class Recorder:
-    def __init__(self, session: Session, options: Tracing) -> None:
+    def __init__(self, session: Host, options: Tracing) -> None:
         self.session = session
         self.options = options
         self.count = 0
@@ -181,7 +181,7 @@ class Recorder:
 
 
 class _ValueStore:
-    def __init__(self, session: Session, options: Tracing) -> None:
+    def __init__(self, session: Host, options: Tracing) -> None:
         self.file = Path(session.job.capture, session.rank.prefix + VALUES).open("wb")  # noqa: SIM115
         self._notes = session.notes
         self._room = min(MAX_VALUE_BYTES, shutil.disk_usage(session.job.capture).free // 2)

@@ -1,9 +1,10 @@
 import re
 
+import numpy as np
 import pytest
 
 from repro_audit.frameworks.onnx.passes import PASSES
-from tests.support import capture, function
+from tests.support import CASES, capture, function, same
 
 ort = pytest.importorskip("onnxruntime")
 
@@ -52,3 +53,33 @@ def test_every_transformer_that_can_be_turned_off_has_a_name(capfd):
         "MemcpyTransformer",
     }
     assert ran - set(PASSES) == required
+
+
+def test_onnx_passes(tmp_path, cli):
+    target = f"{CASES}/ort_conv_bn_fusion.py:main"
+    off = "passes.ConvBNFusion=false", "passes.NchwcTransformer=false"
+    unfused = capture(tmp_path, target, "fusion=false")["features"]
+    assert same(capture(tmp_path, target, *off)["features"], unfused)
+    for settings in ((), off[:1], off[1:], ("fusion=false", "passes.ConvBNFusion=true")):
+        assert not same(capture(tmp_path, target, *settings)["features"], unfused), settings
+    cli("run", target, "--set", "passes.ConvBnFusion=false").refused("unsupported", "Did you mean ConvBNFusion")
+    cli("run", target, "-p", "saturate").refused("overflow=saturate is unsupported in onnx")
+
+
+def test_onnx_fast_math_and_denormals(tmp_path):
+    source = """
+        import numpy as np, onnx, onnxruntime as ort
+        MODEL = '''<ir_version: 9, opset_import: ["": 17]> g (float[N, 64] x, float[M] tiny) => (float[N, 64] y, float[M] z) {
+            r = Constant<value = float {1.4142135}>()  one = Constant<value = float {1}>()  h = Constant<value = float {0.5}>()
+            w = Constant<value = float[64, 64] {%s}>()  m = MatMul(x, w)
+            d = Div(m, r)  e = Erf(d)  a = Add(e, one)  b = Mul(m, a)  y = Mul(b, h)  z = Mul(tiny, h)
+        }''' % ",".join(map(str, np.eye(64).ravel()))
+        def main():
+            session = ort.InferenceSession(onnx.parser.parse_model(MODEL).SerializeToString())
+            tiny = np.full(1 << 20, 0x00A00000, "u4").view("f4")
+            return session.run(None, {"x": np.linspace(-3, 3, 640, dtype="f4").reshape(10, 64), "tiny": tiny})
+    """
+    target = function(tmp_path, source)
+    plain, fast = capture(tmp_path, target), capture(tmp_path, target, "fast_math=true", "flush_denormals=true")
+    assert 1e-5 < np.abs(plain["0"] - fast["0"]).max() < 1e-2
+    assert plain["1"].all() and not fast["1"].any()

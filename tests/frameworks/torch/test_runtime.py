@@ -151,3 +151,42 @@ def test_tracing_two_ranks_changes_nothing(cli, tmp_path):
     done = cli("run", write(tmp_path, script), *flags, env={"GLOO_SOCKET_IFNAME": "lo"})
     manifest = json.loads((tmp_path / "two" / "manifest.json").read_text())
     assert done.code == 0 and manifest["trace"] and "changed the outputs" not in done.out
+
+
+def test_a_switch_that_the_workload_weakens_is_overridden(tmp_path):
+    source = """
+        import torch
+        def main():
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+            torch.set_num_interop_threads(2)
+            return torch.get_num_interop_threads()
+    """
+    got = capture(tmp_path, function(tmp_path, source), "-p", "deterministic")
+    assert got.status("deterministic", "torch") == got.status("matmul_precision", "torch") == "overridden"
+    assert got["output"] == 1 and got.status("single_stream", "torch") == "applied"
+
+
+@pytest.mark.slow
+def test_inductor(tmp_path):
+    source = """
+        import torch
+        def chain(x):
+            low = x.bfloat16()
+            return {"fma": x * x + 0.1, "low": low * low + low}
+        class Model(torch.nn.Module):
+            forward = staticmethod(chain)
+        def bare(): return chain(torch.arange(1, 4002) / 4099)
+        def main(): return Model()(torch.arange(1, 4002) / 4099)
+    """
+    target = function(tmp_path, source)
+    eager = capture(tmp_path, target, "fusion=false")
+    assert eager.status("fusion", "torch") == "not-applicable"
+    for name in (target, "work.py:bare"):
+        compiled = capture(tmp_path, name, "compile=true")
+        assert same(compiled["fma"], eager["fma"]) and not same(compiled["low"], eager["low"])
+        assert compiled.status("compile", "torch") == "applied"
+    tuned = capture(tmp_path, target, "compile=true", "-p", "no-fusion", "fast_math=true")
+    assert not same(tuned["fma"], eager["fma"])
+    assert {tuned.status(key, "torch") for key in ("fusion", "buffer_reuse", "fast_math")} == {"applied"}
+    assert same(capture(tmp_path, target, "compile=true", "-p", "no-fusion")["low"], eager["low"])

@@ -21,11 +21,11 @@ from repro_audit.worker.shadow.values import Tracked
 from repro_audit.worker.sources import users_line
 
 if TYPE_CHECKING:
-    from repro_audit.worker.session import Session
+    from repro_audit.worker.host import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
 
-def shadow(recorder: ShadowRecorder, session: Session, other_modes: bool) -> Callable[[], dispatch.Mode]:
+def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callable[[], dispatch.Mode]:
     """Prepare torch, and return what makes the mode that each thread has to enter."""
     shadows = Shadows(recorder, dispatch.unhooked if other_modes else nullcontext)
     shadows.run_collective = functools.partial(run_collective, shadows)
@@ -53,7 +53,7 @@ def shadow(recorder: ShadowRecorder, session: Session, other_modes: bool) -> Cal
     return lambda: ShadowMode(shadows)
 
 
-def _watch_export(shadows: Shadows, session: Session, method: str, shares_memory: bool) -> None:
+def _watch_export(shadows: Shadows, session: Host, method: str, shares_memory: bool) -> None:
     export = getattr(torch.Tensor, method)
 
     @functools.wraps(export)

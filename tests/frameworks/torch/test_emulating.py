@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from tests.arithmetic.test_emulation import rounded
 from tests.support import capture, same, write
-from tests.worker.test_emulation import rounded
 
 X = np.random.default_rng(2).uniform(1, 2, (30, 1)).astype("f4")
 HEAD = """
