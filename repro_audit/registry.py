@@ -20,6 +20,10 @@ FRAMEWORKS: dict[str, FrameworkSpec] = {
 }
 # The framework that every workload has.
 BASE = next(spec for spec in FRAMEWORKS.values() if spec.always_loaded)
+MODEL_KINDS = (
+    *(suffix for spec in FRAMEWORKS.values() for suffix in spec.model_suffixes),
+    *(f"a folder with {marker}" for spec in FRAMEWORKS.values() for marker in spec.model_markers),
+)
 
 
 def framework_named(name: str) -> str:

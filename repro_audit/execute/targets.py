@@ -6,7 +6,7 @@ from pathlib import Path
 
 from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Target
-from repro_audit.registry import framework_named, model_framework
+from repro_audit.registry import MODEL_KINDS, framework_named, model_framework
 from repro_audit.storage.readers import ReadOptions
 
 # The kinds of target that each option is for, and how to say so.
@@ -81,6 +81,6 @@ def _located(text: str | None) -> Target:
         return Target("script", text)
     raise AuditError(
         f"{text} is not something to run.\n"
-        "A target is FILE.py, FILE.py:FUNC, module:FUNC, a .onnx, .pt2 or .keras file, or a SavedModel folder.\n"
+        f"A target is FILE.py, FILE.py:FUNC, module:FUNC, or a model: {', '.join(MODEL_KINDS)}.\n"
         "For any other program, use --exec -- PROGRAM ARGS."
     )

@@ -21,7 +21,7 @@ profile = "deterministic"
 
 # An audit of your own:
 # [audits.model]
-# target = "model.py:predict"     # a function, a script, or a .onnx, .pt2 or .keras file
+# target = "model.py:predict"     # a function, a script, or a model file
 """
 _PROFILE = 'profile = "deterministic"       # "portable" gives every x86-64 machine the same bits\n'
 _OPTIONS = """\
