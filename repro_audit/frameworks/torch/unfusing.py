@@ -20,7 +20,7 @@ _LIBRARY = torch.library.Library("aten", "IMPL")
 
 
 def install(wanted: Callable[[Any], bool]) -> None:
-    """The choice is made in the dispatcher, so it holds in TorchScript, in exported programs and when compiling."""
+    """The choice is made in the dispatcher, so it holds in exported programs and when compiling."""
     torch.backends.mha.set_fastpath_enabled(False)
     for op in FUSING:
         for key in ("AutogradCPU", "AutogradCUDA"):

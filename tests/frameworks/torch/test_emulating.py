@@ -54,14 +54,16 @@ LAYERS = """
         def forward(self, x): return self.lstm(x[:, None])[0]
     def main():
         model, wide = Recurrent(), torch.rand(1, 2, 80, 16, dtype=torch.float64)
-        return {"eager": model(X).detach().numpy(), "scripted": torch.jit.script(model)(X),
+        # An exported program calls the op itself, as this does.
+        op = torch.ops.aten.lstm.input(X[:, None], [torch.zeros(1, 1, 8)] * 2, list(model.parameters()), True, 1, 0, True, False, False)
+        return {"eager": model(X).detach().numpy(), "op": op[0],
                 "double": F.scaled_dot_product_attention(wide, wide, wide)}
 """
 
 
 def test_only_float32_layers_are_unfused(tmp_path):
     plain, got = torch_run(tmp_path, LAYERS), torch_run(tmp_path, LAYERS, "matmul_precision=bf16")
-    assert same(got["double"], plain["double"]) and same(got["scripted"], got["eager"])
+    assert same(got["double"], plain["double"]) and same(got["op"], got["eager"])
     assert 1e-5 < np.abs(got["eager"] - plain["eager"]).max() < 1e-1
 
 
