@@ -25,3 +25,8 @@ def short_hex(data: Any) -> str:
 def xxh64(data: Any) -> int:
     digest: int = _xxhash.xxh64_intdigest(data)
     return digest
+
+
+def short_hex_at(address: int, size: int) -> str:
+    """`short_hex` of the memory at an address. Only a worker has this."""
+    return f"{_xxhash.xxh3_64_at(address, size):016x}"

@@ -17,6 +17,8 @@ from repro_audit.protocol.manifest import Manifest
 
 Array = NDArray[Any]
 CHUNK_BYTES = 1 << 22
+# Up to this size, copying a tensor's bytes costs less than making an array of them.
+SMALL_BYTES = 1 << 12
 
 
 class Tensor(ABC):
@@ -40,6 +42,10 @@ class Tensor(ABC):
     @abstractmethod
     def read(self, start: int, stop: int) -> Array:
         """Elements [start, stop) as a contiguous little-endian array of `dtype.storage`. Do not write to it."""
+
+    def raw(self) -> bytes | memoryview:
+        """All its bytes, unverified."""
+        return self.read(0, self.size).data
 
     def chunks(self) -> Iterator[Array]:
         step = CHUNK_BYTES // self.dtype.itemsize

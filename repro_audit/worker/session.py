@@ -82,7 +82,9 @@ class Session:
         """Called just before the user's own code starts."""
         restart_for_numpy(self.job.emulator)
         if self.recorder:
-            self.recorder.lines.start()
+            from repro_audit.worker.trace.lines import LineTracer
+
+            LineTracer(self.recorder).events.start()
 
     def wrap(self, framework: str, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         """One of the suite's ops, as this run's settings would have it."""

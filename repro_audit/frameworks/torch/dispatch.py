@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, is_traceable_wrapper_subclass_type
 
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.tensor import ArrayTensor, Tensor
+from repro_audit.storage.tensor import SMALL_BYTES, Array, Tensor
 
 _KEYS = torch._C.DispatchKey
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPES.items() if hasattr(torch, name)}
@@ -64,7 +64,7 @@ class Mode(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if not isinstance(func, torch._ops.OpOverload):
             return self.handle_higher_order(func, args, kwargs)
-        if any(map(is_traceable_wrapper_subclass_type, types)):
+        if types and any(map(is_traceable_wrapper_subclass_type, types)):
             # A nested or a distributed tensor goes first, and its ops on plain tensors come back here.
             return NotImplemented
         facts = facts_of(func)
@@ -123,15 +123,33 @@ def is_readable(tensor: Any) -> bool:
 
 
 def peek(tensor: Any) -> Tensor | None:
-    """A tensor's values, in its own memory where they can be. `Tensor.numpy` would stop it from being resized."""
-    if not is_readable(tensor):
-        return None
-    dtype = _DTYPES[tensor.dtype]
-    if not (tensor.is_cpu and tensor.is_contiguous()) or tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
-        with unhooked():
-            tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
-    if not tensor.numel():
-        return ArrayTensor(np.empty(tensor.shape, dtype.storage), dtype)
-    memory: Any = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
-    memory.owner = tensor
-    return ArrayTensor(np.ndarray(tuple(tensor.shape), dtype.storage, memory), dtype)
+    """A tensor's values, or None if it has none that can be read."""
+    return Values(tensor) if is_readable(tensor) else None
+
+
+class Values(Tensor):
+    """A readable tensor's values, in its own memory if possible. `Tensor.numpy` would stop it being resized."""
+
+    def __init__(self, tensor: Any) -> None:
+        if (
+            not (tensor.is_cpu and tensor.is_contiguous())
+            or tensor.is_conj()
+            or tensor.is_neg()
+            or tensor._is_zerotensor()
+        ):
+            with unhooked():
+                tensor = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
+        super().__init__(_DTYPES[tensor.dtype], tuple(tensor.shape))
+        self._tensor = tensor
+
+    def raw(self) -> bytes | memoryview:
+        return (
+            ctypes.string_at(self._tensor.data_ptr(), self.nbytes) if 0 < self.nbytes <= SMALL_BYTES else super().raw()
+        )
+
+    def read(self, start: int, stop: int) -> Array:
+        if not self.size:
+            return np.empty(0, self.dtype.storage)
+        memory: Any = (ctypes.c_char * self.nbytes).from_address(self._tensor.data_ptr())
+        memory.owner = self._tensor
+        return np.frombuffer(memory, self.dtype.storage)[start:stop]

@@ -41,14 +41,16 @@ class Places:
     def _from_stack(self) -> Place:
         source = phase = ""
         inner = outer = None
-        frame: FrameType | None = sys._getframe(2)
+        frame: FrameType | None = sys._getframe(3)
         while frame is not None:
             code = frame.f_code
             if code is _MODULE_CALL:
                 inner, outer = inner or frame, frame
-            elif not source and is_users(code.co_filename):
+            elif source:
+                pass
+            elif is_users(code.co_filename):
                 source = f"{shown(code.co_filename)}:{frame.f_lineno}"
-            elif not source and code.co_filename.startswith(_OPTIMISERS):
+            elif code.co_filename.startswith(_OPTIMISERS):
                 phase = "optimizer"
             frame = frame.f_back
         module = self.path(outer.f_locals["self"], inner.f_locals["self"]) if inner and outer else ""

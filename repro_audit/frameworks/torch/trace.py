@@ -6,19 +6,19 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from repro_audit.frameworks.torch import dispatch
+from repro_audit.frameworks.torch import dispatch, small_ops
 from repro_audit.frameworks.torch.compiling import around_inductor
 from repro_audit.frameworks.torch.dispatch import OpFacts, peek, tensors_in, with_tensors
 from repro_audit.frameworks.torch.memory import UNWRITTEN, Memory
 from repro_audit.frameworks.torch.places import Places
 from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import Array, Tensor
+from repro_audit.worker.trace.events import CALLBACKS
 from repro_audit.worker.trace.extract import save_source
-from repro_audit.worker.trace.lines import FrameTracer, LineTracer
 from repro_audit.worker.trace.recorder import Recorder, Reruns, args_text, specials
 
 # These only copy, pick or cast their inputs' values.
@@ -65,7 +65,7 @@ _SCRATCH_READERS = (
 def trace(recorder: Recorder) -> list[Callable[[], dispatch.Mode]]:
     """Prepare torch, and return what makes the modes that each thread has to enter."""
     tracer = _Tracer(recorder)
-    dispatch.hide_from_dynamo(LineTracer.on_call.__code__, FrameTracer.on_event.__code__)
+    dispatch.hide_from_dynamo(*CALLBACKS)
     if recorder.options.coarse:
         torch.nn.modules.module.register_module_forward_hook(tracer.module_ran)
         return []
@@ -88,19 +88,26 @@ class _Tracer:
         self._in_compiled = False
 
     def op_called(self, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if (
-            self._in_compiled
-            or self._recorder.closed
-            or func.namespace in ("profiler", "prim")
-            or facts.base == "detach"
-        ):
+        recorder, plan = self._recorder, _plan_for(func)
+        if plan is None or self._in_compiled or recorder.closed:
             return func(*args, **kwargs)
         source, module, phase = self._places.here()
-        step = Step(facts.name, source, module, _kind(func, facts), phase)
-        if step.kind == "view":
-            self._recorder.add(step, (), (), _no_specials)
+        step = Step(facts.name, source, module, plan.kind, phase, random=plan.random)
+        if plan.kind == "view":
+            with recorder.lock:
+                recorder.add_digested(step, ())
             return func(*args, **kwargs)
-        step.random = torch.Tag.nondeterministic_seeded in func.tags and "attention" not in facts.base
+        if plan.is_pure and recorder.is_plain and not kwargs:
+            inputs = small_ops.read_arguments(step, args, self._memory)
+            if inputs is not None:
+                result = func(*args)
+                if small_ops.record_result(step, inputs, result, self._memory, recorder):
+                    return result
+                # The op changed none of its arguments, so they can still be read.
+                return self._run(step, args, lambda: result)
+        return self._any_op(step, func, facts, args, kwargs)
+
+    def _any_op(self, step: Step, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         named = {name: value for name, value in kwargs.items() if name not in facts.writes}
         ignores_first = facts.base in _IGNORE_FIRST or named.get("beta") == 0
         read = (*args[ignores_first:], *named.values())
@@ -228,7 +235,25 @@ class _Tracer:
         return returned
 
 
+class _Plan(NamedTuple):
+    kind: Kind
+    random: bool
+    # It reads all its arguments and writes none, and all its results are values.
+    is_pure: bool
+
+
 @functools.cache
+def _plan_for(func: Any) -> _Plan | None:
+    """None for an op that is not traced."""
+    facts = dispatch.facts_of(func)
+    if func.namespace in ("profiler", "prim") or facts.base == "detach":
+        return None
+    kind = _kind(func, facts)
+    random = kind != "view" and torch.Tag.nondeterministic_seeded in func.tags and "attention" not in facts.base
+    unusual = facts.writes or facts.base in (*_IGNORE_FIRST, *_REAL_RESULTS, *_UPDATE_STATISTICS)
+    return _Plan(kind, random, func.namespace == "aten" and kind in ("compute", "move") and not unusual)
+
+
 def _kind(func: Any, facts: OpFacts) -> Kind:
     if facts.view:
         return "view"

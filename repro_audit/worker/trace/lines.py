@@ -5,13 +5,11 @@ from __future__ import annotations
 import ast
 import pickle
 import re
-import sys
-import threading
 import types
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +18,10 @@ from repro_audit.protocol.trace import Step
 from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
 from repro_audit.worker.sources import is_users, shown
 from repro_audit.worker.trace.contents import MISSING, Contents, look_up, rebind
+from repro_audit.worker.trace.events import Events
 from repro_audit.worker.trace.extract import save_source
+from repro_audit.worker.trace.recorder import Recorder, Reruns, Seen, short_digest, specials
 from repro_audit.worker.trace.statements import Reference, Statement, statements_of
-
-if TYPE_CHECKING:
-    from repro_audit.worker.trace.recorder import Recorder
 
 # A statement in a hot loop is traced until it has used up one of these.
 MAX_RUNS = 10_000
@@ -40,26 +37,13 @@ class LineTracer:
         self.bytes: Counter[ast.stmt] = Counter()
         self.own_steps = 0
         self.frames: dict[types.FrameType, FrameTracer] = {}
-        self.stopped = False
+        self.events = Events(_has_statements, self._on_event)
+        recorder.on_close.append(self.events.stop)
 
-    def start(self) -> None:
-        threading.settrace(self.on_call)
-        sys.settrace(self.on_call)
-
-    def stop(self) -> None:
-        self.stopped = True
-        threading.settrace(None)
-        sys.settrace(None)
-
-    def on_call(self, frame: types.FrameType, event: str, arg: object) -> Any:
-        code = frame.f_code
-        if not is_users(code.co_filename) or self.stopped:
-            return None
-        # A comprehension or a lambda is part of the statement that holds it.
-        if code.co_name.startswith("<") and code.co_name != "<module>":
-            return None
-        self.frames[frame] = FrameTracer(self, statements_of(code.co_filename))
-        return self.frames[frame].on_event
+    def _on_event(self, frame: types.FrameType, returned: bool, value: Any) -> None:
+        if (followed := self.frames.get(frame)) is None:
+            followed = self.frames[frame] = FrameTracer(self, statements_of(frame.f_code.co_filename))
+        followed.on_event(frame, returned, value)
 
     def contents(self, values: list[Any]) -> Contents:
         contents = Contents(self._peek)
@@ -71,6 +55,11 @@ class LineTracer:
         return self.recorder.session.peek(value) if self.recorder.options.coarse else None
 
 
+def _has_statements(code: types.CodeType) -> bool:
+    # A comprehension or a lambda is part of the statement that holds it.
+    return is_users(code.co_filename) and (code.co_name == "<module>" or not code.co_name.startswith("<"))
+
+
 class FrameTracer:
     """Follows one call of one function."""
 
@@ -80,25 +69,24 @@ class FrameTracer:
         self.statement: Statement | None = None
         self.run: _Run | None = None
 
-    def on_event(self, frame: types.FrameType, event: str, arg: Any) -> Any:
-        statement = self.statements.get(frame.f_lineno) if event == "line" else None
-        if event == "exception" or (statement is self.statement and event == "line"):
-            return self.on_event
+    def on_event(self, frame: types.FrameType, returned: bool, value: Any) -> None:
+        statement = None if returned else self.statements.get(frame.f_lineno)
+        if statement is self.statement and not returned:
+            return
         tracer = self.tracer
         run, self.run, self.statement = self.run, None, statement
-        if event == "return":
+        if returned:
             tracer.frames.pop(frame, None)
-            _tell_caller(tracer, frame, arg)
+            _tell_caller(tracer, frame, value)
         starts = statement is not None and statement.op and self._within_budget(frame, statement)
-        if (run or starts) and not tracer.stopped and not tracer.recorder.session.hooks_suspended():
-            # Changes to this reach the frame when the event ends. Asking for it again would undo them.
+        if (run or starts) and not tracer.recorder.session.hooks_suspended():
+            # Before Python 3.13, changes to this reach the frame when the event ends, unless it is asked for again.
             scope = frame.f_locals
             with tracer.recorder.session.suspend_hooks():
                 if run:
-                    run.finish(arg if event == "return" else None)
+                    run.finish(value)
                 if statement and starts:
                     self.run = _Run(tracer, statement, frame, scope)
-        return self.on_event
 
     def _within_budget(self, frame: types.FrameType, statement: Statement) -> bool:
         tracer, node = self.tracer, statement.node
@@ -119,8 +107,6 @@ class _Run:
     """One execution of one statement."""
 
     def __init__(self, tracer: LineTracer, statement: Statement, frame: types.FrameType, scope: dict[str, Any]) -> None:
-        from repro_audit.worker.trace.recorder import Seen, short_digest, specials
-
         self.tracer = tracer
         self.statement = statement
         self.returned: list[Any] = []
@@ -141,8 +127,6 @@ class _Run:
             self._save(folder)
 
     def finish(self, returned: Any) -> None:
-        from repro_audit.worker.trace.recorder import Reruns, Seen, short_digest, specials
-
         tracer, step = self.tracer, self.step
         written = self._written(returned)
         if not written:
@@ -187,8 +171,6 @@ class _Run:
             np.asarray(old)[...] = values.view(old.dtype.newbyteorder("="))
 
     def _written(self, returned: Any) -> list[tuple[Any, Tensor]]:
-        from repro_audit.worker.trace.recorder import short_digest
-
         node = self.statement.node
         yields = isinstance(node, ast.Expr) and isinstance(node.value, ast.Yield)
         if isinstance(node, ast.Expr) and not yields:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,8 +15,7 @@ from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.manifest import Entry
 from repro_audit.protocol.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, checked_steps
 from repro_audit.protocol.trace_index import INDEX
-from repro_audit.storage.tensor import Array, Tensor
-from repro_audit.worker.trace.lines import LineTracer
+from repro_audit.storage.tensor import SMALL_BYTES, Array, Tensor
 from repro_audit.worker.trace.writer import TraceWriter
 
 if TYPE_CHECKING:
@@ -27,6 +24,8 @@ if TYPE_CHECKING:
 REMEMBERED_VALUES = 20_000
 MAX_VALUE_BYTES = 16 << 30
 MAX_ARGS_TEXT = 200
+# The sizes of the formats in which the top byte of an Inf or a NaN is 0x7F or 0xFF.
+_WIDE_EXPONENT = {"float32": 4, "float64": 8, "bfloat16": 2}
 
 Results = Callable[[], Sequence[Tensor]]
 
@@ -47,7 +46,7 @@ class Reruns(NamedTuple):
 
 
 def short_digest(tensor: Tensor) -> str:
-    return short_hex(tensor.read(0, tensor.size).data)
+    return short_hex(tensor.raw())
 
 
 def args_text(text: str) -> str:
@@ -58,11 +57,23 @@ def specials(tensors: Iterable[Tensor]) -> tuple[bool, bool]:
     """Whether any of them holds a NaN, and an Inf."""
     nan = inf = 0
     for tensor in tensors:
-        for values in tensor.chunks() if tensor.dtype.inexact else ():
+        if not tensor.dtype.inexact or (
+            tensor.nbytes <= SMALL_BYTES and is_plainly_finite(bytes(tensor.raw()), tensor.dtype.name)
+        ):
+            continue
+        for values in tensor.chunks():
             if not all_finite(values, tensor.dtype):
                 nans, infs = count_nonfinite(values, tensor.dtype)
                 nan, inf = nan + nans, inf + infs
     return nan > 0, inf > 0
+
+
+def is_plainly_finite(values: bytes, dtype: str) -> bool:
+    """False if it cannot tell. For a few values, searching their bytes is several times faster than NumPy."""
+    if (size := _WIDE_EXPONENT.get(dtype)) is None:
+        return False
+    top_bytes = values[size - 1 :: size]
+    return 0x7F not in top_bytes and 0xFF not in top_bytes
 
 
 class Recorder:
@@ -70,6 +81,8 @@ class Recorder:
         self.session = session
         self.options = options
         self.count = 0
+        # Whether digests are all that is wanted of a step.
+        self.is_plain = not (options.values or options.follow or options.extract)
         # Where ops ran that were not recorded.
         self.gaps: list[str] = []
         self.lock = threading.RLock()
@@ -77,7 +90,11 @@ class Recorder:
         index = None if session.rank.prefix else Path(session.job.capture, INDEX)
         self._writer = TraceWriter(Path(session.job.capture, session.rank.prefix + TRACE), index)
         self._all_outputs, self._output_count = new_hasher(), 0
-        self._producers: OrderedDict[str, int] = OrderedDict()
+        self._unhashed: list[str] = []
+        # The steps that made the latest values. When the first table is full, it replaces the second.
+        self._producers: dict[str, int] = {}
+        self._older_producers: dict[str, int] = {}
+        self._rank = session.rank.number if session.rank.prefix else None
         self._nan_places: set[object] = set()
         self._inf_places: set[object] = set()
         self.closed = False
@@ -87,7 +104,8 @@ class Recorder:
             from repro_audit.worker.trace.replay import Replay
 
             self._replay = Replay(Path(options.follow))
-        self.lines = LineTracer(self)
+        # What stops the tracers, at the end and in a forked child.
+        self.on_close: list[Callable[[], None]] = []
         os.register_at_fork(after_in_child=self._leave_to_parent)
 
     def in_step(self, step: Step) -> bool:
@@ -116,11 +134,8 @@ class Recorder:
         with self.lock:
             if self.closed:
                 return ()
-            index = self.count
-            step.inputs = [seen.digest for seen in inputs]
-            step.parents = [index - self._producer(seen, index) for seen in inputs]
+            self._link(step, inputs)
             step.outputs = step.outputs or [Output(short_digest(t), t.dtype.name, t.shape) for t in results]
-            step.rank = self.session.rank.number if self.session.rank.prefix else None
             if results and inputs:
                 self._mark_specials(step, results, given)
             if self._values:
@@ -129,10 +144,18 @@ class Recorder:
             self._write(step, replacements)
             return replacements
 
+    def add_digested(self, step: Step, inputs: Iterable[tuple[str, int | None]]) -> None:
+        """With the lock held and `is_plain`, record a step that has its outputs already, and no Inf or NaN in them."""
+        if not self.closed:
+            self._link(step, inputs)
+            self._write(step, ())
+
     def close(self) -> Entry:
-        self.lines.stop()
+        for stop in self.on_close:
+            stop()
         with self.lock:
             self.closed = True
+            self._hash_outputs()
             if self._values:
                 self._values.file.close()
             return self._writer.close()
@@ -149,17 +172,25 @@ class Recorder:
         if self.closed:
             return
         self.closed, self.lock = True, threading.RLock()
-        self.lines.stop()
+        for stop in self.on_close:
+            stop()
         if self._values:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._values.file.fileno(), inheritable=False)
 
-    def _producer(self, seen: Seen, unknown: int) -> int:
-        return self._producers.get(seen.digest, unknown) if seen.producer is None else seen.producer
+    def _link(self, step: Step, inputs: Iterable[tuple[str, int | None]]) -> None:
+        step.rank = self._rank
+        for digest, producer in inputs:
+            if producer is None:
+                producer = self._producers.get(digest, self._older_producers.get(digest, self.count))
+            step.inputs.append(digest)
+            step.parents.append(self.count - producer)
 
     def _mark_specials(self, step: Step, results: Sequence[Tensor], given: Callable[[], tuple[bool, bool]]) -> None:
         """Each place is marked once. An Inf that both runs have, as in a mask, must not hide a later overflow."""
         nan, inf = specials(results)
+        if not (nan or inf):
+            return
         nan = nan and step.place not in self._nan_places and "nan" not in step.args
         inf = inf and step.place not in self._inf_places and "inf" not in step.args
         if step.kind != "opaque" and (nan or inf):
@@ -168,14 +199,22 @@ class Recorder:
             self._nan_places.update([step.place] * step.first_nan)
             self._inf_places.update([step.place] * step.first_inf)
 
+    def _hash_outputs(self) -> None:
+        self._all_outputs.update("".join(self._unhashed).encode())
+        self._output_count += len(self._unhashed)
+        self._unhashed.clear()
+
     def _write(self, step: Step, replacements: Sequence[Array | None]) -> None:
-        for output, new in zip_longest(step.outputs, replacements):
+        for output in step.outputs:
             self._producers[output.digest] = self.count
-            self._producers.move_to_end(output.digest)
-            self._all_outputs.update((output.digest if new is None else short_hex(new.tobytes())).encode())
-            self._output_count += 1
-        while len(self._producers) > REMEMBERED_VALUES:
-            self._producers.popitem(last=False)
+            self._unhashed.append(output.digest)
+        for position, new in enumerate(replacements, -len(step.outputs)):
+            if new is not None:
+                self._unhashed[position] = short_hex(new.tobytes())
+        if len(self._producers) > REMEMBERED_VALUES:
+            self._producers, self._older_producers = {}, self._producers
+        if len(self._unhashed) > 1000:
+            self._hash_outputs()
         self._writer.add(step)
         self.count += 1
 
