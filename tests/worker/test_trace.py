@@ -89,7 +89,7 @@ def test_a_trace_that_changes_the_answer_is_replaced_by_a_coarser_one(tmp_path):
 
 
 def test_a_trace_that_cannot_be_faithful_says_so_and_keeps_the_real_outputs(tmp_path):
-    source = "import sys, numpy as np\ndef main(): return np.ones(1) + (sys.gettrace() is not None)"
+    source = "import sys, numpy as np\ndef main(): return np.ones(1) + (sys.monitoring.get_tool(4) is not None)"
     traced = capture(tmp_path, write(tmp_path, source) + ":main", "--trace")
     assert traced["output"] == 1 and "Even a coarse trace changed the outputs" in traced.notes and steps_of(traced)
 
