@@ -23,7 +23,6 @@ def old(tmp_path_factory):
     before = files_in(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(folder.parent / "cache"))
-        patch.delenv("PYTHONPATH", raising=False)
         yield folder
     assert files_in(folder) == before
     assert os.environ.get("PYTHONDONTWRITEBYTECODE") or list((folder.parent / "cache").rglob("numpy/*/*311.pyc"))
@@ -86,6 +85,7 @@ def test_an_upgrade_of_numpy_is_explained(old, tmp_path, cli):
             return {"total": total}
     """
     done = cli("explain", write(tmp_path, source) + ":main", "-a", f"python={old}", "--json", "found.json")
+    assert done.code == 1, done
     found = json.loads((tmp_path / "found.json").read_text())
     assert (done.code, found["causes"], found["fix"]) == (1, ["python"], None)
     assert (found["tensors"][0]["dtype_a"], found["tensors"][0]["dtype_b"]) == ("float64", "float32")
