@@ -48,7 +48,7 @@ def observations(key: str, facts: Facts) -> dict[str, Value]:
 
 def conflicting(key: str, settings: Settings) -> list[str]:
     """The other keys of `settings` whose values cannot be combined with this one's."""
-    excluded = setting_for(key).conflicts.get(settings[key], {})
+    excluded = TABLE[key].conflicts.get(settings[key], {}) if key in TABLE else {}
     return [other for other, value in excluded.items() if settings.get(other) == value]
 
 

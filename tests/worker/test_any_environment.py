@@ -41,7 +41,7 @@ def worker_files():
 
 
 def test_the_workers_code_imports_only_its_own_kind():
-    files, tools = worker_files(), {"msgspec", "click", "rich", "gmpy2", "tomli_w", "threadpoolctl", "safetensors"}
+    files, tools = worker_files(), {"msgspec", "click", "rich", "gmpy2", "tomli_w", "threadpoolctl"}
     strays = []
     for path in files - {ROOT / "repro_audit/__init__.py"}:
         for node in ast.walk(ast.parse(path.read_text())):

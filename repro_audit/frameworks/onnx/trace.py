@@ -22,7 +22,8 @@ from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.storage.values import as_tensor
 from repro_audit.worker.sources import users_line
 from repro_audit.worker.trace.extract import save_source
-from repro_audit.worker.trace.recorder import Recorder, Reruns, Seen, args_text, short_digest, specials
+from repro_audit.worker.trace.recorder import Recorder
+from repro_audit.worker.trace.step_facts import Reruns, Seen, args_text, short_digest, specials
 
 onnx = require("onnx", "tracing ONNX Runtime")
 

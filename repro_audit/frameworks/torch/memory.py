@@ -6,7 +6,7 @@ from typing import Any
 
 from repro_audit.frameworks.torch.dispatch import Values, unhooked
 from repro_audit.protocol.digests import short_hex
-from repro_audit.worker.trace.recorder import Seen, short_digest
+from repro_audit.worker.trace.step_facts import Seen, short_digest
 
 # Below this, hashing again costs less than remembering.
 LARGE_BYTES = 1 << 16

@@ -13,7 +13,8 @@ import torch
 from repro_audit.frameworks.torch.memory import LARGE_BYTES, Memory
 from repro_audit.protocol.digests import short_hex_at
 from repro_audit.protocol.trace import Output, Step
-from repro_audit.worker.trace.recorder import Recorder, args_text, is_plainly_finite
+from repro_audit.worker.trace.recorder import Recorder
+from repro_audit.worker.trace.step_facts import args_text, is_plainly_finite
 
 _TENSORS = frozenset((torch.Tensor, torch.nn.Parameter))
 _SCALARS = frozenset((int, float, bool, str, type(None)))

@@ -19,7 +19,8 @@ from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.worker.trace.events import CALLBACKS
 from repro_audit.worker.trace.extract import save_source
-from repro_audit.worker.trace.recorder import Recorder, Reruns, args_text, specials
+from repro_audit.worker.trace.recorder import Recorder
+from repro_audit.worker.trace.step_facts import Reruns, args_text, specials
 
 # These only copy, pick or cast their inputs' values.
 _MOVES = frozenset(

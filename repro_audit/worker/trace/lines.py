@@ -20,8 +20,9 @@ from repro_audit.worker.sources import is_users, shown
 from repro_audit.worker.trace.contents import MISSING, Contents, look_up, rebind
 from repro_audit.worker.trace.events import Events
 from repro_audit.worker.trace.extract import save_source
-from repro_audit.worker.trace.recorder import Recorder, Reruns, Seen, short_digest, specials
+from repro_audit.worker.trace.recorder import Recorder
 from repro_audit.worker.trace.statements import Reference, Statement, statements_of
+from repro_audit.worker.trace.step_facts import Reruns, Seen, short_digest, specials
 
 # A statement in a hot loop is traced until it has used up one of these.
 MAX_RUNS = 10_000

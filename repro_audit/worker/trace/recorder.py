@@ -7,15 +7,15 @@ import shutil
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from repro_audit.floats.convert import all_finite, count_nonfinite
 from repro_audit.protocol.digests import new_hasher, short_hex
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.manifest import Entry
 from repro_audit.protocol.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, checked_steps
 from repro_audit.protocol.trace_index import INDEX
-from repro_audit.storage.tensor import SMALL_BYTES, Array, Tensor
+from repro_audit.storage.tensor import Array, Tensor
+from repro_audit.worker.trace.step_facts import Reruns, Seen, short_digest, specials
 from repro_audit.worker.trace.writer import TraceWriter
 
 if TYPE_CHECKING:
@@ -23,57 +23,6 @@ if TYPE_CHECKING:
 
 REMEMBERED_VALUES = 20_000
 MAX_VALUE_BYTES = 16 << 30
-MAX_ARGS_TEXT = 200
-# The sizes of the formats in which the top byte of an Inf or a NaN is 0x7F or 0xFF.
-_WIDE_EXPONENT = {"float32": 4, "float64": 8, "bfloat16": 2}
-
-Results = Callable[[], Sequence[Tensor]]
-
-
-class Seen(NamedTuple):
-    """One input of a step."""
-
-    digest: str
-    # The step that made it, where the hook knows better than the digest can tell.
-    producer: int | None = None
-
-
-class Reruns(NamedTuple):
-    """Other ways to compute a step, for a replay."""
-
-    in_float64: Results | None = None
-    uncompiled: Results | None = None
-
-
-def short_digest(tensor: Tensor) -> str:
-    return short_hex(tensor.raw())
-
-
-def args_text(text: str) -> str:
-    return text if len(text) <= MAX_ARGS_TEXT else f"{text[:60]}... {short_hex(text.encode())}"
-
-
-def specials(tensors: Iterable[Tensor]) -> tuple[bool, bool]:
-    """Whether any of them holds a NaN, and an Inf."""
-    nan = inf = 0
-    for tensor in tensors:
-        if not tensor.dtype.inexact or (
-            tensor.nbytes <= SMALL_BYTES and is_plainly_finite(bytes(tensor.raw()), tensor.dtype.name)
-        ):
-            continue
-        for values in tensor.chunks():
-            if not all_finite(values, tensor.dtype):
-                nans, infs = count_nonfinite(values, tensor.dtype)
-                nan, inf = nan + nans, inf + infs
-    return nan > 0, inf > 0
-
-
-def is_plainly_finite(values: bytes, dtype: str) -> bool:
-    """False if it cannot tell. For a few values, searching their bytes is several times faster than NumPy."""
-    if (size := _WIDE_EXPONENT.get(dtype)) is None:
-        return False
-    top_bytes = values[size - 1 :: size]
-    return 0x7F not in top_bytes and 0xFF not in top_bytes
 
 
 class Recorder:
