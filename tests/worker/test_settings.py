@@ -12,15 +12,18 @@ from tests.support import CASES, CPU, capture, function, plain_python, same, wri
 needs_avx2 = pytest.mark.skipif("avx2" not in CPU, reason="needs AVX2")
 
 
+@pytest.mark.slow
 def test_seed_reaches_every_generator(tmp_path):
     target = function(
         tmp_path,
         """
-        import random, numpy as np, torch, tensorflow as tf
+        import random, numpy as np
+        legacy = np.random.rand()  # importing TensorFlow draws from this generator
+        import torch, tensorflow as tf
         def main():
             return {
                 "python": random.random(), "instance": random.Random().random(), "hash": hash("x"),
-                "legacy": np.random.rand(), "state": np.random.RandomState().rand(),
+                "legacy": legacy, "state": np.random.RandomState().rand(),
                 "fresh": [np.random.default_rng().random() for _ in range(2)], "torch": torch.rand(1),
                 "tf": tf.random.uniform([1]), "generator": tf.random.Generator.from_non_deterministic_state().uniform([1]),
             }

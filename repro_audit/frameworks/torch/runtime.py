@@ -24,7 +24,8 @@ from repro_audit.worker.models import Model
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
 _MKL_BRANCHES = {"compatible": 3, "baseline": 8, "avx2": 10}
-_ONEDNN_ISAS = {"avx2": "AVX2", "baseline": "SSE4.1"}
+# Newer releases of oneDNN have no SSE4.1 kernels, and run their plain x86-64 code at that level.
+_ONEDNN_ISAS = {"avx2": "AVX2", "baseline": r"SSE4\.1|Intel 64"}
 
 
 class TorchAdapter(Adapter):
@@ -149,7 +150,7 @@ class TorchAdapter(Adapter):
             return SettingStatus("not-applicable", "this build has no oneDNN")
         wanted = _ONEDNN_ISAS.get(str(self.settings["isa_onednn"]))
         seen = _onednn_isa() if wanted else None
-        return read_as(wanted in seen, seen) if wanted and seen else self.read_variables("isa_onednn")
+        return read_as(bool(re.search(wanted, seen)), seen) if wanted and seen else self.read_variables("isa_onednn")
 
     def _read_bfx9(self) -> SettingStatus | None:
         """Anywhere else, torch takes the value and cuBLAS or the CPU ignores it."""
