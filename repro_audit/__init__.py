@@ -17,12 +17,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from repro_audit.api import assert_close, diff
     from repro_audit.errors import AuditError
+    from repro_audit.worker.exact import exact
     from repro_audit.worker.recording import record
 
 __version__ = "0.1.0"
-__all__ = ["AuditError", "assert_close", "diff", "record"]
+__all__ = ["AuditError", "assert_close", "diff", "exact", "record"]
 
-_HOMES = {"AuditError": "errors", "assert_close": "api", "diff": "api", "record": "worker.recording"}
+_HOMES = {
+    "AuditError": "errors",
+    "assert_close": "api",
+    "diff": "api",
+    "exact": "worker.exact",
+    "record": "worker.recording",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -6,6 +6,7 @@ from copy import replace
 import msgspec
 import xxhash
 
+from repro_audit.arithmetic import exact
 from repro_audit.execute.runs import Runs, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.interface.setting import Way
@@ -28,6 +29,9 @@ class Prober:
 
     def class_of(self, spec: RunSpec, manifest: Manifest) -> Fingerprint:
         """The class in which the run that left `manifest` took place."""
+        if version := manifest.environment.get(exact.VERSION_KEY):
+            # Every machine computes the same, so there is nothing to measure.
+            return Fingerprint(f"exact-{int(version):08x}", probes.VERSION, {})
         device = spec.device or manifest.environment["device"]
         return fingerprint_in(self.probe(replace(spec, device=device), frameworks_in(manifest.environment)))
 

@@ -4,7 +4,7 @@ import itertools
 from copy import replace
 
 from repro_audit.errors import UnsupportedError, suggest
-from repro_audit.profiles.settings import PROCESS, value_text
+from repro_audit.profiles.settings import PROCESS, setting_for, value_text
 from repro_audit.protocol.manifest import SettingReport
 from repro_audit.registry import BASE, FRAMEWORKS
 
@@ -25,7 +25,10 @@ def judge_settings(reports: list[SettingReport]) -> tuple[list[SettingReport], l
         rows = [row for row in rows if row.framework != BASE.name or len(rows) == 1 or row.status != "unsupported"]
         setting = f"{key}={value_text(rows[0].value)}"
         failed = [row for row in rows if row.status == "unsupported"]
-        if failed and all(row.status in ("unsupported", "not-applicable") for row in rows):
+        is_binding = setting_for(key).binding and rows[0].value != setting_for(key).neutral
+        if is_binding and (failed or not any(row.status == "emulated" for row in rows)):
+            refusals.append(f"{setting} is unsupported{_reasons(failed or rows)}.")
+        elif failed and all(row.status in ("unsupported", "not-applicable") for row in rows):
             refusals.append(f"{setting} is unsupported{_reasons(failed)}.{_pass_hint(key, rows)}")
         elif failed and not key.startswith("passes."):
             notes.append(f"{setting} is unsupported{_reasons(failed)}.")

@@ -56,6 +56,8 @@ class Setting(NamedTuple):
     needs_inputs: bool = False
     # False where it acts on a workload's inputs, outputs or graphs, which the probes of a numerical class lack.
     probed: bool = True
+    # It is a promise about every op. A run is refused unless one framework carried it out, and none went against it.
+    binding: bool = False
 
 
 class Switch(NamedTuple):

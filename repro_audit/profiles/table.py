@@ -72,6 +72,16 @@ _GENERAL = (
 )
 
 _ARITHMETIC = (
+    Setting(
+        "arithmetic",
+        ("native", "exact"),
+        "`exact`: each op's exact result, rounded once, which is the same on every machine",
+        neutral="native",
+        strict="exact",
+        conflicts={"exact": {"flush_denormals": True, "compile": True}},
+        probed=False,
+        binding=True,
+    ),
     _precision("matmul_precision", "matmuls", "CUBLAS_EMULATE_SINGLE_PRECISION"),
     _precision("conv_precision", "convolutions"),
     _flag("fp16_accumulate", "Partial sums of fp16 matmuls in fp16", False),

@@ -34,6 +34,7 @@ class Adapter:
         # Present if the run is traced.
         self.recorder = recorder
         self.settings = settings = session.settings
+        self.is_exact = settings.get("arithmetic") == "exact"
         self._meanings = {key: meaning for key in settings if (meaning := meanings_of(key).get(spec.name))}
         emulated = {
             key: settings[key]
@@ -102,6 +103,10 @@ class Adapter:
 
     def read_back(self, key: str) -> SettingStatus:
         meaning, value = self._meanings.get(key), self.settings[key]
+        if key == "arithmetic":
+            if not self.is_exact:
+                return APPLIED
+            return SettingStatus("emulated") if self.session.job.target.kind == "suite" else self.read_exact()
         if meaning is None or (meaning.way is Way.UNSUPPORTED and value == setting_for(key).neutral):
             return NOT_APPLICABLE
         if key.startswith("passes.") and key.removeprefix("passes.") not in self.spec.passes:
@@ -114,6 +119,10 @@ class Adapter:
         # What the setting reads as at the end is the clearest news, unless the framework refused it.
         failures = [each for each in failures if status == APPLIED or each.status == "unsupported"]
         return failures[0] if failures else status
+
+    def read_exact(self) -> SettingStatus:
+        """What became of `arithmetic=exact` in a workload. A framework that refuses its ops one by one says so here."""
+        return SettingStatus("unsupported", "its ops have no exact form outside the op suite")
 
     def read_switches(self, key: str) -> SettingStatus:
         switches = [switch for of, switch in self.switches if of == key]

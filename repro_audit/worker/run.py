@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+from repro_audit.arithmetic import exact
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
 from repro_audit.profiles.settings import PROCESS, meanings_of, setting_for
@@ -63,6 +64,8 @@ def run_session(session: Session) -> Manifest:
         for used in session.frameworks.values():
             environment |= used.environment()
         environment |= imported_versions(environment)
+        if session.settings.get("arithmetic") == "exact":
+            environment[exact.VERSION_KEY] = str(exact.VERSION)
     workload.finish()
     tensors = list(session.outputs.tensors.entries.values())
     if session.recorder and session.job.target.is_script and not tensors and not session.job.target.collect:

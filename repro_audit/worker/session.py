@@ -88,7 +88,12 @@ class Session:
 
     def wrap(self, framework: str, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         """One of the suite's ops, as this run's settings would have it."""
-        return self.frameworks[framework].wrap(op, function)
+        adapter = self.frameworks[framework]
+        if adapter.is_exact and not adapter.spec.has_exact_ops:
+            from repro_audit.suite.exact import exact_function
+
+            function = exact_function(op)
+        return adapter.wrap(op, function)
 
     @contextmanager
     def suspend_hooks(self) -> Iterator[None]:

@@ -51,6 +51,10 @@ class NumpyAdapter(Adapter):
                 self.session.imports.after(module, self._limit_new_pools)
             for library in ("OpenBLAS", "MKL", "BLIS", "FlexiBLAS"):
                 self.after_each_call(f"threadpoolctl:{library}Controller.set_num_threads", self._pool_resized)
+        if self.is_exact and self.session.job.target.kind != "suite":
+            from repro_audit.frameworks.numpy import exact
+
+            exact.install(self.session.imports.after)
         if self.settings.get("approx_sqrt"):
             replace_sqrt(self.emulation)
 

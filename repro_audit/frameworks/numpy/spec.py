@@ -67,6 +67,7 @@ SPEC = FrameworkSpec(
     meanings={
         "seed": Meaning("`np.random.seed`, unseeded `default_rng()`"),
         "threads": Meaning("BLAS pool", variables_suffice=True, observed=observed_count("numpy.threads")),
+        "arithmetic": Meaning("the op suite; beside exact ops, functions and `@` in your own code"),
         "isa_numpy": Meaning(
             "`NPY_DISABLE_CPU_FEATURES`",
             variables=_ignore_unknown_features,

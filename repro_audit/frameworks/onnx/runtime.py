@@ -13,6 +13,7 @@ from repro_audit.errors import AuditError
 from repro_audit.frameworks.onnx.options import SessionPlan, session_plan
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.adapter import Adapter
+from repro_audit.worker.exact import Refused
 from repro_audit.worker.models import Model, port
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
@@ -43,6 +44,8 @@ class OnnxAdapter(Adapter):
             provider_options: Any = None,
             **kwargs: Any,
         ) -> None:
+            if self.is_exact and not self.session.hooks_suspended():
+                raise Refused("onnxruntime.InferenceSession", "its kernels cannot be replaced")
             options = sess_options or ort.SessionOptions()
             if not self.session.hooks_suspended():
                 providers, provider_options = self._providers(providers, provider_options)
@@ -58,6 +61,8 @@ class OnnxAdapter(Adapter):
     def load_model(self, path: Path) -> Model:
         try:
             session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+        except Refused:
+            raise
         except Exception as error:
             raise AuditError(f"{path} did not load as an ONNX model: {error}") from None
         ports = []
@@ -80,6 +85,9 @@ class OnnxAdapter(Adapter):
 
     def environment(self) -> dict[str, str]:
         return {"version.onnxruntime": ort.__version__, "onnx.provider": "CUDA" if self._on_gpu else "CPU"}
+
+    def read_exact(self) -> SettingStatus:
+        return SettingStatus("not-applicable", "no InferenceSession was made")
 
     def read_switches(self, key: str) -> SettingStatus:
         plan = self._plans[key]

@@ -21,6 +21,7 @@ SPEC = FrameworkSpec(
     passes=PASSES,
     meanings={
         "seed": Meaning("`set_seed`", lambda choice: [Switch("ort", f"ort.set_seed({choice.value})")]),
+        "arithmetic": Meaning("the op suite only"),
         "deterministic": Meaning("`use_deterministic_compute`"),
         "autotune": Meaning("`cudnn_conv_algo_search`, on CUDA only"),
         "single_stream": Meaning("`execution_mode`"),

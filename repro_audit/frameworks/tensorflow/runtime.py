@@ -19,6 +19,7 @@ from repro_audit.frameworks.tensorflow import blocking, compiling, intercept
 from repro_audit.frameworks.tensorflow.switches import GRAPPLER_PASSES
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.adapter import Adapter
+from repro_audit.worker.exact import Refused
 from repro_audit.worker.models import Model
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
@@ -41,6 +42,8 @@ class TensorFlowAdapter(Adapter):
             self.readers["fixed_blocking"] = self._read_blocking
         if "seed" in self.settings:
             stateful_random_ops.non_deterministic_ints = self._seeded_ints
+        if self.is_exact and session.job.target.kind != "suite":
+            intercept.add(_refuse_floats, session, in_graphs=True)
         if self.emulation.active:
             from repro_audit.frameworks.tensorflow.emulating import Emulating
 
@@ -68,6 +71,9 @@ class TensorFlowAdapter(Adapter):
         if rebuilt:
             self._used.discard("loaded graph")
         return loaded
+
+    def read_exact(self) -> SettingStatus:
+        return SettingStatus("not-applicable", "it computed no floats")
 
     def sees_gpu(self) -> bool:
         return bool(tf.config.get_visible_devices("GPU"))
@@ -127,6 +133,14 @@ class TensorFlowAdapter(Adapter):
 
 def _onednn() -> bool:
     return bool(_pywrap_util_port.IsMklEnabled())
+
+
+def _refuse_floats(op: intercept.Op) -> list[Any]:
+    """Under exact arithmetic, TensorFlow may still handle integers and strings, as it does to load data."""
+    results = op.run(op.inputs)
+    if any(x.dtype.is_floating or x.dtype.is_complex for x in (*op.inputs, *results)):
+        raise Refused(f"TensorFlow's {op.type}", "its kernels cannot be replaced")
+    return results
 
 
 ADAPTER = TensorFlowAdapter

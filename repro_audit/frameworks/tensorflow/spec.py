@@ -42,6 +42,7 @@ SPEC = FrameworkSpec(
     meanings={
         **xla.MEANINGS,
         "seed": Meaning("`set_seed`, unseeded `Generator`", switches.seed),
+        "arithmetic": Meaning("the op suite only"),
         "deterministic": Meaning(
             "op determinism",
             switches.deterministic,

@@ -16,7 +16,9 @@ from typing import Any
 
 import torch
 
+from repro_audit.arithmetic.ledger import Event
 from repro_audit.errors import AuditError
+from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks.torch import compiling, dispatch, unfusing
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.adapter import Adapter
@@ -48,6 +50,11 @@ class TorchAdapter(Adapter):
         # Innermost first: the trace has to see the emulated results.
         self._modes: list[Callable[[], Any]] = []
         self._local = threading.local()
+        if self.is_exact:
+            from repro_audit.frameworks.torch.exact.block import for_the_whole_run
+
+            acted = functools.partial(self.emulation.ledger.add, Event.ACTED, "arithmetic")
+            self._modes.append(for_the_whole_run(acted, session.imports.after))
         if self.emulation.active:
             from repro_audit.frameworks.torch.emulating import emulate
 
@@ -79,6 +86,13 @@ class TorchAdapter(Adapter):
     def enter_thread(self) -> None:
         super().enter_thread()
         self._enter_modes()
+
+    def read_exact(self) -> SettingStatus:
+        if flushing():
+            return SettingStatus("unsupported", "a library turned flush-to-zero on, and exact results need subnormals")
+        if self.emulation.ledger.ops(Event.ACTED, "arithmetic"):
+            return SettingStatus("emulated")
+        return SettingStatus("not-applicable", "it computed nothing, and no other framework has exact ops")
 
     def unhooked(self) -> AbstractContextManager[object]:
         return dispatch.unhooked()

@@ -60,6 +60,7 @@ SPEC = FrameworkSpec(
     switch_modules={"torch": "torch", "inductor": "torch._inductor.config"},
     passes=tuple(switches.PASSES),
     needs={"inductor": "nothing was compiled", "triton": "nothing was compiled for a GPU"},
+    has_exact_ops=True,
     native_tf32=lambda settings: True,
     settings=(
         isa_setting("aten", "torch's own kernels", "ATEN_CPU_CAPABILITY", avx2="avx2", baseline="default"),
@@ -105,6 +106,7 @@ SPEC = FrameworkSpec(
         "isa_mkl": Meaning("`MKL_CBWR`; on other CPUs than Intel's, only `compatible`"),
         "isa_onednn": onednn.ISA,
         "onednn": Meaning("`mkldnn.enabled`", lambda choice: [switches.backend("mkldnn.enabled", choice.value)]),
+        "arithmetic": Meaning("each op replaced, or refused with its line", way=Way.EMULATED),
         "matmul_precision": Meaning(
             f"`cuda.matmul.fp32_precision` {_ROUNDED}. `bfx9` needs a GPU of compute capability 10",
             switches.matmul_precision,

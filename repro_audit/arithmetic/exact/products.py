@@ -1,0 +1,209 @@
+"""Matrix products in which each element is the exact dot product, rounded once.
+
+The product of two float32 values is exact in float64. So the library's float64 matmul errs only in its additions, by
+at most K * 2^-53 * norm(row) * norm(column) in any order. Where both ends of that interval round to one value, that is
+the answer. A few undecided elements are summed exactly, one by one. Many, as sparse, whole-numbered or cancelling
+inputs give, are settled by further matmuls: first for a tighter bound, and last of slices of the operands that are so
+short that their products add without any error.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from repro_audit.arithmetic.exact import NoExactForm
+from repro_audit.arithmetic.exact.arrays import Array, Arrays
+from repro_audit.arithmetic.exact.rounding import UNIT, narrow, round_parts, round_within, undecided
+from repro_audit.arithmetic.exact.sums import sum_rows, unravel
+
+# Summing one element exactly costs about as much as this many elements of a float64 matmul.
+_REDO_COST = 100
+# Longer dot products are added up in runs, which shortens the longest chain of additions and so tightens the bound.
+_RUN = 512
+# Between these, no product of two float64 slices can underflow or overflow.
+_FLOAT64_RANGE = 2.0**-400, 2.0**400
+
+
+class Factor(NamedTuple):
+    """One operand in float64, as [batch, rows, K]. Both operands have the axis that is summed over last."""
+
+    values: Array
+    norms: Array
+    finite: bool
+
+
+def factor(xp: Arrays, rows: Array) -> Factor:
+    values = xp.cast(rows, "float64")
+    norms = xp.norms(values)
+    # Only the norms of float64 operands can overflow.
+    return Factor(values, norms, math.isfinite(xp.largest(norms)) or math.isfinite(xp.largest(values)))
+
+
+def matmul(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
+    """[batch, M, K] times [batch, K, N]. The operands have `dtype`, or a narrower one."""
+    (batch, m, k), n = a.shape, b.shape[2]
+    if not batch * m * n * k:
+        result = xp.empty((batch, m, n), dtype, a)
+        result[...] = 0.0
+        return result
+    b, block = b.swapaxes(1, 2), xp.block(a)
+    if batch * max(m * k, n * k, m * n) <= block:
+        return multiply(xp, factor(xp, a), factor(xp, b), dtype)
+    # The smaller operand is widened once and kept. The larger one passes by in tiles.
+    result = xp.empty((batch, m, n), dtype, a)
+    rows = max(block // k, 512 if min(m, n) > 16 else 1)
+    small_step = min(m, n, rows, math.isqrt(block))
+    large_step = min(rows, max(1, block // small_step))
+    for some in spans(batch, block // max(m * k, n * k, m * n)):
+        small, large = (a[some], b[some]) if m <= n else (b[some], a[some])
+        kept = [(span, factor(xp, small[:, span])) for span in spans(min(m, n), small_step)]
+        for span in spans(max(m, n), large_step):
+            passing = factor(xp, large[:, span])
+            for kept_span, kept_factor in kept:
+                if m <= n:
+                    result[some, kept_span, span] = multiply(xp, kept_factor, passing, dtype)
+                else:
+                    result[some, span, kept_span] = multiply(xp, passing, kept_factor, dtype)
+    return result
+
+
+def broadcast_matmul(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
+    """`a @ b` by NumPy's rules for vectors and for stacks of matrices."""
+    left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
+    stack = tuple(xp.lib.broadcast_shapes(left.shape[:-2], right.shape[:-2]))
+    left, right = (
+        xp.lib.broadcast_to(x, stack + x.shape[-2:]).reshape(math.prod(stack), *x.shape[-2:]) for x in (left, right)
+    )
+    return matmul(xp, left, right, dtype).reshape(stack + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ()))
+
+
+def spans(length: int, step: int) -> Iterator[slice]:
+    """Slices of about equal size, and of at most `step` elements, that cover `length`."""
+    count = -(-length // max(step, 1))
+    return (slice(length * i // count, length * (i + 1) // count) for i in range(count))
+
+
+def multiply(xp: Arrays, left: Factor, right: Factor, dtype: str) -> Array:
+    """[batch, left's rows, right's rows]. No axis may be empty."""
+    a, b = left.values, right.values
+    if not (left.finite and right.finite):
+        return _with_infinities(xp, a, b, dtype)
+    if dtype == "float64":
+        _check_range(a)
+        _check_range(b)
+        columns = _slices(xp, b)
+        return round_parts(xp, [_product(x, y) for x in _slices(xp, a) for y in columns], dtype)
+    if a.shape[2] == 1:
+        return narrow(xp, a * b.swapaxes(1, 2) + 0.0, dtype)
+    estimate, relative_error = _estimate(xp, a, b)
+    by_row, by_column = left.norms * relative_error, right.norms.swapaxes(1, 2)
+    result = narrow(xp, xp.add_product(estimate, by_row, by_column), dtype).reshape(-1)
+    unsure = undecided(xp, narrow(xp, xp.add_product(estimate, -by_row, by_column), dtype), result)
+    if _is_many(unsure, result, a):
+        result, unsure = _settle_many(xp, left, right, estimate, result, unsure, dtype)
+    for some in spans(len(unsure), xp.block(a) // (4 * a.shape[2])):
+        batch, row, column = unravel(unsure[some], estimate.shape)
+        terms = _rows(xp, a, batch, row)
+        terms *= _rows(xp, b, batch, column)
+        result[unsure[some]] = sum_rows(xp, terms, dtype)
+    return result.reshape(estimate.shape)
+
+
+def _product(a: Array, b: Array) -> Array:
+    return a @ b.swapaxes(-1, -2)
+
+
+def _rows(xp: Arrays, x: Array, batch: Array, row: Array) -> Array:
+    return xp.take(x[0], row, 0) if len(x) == 1 else x[batch, row]
+
+
+def _is_many(unsure: Array, result: Array, a: Array) -> bool:
+    """Whether more matmuls cost less than redoing the undecided elements one by one."""
+    return len(unsure) * _REDO_COST > 2 * len(result) + 2000 and len(unsure) * a.shape[2] > 1 << 15
+
+
+def _estimate(xp: Arrays, a: Array, b: Array) -> tuple[Array, float]:
+    """The float64 product, and a bound on its error as a share of the sum of the terms' magnitudes."""
+    (batch, m, k), n = a.shape, b.shape[1]
+    if k <= 2 * _RUN:
+        return _product(a, b), _bound(k)
+    run = max(_RUN, math.isqrt(k))
+    count = k // run
+    estimate = _product(a[:, :, count * run :], b[:, :, count * run :])
+    for some in spans(count, xp.block(a) // (batch * m * n)):
+        runs = (x[:, :, some.start * run : some.stop * run].reshape(batch, x.shape[1], -1, run) for x in (a, b))
+        partial = _product(*(x.swapaxes(1, 2) for x in runs))
+        estimate += partial[:, 0] if partial.shape[1] == 1 else partial.sum(1)
+    return estimate, _bound(run + count)
+
+
+def _bound(additions: int) -> float:
+    """The margin covers the errors of the norms, and of forming the interval."""
+    return (additions + 4) * UNIT * 1.01
+
+
+def _settle_many(
+    xp: Arrays, left: Factor, right: Factor, estimate: Array, result: Array, unsure: Array, dtype: str
+) -> tuple[Array, Array]:
+    """Flat results, and the few indices that are still undecided."""
+    a, b = left.values, right.values
+    bound = _bound(a.shape[2])
+    (a_head, a_rest), (b_head, b_rest) = _split(xp, a), _split(xp, b)
+    short = [not xp.largest(rest) for rest in (a_rest, b_rest)]
+    if all(short):
+        return round_parts(xp, [estimate], dtype).reshape(-1), unsure[:0]
+    if not any(short):
+        if 2 * len(xp.nonzero(estimate.reshape(-1)[unsure])) < len(unsure):
+            # Most are zeros, as where no two nonzero elements meet. The magnitudes' own product bounds those by zero.
+            error = _product(abs(a), abs(b)) * bound
+        else:
+            # The product of the heads has no error, and what remains is about 2^-21 of the whole.
+            estimate = _product(a_head, b_head) + (_product(a_head, b_rest) + _product(a_rest, b))
+            error = xp.norms(a_head) * xp.norms(b_rest).swapaxes(1, 2) + xp.norms(a_rest) * right.norms.swapaxes(1, 2)
+            error = error * bound + abs(estimate) * (4 * UNIT)
+        result, unsure = round_within(xp, estimate, error, dtype)
+        if not _is_many(unsure, result, a):
+            return result, unsure
+    rows, columns = [a_head, *_slices(xp, a_rest, 0)], [b_head, *_slices(xp, b_rest, 0)]
+    if len(rows) * len(columns) * len(result) > len(unsure) * _REDO_COST:
+        return result, unsure
+    result[unsure] = round_parts(xp, [_product(x, y).reshape(-1)[unsure] for x in rows for y in columns], dtype)
+    return result, unsure[:0]
+
+
+def _split(xp: Arrays, x: Array) -> tuple[Array, Array]:
+    """Each row as a head and the rest. A head has so few bits that the dot product of two heads is exact."""
+    width = (53 - (x.shape[2] - 1).bit_length()) // 2
+    exponent = xp.bits(xp.lib.amax(abs(x), 2)[:, :, None]) >> 52
+    splitter = xp.from_bits(((exponent + (53 - width)) << 52) | (1 << 51))
+    head = x + splitter
+    head -= splitter
+    return head, x - head
+
+
+def _slices(xp: Arrays, x: Array, at_least: int = 1) -> list[Array]:
+    heads: list[Array] = []
+    while len(heads) < at_least or xp.largest(x):
+        head, x = _split(xp, x)
+        heads.append(head)
+    return heads
+
+
+def _check_range(x: Array) -> None:
+    least, greatest = _FLOAT64_RANGE
+    if ((abs(x) > greatest) | ((abs(x) < least) & (x != 0))).any():
+        raise NoExactForm("a float64 product takes magnitudes from 2^-400 to 2^400")
+
+
+def _with_infinities(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
+    """Infinite terms are counted and not multiplied, because some kernels skip a term that has a zero factor."""
+    lib = xp.lib
+    left, right = (factor(xp, lib.where(lib.isfinite(x), x, 0.0)) for x in (a, b))
+    result = multiply(xp, left, right, dtype)
+    a_sign, b_sign = (xp.cast(x > 0, "float64") - xp.cast(x < 0, "float64") for x in (a, b))
+    a_special, b_special = (xp.cast(~lib.isfinite(x), "float64") for x in (a, b))
+    count = a_special.sum(2)[:, :, None] + b_special.sum(2)[:, None]
+    # A NaN has the sign 0 here. So this reaches the count only if all such terms are infinities of one sign.
+    signed = _product(a_special * a_sign, b_sign) + _product(a_sign, b_special * b_sign)
+    special = lib.where(abs(signed) == count, signed * math.inf, math.nan)
+    return lib.where(count == 0, result, xp.cast(special, dtype))

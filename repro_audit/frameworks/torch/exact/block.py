@@ -1,0 +1,109 @@
+"""Turns exact arithmetic on: for a thread by the mode, and for the process by replacing torch's own choices."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
+
+from repro_audit.errors import AuditError
+from repro_audit.floats.fpu import flushing
+from repro_audit.frameworks.torch.dispatch import facts_of
+from repro_audit.frameworks.torch.exact import optimizers, sampling
+from repro_audit.frameworks.torch.exact.mode import ExactMode, run_composite
+from repro_audit.frameworks.torch.exact.table import COMPOSITES
+from repro_audit.worker.exact import Refused
+
+_TRITON = "triton.runtime.jit"
+
+
+def is_active() -> bool:
+    return any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
+
+
+class _Replacements:
+    """They are in place while any thread is in a block. A thread outside one still gets torch's own code."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._users += 1
+            if self._users == 1:
+                self._install()
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+    def _install(self) -> None:
+        library = torch.library.Library("aten", "IMPL")
+        self._undo.callback(library._destroy)
+        for name in COMPOSITES:
+            packet = getattr(torch.ops.aten, name)
+            for op in (getattr(packet, overload) for overload in packet.overloads() if overload != "out"):
+                keys = torch._C.DispatchKey
+                own = functools.partial(
+                    op._op_dk, keys.CompositeImplicitAutograd if facts_of(op).composite else keys.Autograd
+                )
+                for key in ("AutogradCPU", "AutogradCUDA"):
+                    library.impl(op, _choosing(functools.partial(run_composite, name), own), key)
+        for owner, name, replacement in [*optimizers.replacements(), *_functions()]:
+            own = getattr(owner, name)
+            setattr(owner, name, _choosing(replacement, own))
+            self._undo.callback(setattr, owner, name, own)
+
+
+def _functions() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
+    yield torch.nn.init, "_no_grad_trunc_normal_", sampling.truncated_normal
+    # The fast path of nn.Transformer and nn.MultiheadAttention is one fused kernel.
+    yield torch.backends.mha, "get_fastpath_enabled", lambda: False
+    # einsum orders its products differently where opt_einsum happens to be installed.
+    yield torch.backends.opt_einsum, "is_available", lambda: False
+    yield torch, "set_flush_denormal", _keep_subnormals
+    if launchers := sys.modules.get(_TRITON):
+        yield launchers.JITFunction, "run", _refuse_triton
+
+
+def _keep_subnormals(flushes: bool) -> bool:
+    if flushes:
+        raise Refused("torch.set_flush_denormal(True)", "each device flushes in its own way")
+    return True
+
+
+def _refuse_triton(kernel: Any, *args: Any, **kwargs: Any) -> None:
+    raise Refused(f"the Triton kernel {kernel.__name__}")
+
+
+def _choosing(exact: Callable[..., Any], own: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: (exact if is_active() else own)(*args, **kwargs)
+
+
+REPLACEMENTS = _Replacements()
+
+
+def for_the_whole_run(
+    on_float_op: Callable[[], None], after_import: Callable[[str, Callable[[], None]], None]
+) -> Callable[[], ExactMode]:
+    """Prepare a worker, and return what makes the mode that each of its threads has to enter."""
+    REPLACEMENTS.__enter__()
+    after_import(_TRITON, lambda: setattr(sys.modules[_TRITON].JITFunction, "run", _refuse_triton))
+    return lambda: ExactMode(on_float_op)
+
+
+@contextmanager
+def block() -> Iterator[None]:
+    if is_active():
+        yield
+        return
+    if flushing():
+        raise AuditError("exact arithmetic needs subnormal numbers. Call torch.set_flush_denormal(False) before it.")
+    with REPLACEMENTS, ExactMode():
+        yield

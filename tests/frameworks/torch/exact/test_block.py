@@ -1,0 +1,117 @@
+"""`with repro_audit.exact():` in the user's own process."""
+
+import contextlib
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+import repro_audit
+from repro_audit import AuditError
+from tests.frameworks.torch.exact import workloads
+
+
+@pytest.mark.parametrize(
+    "call, words",
+    [
+        (lambda x: torch.fft.rfft(x), "aten._fft_r2c at .*test_block.py:\\d+ has no exact form"),
+        (lambda x: torch.poisson(x), "aten.poisson"),
+        (lambda x: x.long().digamma(), "aten.digamma"),
+        (lambda x: torch.kaiser_window(5), "aten.kaiser_window"),
+        (lambda x: x.to(torch.float8_e4m3fn), "it rounds to float8_e4m3fn"),
+        (lambda x: torch.complex(x, x).exp(), "it works on complex64"),
+        (lambda x: x.to_sparse() @ x, "aten._to_sparse"),
+        (lambda x: x.requires_grad_().lgamma().sum().backward(), "aten.digamma, in LgammaBackward0,"),
+        (lambda x: torch.set_flush_denormal(True), "set_flush_denormal"),
+    ],
+)
+def test_an_op_with_no_exact_form_is_refused(call, words):
+    x = torch.rand(4, 4)
+    with pytest.raises(AuditError, match=words), repro_audit.exact():
+        call(x)
+
+
+def test_a_custom_op_is_refused():
+    @torch.library.custom_op("exact_test::total", mutates_args=())
+    def total(x: torch.Tensor) -> torch.Tensor:
+        return x.sum()
+
+    with pytest.raises(AuditError, match=r"exact_test\.total"), repro_audit.exact():
+        total(torch.ones(3))
+
+
+def test_code_after_the_block_and_in_other_threads_is_native():
+    def work():
+        torch.manual_seed(0)
+        x = torch.rand(2, 3, 40, 8, requires_grad=True)
+        y = F.dropout(F.scaled_dot_product_attention(x, x, x)).cumprod(2)
+        return torch.cat([torch.autograd.grad(y.sum(), x)[0].flatten(), *workloads.optimize("Adam", torch.rand(99))])
+
+    before, in_thread = work(), []
+    with repro_audit.exact():
+        with repro_audit.exact():
+            inside = work()
+        assert torch.equal(work(), inside)
+        thread = threading.Thread(target=lambda: in_thread.append(work()))
+        thread.start()
+        thread.join()
+    assert torch.equal(work(), before) and torch.equal(in_thread[0], before) and not torch.equal(inside, before)
+
+
+def test_checkpointing_and_autocast():
+    model, tokens = workloads.Llama(), torch.randint(50, (2, 9))
+
+    def gradient(call):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", torch.bfloat16):
+            logits = call(tokens)
+        assert logits.dtype is torch.bfloat16
+        return torch.autograd.grad(logits.float().square().mean(), model.qkv.weight)[0]
+
+    with repro_audit.exact():
+        assert torch.equal(gradient(model), gradient(lambda x: checkpoint(model, x, use_reentrant=False)))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_compiled_and_scripted_code_is_exact_too():
+    def function(x):
+        return (x @ x).tanh().sum(0)
+
+    x, compiled = torch.randn(64, 64) / 8, torch.compile(function, fullgraph=True, backend="aot_eager")
+    native, traced = compiled(x), torch.jit.trace(function, x)
+    with repro_audit.exact():
+        expected = function(x)
+        assert not torch.equal(expected, native)
+        assert torch.equal(compiled(x), expected)
+        assert torch.equal(torch.compile(lambda x: function(x), fullgraph=True)(x), expected)
+        assert all(torch.equal(traced(x), expected) for _ in range(4))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_logits_are_the_same_alone_in_a_padded_batch_and_with_the_cache(attention, dtype):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 128, "intermediate_size": 344, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=99, num_hidden_layers=2, attn_implementation=attention, **sizes)
+    torch.manual_seed(0)
+    model, batch = transformers.LlamaForCausalLM(config).to(dtype).eval(), torch.randint(99, (5, 40))
+    mask = (torch.arange(40) >= torch.tensor([[7], [0], [3], [0], [20]])).long()
+
+    @torch.no_grad()
+    def agreement(arithmetic):
+        with arithmetic():
+            prompt = batch[:1, 7:]
+            alone = model(prompt).logits[0]
+            padded = model(batch, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits[0, 7:]
+            cache = transformers.DynamicCache()
+            steps = [model(part, past_key_values=cache).logits[0] for part in prompt.split([20] + [1] * 13, 1)]
+        return [torch.equal(alone, padded), torch.equal(alone, torch.cat(steps))]
+
+    assert agreement(repro_audit.exact) == [True, True]
+    if dtype is torch.float32:
+        assert not all(agreement(contextlib.nullcontext))
