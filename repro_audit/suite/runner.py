@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from repro_audit.arithmetic.exact import NoExactForm
-from repro_audit.errors import AuditError, UnsupportedError
+from repro_audit.errors import AuditError
 from repro_audit.storage.tensor import Tensor
 from repro_audit.suite.backend import Function, backend_for
 from repro_audit.suite.catalog import cases
@@ -41,7 +41,7 @@ def run_suite(frameworks: Sequence[str], globs: Sequence[str], device: str, wrap
                 with backend.scope():
                     function = wrap(framework, case.op, backend.function(case.op))
                     value = backend.fetch(function(*map(backend.tensor, operands)))
-            except (NoExactForm, UnsupportedError) as error:
+            except NoExactForm as error:
                 sink.skip(case.name, str(error).partition("\n")[0])
             except AuditError:
                 raise

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from repro_audit.arithmetic.exact import NoExactForm
 from repro_audit.errors import UnsupportedError, not_installed
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.sources import users_line
 
 
-class Refused(UnsupportedError):
+class Refused(NoExactForm, UnsupportedError):
     """An op with no exact form. Its native kernel must not run instead."""
 
     def __init__(self, op: str, reason: str = "") -> None:

@@ -73,6 +73,8 @@ class ExactMode(dispatch.Mode):
             return self.take_apart(func, args, kwargs)
         try:
             return _route(func)(args, kwargs)
+        except Refused:
+            raise
         except NoExactForm as error:
             raise Refused(facts.name + _in_backward(), str(error)) from None
 
@@ -80,6 +82,8 @@ class ExactMode(dispatch.Mode):
 def run_composite(name: str, *args: Any, **kwargs: Any) -> Any:
     try:
         return COMPOSITES[name](*args, **kwargs)
+    except Refused:
+        raise
     except NoExactForm as error:
         raise Refused(f"aten.{name}", str(error)) from None
 
@@ -152,7 +156,7 @@ def _by_formula(
 ) -> Any:
     options = {key: value for key, value in kwargs.items() if key not in outs} if outs else kwargs
     targets = [args[0]] if in_place else [kwargs[key] for key in outs]
-    if outs and not any(tensors_in(args)):
+    if outs and next(tensors_in(args), None) is None:
         # A factory takes its dtype and its device from `out`.
         options = options | {"dtype": targets[0].dtype, "device": targets[0].device}
     results = formula(*args, **options)
