@@ -20,7 +20,7 @@ class ForkedRuns:
     def __init__(self, folder, preload=("torch", "torch._dynamo")):
         self.folder = Path(folder)
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([*preload, __name__, "repro_audit.worker.session"])
+        self._context.set_forkserver_preload([*preload, __name__, "repro_audit.worker.run"])
         self._numbers = itertools.count()
         self._remembered = {}
 
@@ -53,6 +53,7 @@ class ForkedRuns:
 
 
 def _work(job, cwd):
+    from repro_audit.worker.run import run_session
     from repro_audit.worker.session import Session
 
     capture = Path(job.capture)
@@ -62,7 +63,7 @@ def _work(job, cwd):
     os.chdir(cwd)
     os.environ["REPRO_AUDIT_RUN"] = str(capture)
     try:
-        write_manifest(capture, Session(job, Rank(), capture, os.getpid()).run())
+        write_manifest(capture, run_session(Session(job, Rank(), capture, os.getpid())))
     except BaseException:
         traceback.print_exc()
         sys.stderr.flush()

@@ -77,7 +77,7 @@ class StoredCall:
     module: str = ""
     phase: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
-    # The variables that held those arguments on the source line, such as {"other": "eps"}.
+    # The variables that held those arguments on the source line, such as {"other": "eps", "alpha": "-lr"}.
     variables: dict[str, str] = field(default_factory=dict)
     label: str = ""
     dtype: str = ""

@@ -48,7 +48,7 @@ def differing(first: Graph, a: int, second: Graph, b: int) -> list[Argument]:
     in_a, in_b = arguments_of(first, a), arguments_of(second, b)
     ranks = len(first.call(a).shape), len(second.call(b).shape)
     return [
-        Argument(_shown(name, first.call(a), second.call(b)), in_a[name], in_b[name])
+        _argument(_shown(name, first.call(a), second.call(b)), in_a[name], in_b[name])
         for name in in_a
         if name in in_b
         and not _same(in_a[name], in_b[name])
@@ -85,7 +85,7 @@ def unmatched_pair(first: Graph, ops_a: list[int], second: Graph, ops_b: list[in
             distance = 0.0
         if distance < 1.5 and _role(x.name, calls[0]) == _role(y.name, calls[1]):
             name = next((name for name in names if name not in _OPERANDS), names[1])
-            candidates.append((distance, y.node, x.node, Argument(name, *values)))
+            candidates.append((distance, y.node, x.node, _argument(name, *values)))
     if not candidates:
         return None
     _, b, a, argument = min(candidates, key=lambda candidate: candidate[:3])
@@ -154,6 +154,12 @@ def _related(x: float, y: float) -> bool:
     x, y = abs(x), abs(y)
     forms = (x, 1 / x, 1 - x, x * x, math.sqrt(x), 1 / math.sqrt(x)) if 1e-3 < x < 1e100 else (x,)
     return any(math.isclose(form, y, rel_tol=4 * FLOAT32_UNIT) for form in forms)
+
+
+def _argument(name: str, a: Any, b: Any) -> Argument:
+    """`-lr` is -0.1 is said as `lr` is 0.1."""
+    negated = name.startswith("-") and {type(a), type(b)} <= {int, float}
+    return Argument(name.removeprefix("-"), -a, -b) if negated else Argument(name, a, b)
 
 
 def _shown(name: str, *calls: StoredCall) -> str:

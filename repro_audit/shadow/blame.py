@@ -1,5 +1,9 @@
 """Picks the op to blame at a site."""
 
+import itertools
+import math
+from fractions import Fraction
+
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.arguments import differing, op_name, unmatched_pair
 from repro_audit.shadow.findings import LEAVES, Finding, chain_of, on_side, root_of
@@ -11,6 +15,7 @@ from repro_audit.shadow.sites import Site
 # So many ops at the start of a site have to be the same for the sides to count as written alike.
 _ALIKE = 4
 _RIVALS = 12
+_LARGEST_DENOMINATOR = 256
 _VAGUE = ("other-values", "other-op", "operands", "hidden")
 
 
@@ -27,6 +32,8 @@ def blame(site: Site, matching: Matching) -> Finding:
         return _lookup(matching.graphs[side], side, head) or on_side("other-values", side, head)
     follower = Follower(matching)
     found = _between(matching, follower, ops_a, ops_b)
+    if found.reason == "other-values" and (scaled := _scaled(matching, ops_a, ops_b)):
+        return scaled
     if found.reason in _VAGUE and found.b is not None and not follower.is_new_line(found.b):
         near = [*ops_b[:1], *(node for source in second.inputs[ops_b[0]] for node in chain_of(second, source)[:3])]
         if new := [node for node in near if follower.is_new_line(node) and second.kind[node] not in LEAVES]:
@@ -61,6 +68,20 @@ def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: li
     replaced = names_a[1:3] == names_b[1:3] and first.size[ops_a[0]] == second.size[ops_b[0]]
     rivals = () if replaced else tuple(ops_b[:_RIVALS])
     return Finding("other-op" if replaced else "other-values", ops_a[0], _suspect(matching, ops_b), rivals=rivals)
+
+
+def _scaled(matching: Matching, ops_a: list[int], ops_b: list[int]) -> Finding | None:
+    """A value that is a simple multiple of the other side's, such as a sum that was never divided."""
+    first, second = matching.graphs
+    for b, a in itertools.product(ops_b[:_RIVALS], ops_a[:_RIVALS]):
+        x, y = first.nodes[a], second.nodes[b]
+        if first.size[a] == second.size[b] and x["squares"] > 0 and y["squares"] > 0:
+            factor = math.sqrt(y["squares"] / x["squares"])
+            simple = Fraction(factor).limit_denominator(_LARGEST_DENOMINATOR) if 1e-3 < factor < 1e3 else 0
+            pairs = (factor, simple), (y["order"], simple * x["order"])
+            if simple not in (0, 1) and all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
+                return Finding("scaled", a, b, amount=float(simple))
+    return None
 
 
 def _other_leaves(site: Site, matching: Matching) -> Finding | None:

@@ -20,7 +20,16 @@ from repro_audit.shadow.precision import absorbing_addition, less_accurate, wher
 from repro_audit.shadow.result import Judgement, Nature, Origin, Reason, undecided
 from repro_audit.shadow.search import Search
 
-_LOGIC: tuple[Reason, ...] = ("arguments", "other-op", "operands", "one-sided", "missing", "other-values", "indices")
+_LOGIC: tuple[Reason, ...] = (
+    "arguments",
+    "other-op",
+    "operands",
+    "one-sided",
+    "missing",
+    "other-values",
+    "scaled",
+    "indices",
+)
 _NATURES: dict[Reason, Nature] = {
     **dict.fromkeys(_LOGIC, "logic"),
     "input": "data",

@@ -21,6 +21,7 @@ class Finding(NamedTuple):
     by_value: bool = True
     # Later nodes of B, any of which could be the fault instead.
     rivals: tuple[int, ...] = ()
+    amount: float | None = None
 
 
 def on_side(reason: Reason, side: int, node: int) -> Finding:

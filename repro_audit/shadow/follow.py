@@ -26,7 +26,7 @@ class Follower:
         return op_name(self._first.call(a)) == op_name(self._second.call(b))
 
     def is_new_line(self, b: int) -> bool:
-        """Whether A runs no line with the text of this node of B. An edit is likelier to be the fault than shared code."""
+        """Whether A runs no line like this node's. An edit is likelier to be the fault than shared code is."""
         return self._second.call(b).text not in self._first.texts
 
     def follow(self, a: int, b: int) -> Finding | None:

@@ -56,6 +56,8 @@ class OutputGap(Struct, kw_only=True):
     same_shape: bool = True
     # It is a Python number, whose shadow was looked up by its value.
     from_python: bool = False
+    # The two values, if it has one element.
+    values: tuple[float, float] | None = None
     # For a series of Python numbers: the step, the gap and the shadows' gap of each.
     points: list[tuple[int, float, float]] = []
     nodes: tuple[list[int], list[int]] = ([], [])
@@ -96,6 +98,7 @@ def measure(a: Output, b: Output) -> OutputGap:
     if not same_shape or a.actual is None or b.actual is None or a.actual.size != b.actual.size:
         return found
     found.gap = relative_gap(a.actual, b.actual)
+    found.values = (a.actual.item(), b.actual.item()) if a.actual.size == 1 else None
     if a.shadow is None or b.shadow is None:
         return found
     first, second = _closest(a, b)

@@ -121,6 +121,14 @@ class Graph:
         call: StoredCall = self._calls[self.nodes["call"][node]]
         return call
 
+    def makes_call(self, call: StoredCall) -> bool:
+        """Whether it runs the same op with the same plain arguments anywhere."""
+        return (call.op, repr(call.arguments)) in self._signatures
+
+    @functools.cached_property
+    def _signatures(self) -> set[tuple[str, str]]:
+        return {(call.op, repr(call.arguments)) for call in self._calls}
+
     def samples_of(self, node: int) -> Array:
         start = self._sample_start[node]
         return self.samples[start : start + self.nodes["samples"][node]]

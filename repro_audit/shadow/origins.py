@@ -31,7 +31,7 @@ def origins_of(findings: Iterable[Finding], graphs: tuple[Graph, Graph]) -> list
         nodes = found.a, found.b
         node, other = nodes[found.side], nodes[1 - found.side]
         assert node is not None
-        origin = origin_at(graphs[found.side], found.side, node, found.reason)
+        origin = origin_at(graphs[found.side], found.side, node, found.reason, found.amount)
         origin.arguments, origin.by_value = list(found.arguments), found.by_value
         rivals = dict.fromkeys(graphs[1].call(rival).source for rival in found.rivals)
         origin.or_sources = [source for source in rivals if source != origin.source]

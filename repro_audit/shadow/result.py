@@ -15,6 +15,7 @@ Reason = Literal[
     "one-sided",  # the other side has no such op
     "missing",  # its line lacks an op that A has there
     "other-values",  # from values that both sides have, it computes one that the other side never has
+    "scaled",  # its result is a multiple of the other side's
     "indices",  # it looks up other rows of a table
     "input",  # it reads other data
     "rows",  # it picks other rows of the data
@@ -62,7 +63,7 @@ class Origin(Struct, kw_only=True):
     # False after another origin: its inputs differ already, so only its arguments show it.
     by_value: bool = True
     # For "absorbed", the share that was lost. For "tie", the relative distance between the candidates.
-    # For "loader", the rows of the data set.
+    # For "loader", the rows of the data set. For "scaled", the factor.
     amount: float | None = None
 
 
@@ -85,6 +86,14 @@ class Rearranged(Struct):
     moved: list[int]
 
 
+class Numbers(Struct):
+    """An output with one element."""
+
+    output: str
+    a: float
+    b: float
+
+
 class Curve(Struct):
     """How far apart the sides are at each step."""
 
@@ -101,6 +110,8 @@ class Judgement(Struct, kw_only=True):
     # The largest relative RMS distance between two outputs, and between two shadows.
     gap: float | None = None
     shadow_gap: float | None = None
+    # The output that differs most, if it is a single number.
+    numbers: Numbers | None = None
     # Why the nature is undecided.
     reason: str = ""
     # For rounding, these say where the error that matters enters, if anywhere.

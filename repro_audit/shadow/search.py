@@ -85,7 +85,7 @@ class Search:
             for a, b in zip(ops[0][a_start:a_end], ops[1][b_start:b_end], strict=False):
                 if tag == "equal" and a_end - a_start >= min(3, len(ops[0])):
                     numbers = [each for each in differing(self._first, a, self._second, b) if _is_other_number(each)]
-                    if numbers and not self._from_python(numbers):
+                    if numbers and not self._from_python(numbers) and not self._only_misaligned(a, b):
                         yield Finding("arguments", a, b, tuple(numbers), by_value=False)
                 elif tag == "replace" and a_end - a_start == b_end - b_start == 1 and self._other_function(a, b):
                     yield Finding("other-op", a, b, by_value=False)
@@ -97,6 +97,10 @@ class Search:
                 x, y = arguments_of(self._first, a).get("eps"), arguments_of(self._second, b).get("eps")
                 if x is not None and y is not None and _is_other_number(argument := Argument("eps", x, y)):
                     yield Finding("arguments", a, b, (argument,))
+
+    def _only_misaligned(self, a: int, b: int) -> bool:
+        """Whether each side makes the other's call too, as it does if two different steps of a loop were paired."""
+        return self._second.makes_call(self._first.call(a)) and self._first.makes_call(self._second.call(b))
 
     def _other_function(self, a: int, b: int) -> bool:
         """Two different functions of one tensor, such as two activations."""
@@ -156,7 +160,7 @@ class Search:
         )
 
     def _from_python(self, arguments: list[Argument]) -> bool:
-        """Whether the numbers differ no more than the rounded values that Python has read from tensors could make them."""
+        """Whether the rounding of the values that Python read from tensors could make the numbers differ so much."""
         error = max(python_error(graph.numbers) for graph in self.matching.graphs)
         return all(
             type(each.a) is type(each.b) is float

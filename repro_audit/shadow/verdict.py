@@ -14,7 +14,7 @@ from repro_audit.shadow.decide import Decision
 from repro_audit.shadow.gate import refusal_of
 from repro_audit.shadow.graph import has_shadow
 from repro_audit.shadow.hints import better_hints
-from repro_audit.shadow.result import Judgement, undecided
+from repro_audit.shadow.result import Judgement, Numbers, undecided
 from repro_audit.shadow.steps import add_steps
 from repro_audit.storage.tensor import Bundle
 
@@ -51,6 +51,8 @@ def _judgement(compared: Compared) -> Judgement:
     found, gaps = Decision(compared).judgement(), compared.gaps
     found.gap = max((gap.gap for gap in gaps if gap.gap is not None), default=None)
     found.shadow_gap = max((gap.shadow_gap for gap in gaps if gap.shadow_gap is not None), default=None)
+    widest = max(gaps, key=lambda gap: gap.gap or 0, default=None)
+    found.numbers = Numbers(widest.name, *widest.values) if widest and widest.gap and widest.values else None
     found.rearranged = compared.rearranged
     add_steps(found, compared.steps, gaps)
     found.refusal = refusal_of(found, compared.unseen, any(gap.beyond_constants for gap in gaps))

@@ -1,6 +1,7 @@
 """Rounding or logic: the answer in plain words, its origins, and the steps."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -51,39 +52,36 @@ def headline(found: Judgement) -> str:
         return f"ROUNDING, not a bug: {_rearranged(found.rearranged[0])}"
     if first:
         return f"ROUNDING{' that flipped a decision' if first.reason == 'tie' else ', not a bug'}: {_sentence(first)}"
-    return f"ROUNDING, not a bug: the outputs differ by {_figure(found.gap)}, and in float64 by {_figure(found.shadow_gap)}"
+    gap, shadow_gap = _figure(found.gap), _figure(found.shadow_gap)
+    return f"ROUNDING, not a bug: the outputs differ by {gap}, and in float64 by {shadow_gap}"
 
 
 def blocks(found: Judgement, everything: bool) -> list[Block]:
     if found.nature is None:
         return []
-    texts = []
-    if found.gap is not None and found.shadow_gap is not None:
-        texts.append(
-            f"The outputs differ by {_figure(found.gap)}, and their float64 shadows by {_figure(found.shadow_gap)} (relative RMS)."
-        )
-    if worse := found.worse:
-        other = "A" if worse.side == "b" else "B"
-        texts.append(
-            f"{worse.output} is {_figure(worse.error)} from its shadow in {worse.side.upper()}, and {_figure(worse.other_error)} in {other}. Keep {other}'s arithmetic."
-        )
-    texts += [f"{_rearranged(each)}." for each in found.rearranged[: None if everything else SHOWN]]
-    if found.resumed:
-        texts.append(f"{found.resumed[0].upper()} resumes from the other side's state at step {found.resumed[1]}.")
-    if found.first_step is not None and found.step_kind:
-        texts.append(
-            f"The first {_STEPS[found.step_kind]} that differs is number {found.first_step:,}, counting from 0."
-        )
-    result: list[Block] = [
-        Heading("Rounding or logic"),
-        *map(Text, texts),
-        *(Text(note, "warn") for note in found.notes),
-    ]
-    result = result if len(result) > 1 else []
+    texts = [*map(Text, _facts(found, everything)), *(Text(note, "warn") for note in found.notes)]
+    result: list[Block] = [Heading("Rounding or logic"), *texts] if texts else []
     result += _origin_blocks(found.origins, everything)
     for curve in found.curves[: None if everything else 1]:
         result += _curve_blocks(curve, found.first_step)
     return result
+
+
+def _facts(found: Judgement, everything: bool) -> Iterator[str]:
+    if found.gap is not None and found.shadow_gap is not None:
+        gap, shadow_gap = _figure(found.gap), _figure(found.shadow_gap)
+        yield f"The outputs differ by {gap}, and their float64 shadows by {shadow_gap} (relative RMS)."
+    if numbers := found.numbers:
+        yield f"{_argument(Argument(numbers.output, numbers.a, numbers.b))}."
+    if worse := found.worse:
+        side, other = ("B", "A") if worse.side == "b" else ("A", "B")
+        errors = f"{_figure(worse.error)} from its shadow in {side}, and {_figure(worse.other_error)} in {other}"
+        yield f"{worse.output} is {errors}. Keep {other}'s arithmetic."
+    yield from (f"{_rearranged(each)}." for each in found.rearranged[: None if everything else SHOWN])
+    if found.resumed:
+        yield f"{found.resumed[0].upper()} resumes from the other side's state at step {found.resumed[1]}."
+    if found.first_step is not None and found.step_kind:
+        yield f"The first {_STEPS[found.step_kind]} that differs is number {found.first_step:,}, counting from 0."
 
 
 def data(found: Judgement) -> dict[str, Any]:
@@ -158,7 +156,10 @@ def _claim(origin: Origin) -> str:
         rows = origin.arguments[0]
         return f"{origin.op} serves {rows.a:,} rows in A and {rows.b:,} in B, of a data set of {origin.amount:,.0f}"
     if origin.reason == "absorbed":
-        return f"most of the error enters at {origin.op} in {side}, which rounds away {origin.amount:.0%} of the smaller operand"
+        loss = f"rounds away {origin.amount:.0%} of the smaller operand"
+        return f"most of the error enters at {origin.op} in {side}, which {loss}"
+    if origin.reason == "scaled":
+        return f"the result of {origin.op} in {side} is {origin.amount:.6g} times {other}'s"
     if origin.reason == "tie":
         how = f", whose candidates are {origin.amount:.1e} apart" if origin.amount else ""
         return f"in {side}, {origin.op} falls the other way on a near tie{how}"

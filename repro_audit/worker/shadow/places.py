@@ -50,7 +50,7 @@ def text_of(source: str) -> str:
 
 def variables_of(arguments: Arguments, place: Place) -> dict[str, str]:
     """For each float argument, the variable on the running line that has its value: `x + self.eps` gives `eps`."""
-    wanted = {abs(value): name for name, value in arguments if isinstance(value, float)}
+    wanted = {abs(value): (name, value) for name, value in arguments if isinstance(value, float)}
     found: dict[str, str] = {}
     line = place.inner_source or place.source
     frame: FrameType | None = sys._getframe(1) if wanted and line else None
@@ -63,7 +63,8 @@ def variables_of(arguments: Arguments, place: Place) -> dict[str, str]:
             # Without running properties, which could have effects.
             value = inspect.getattr_static(value, attribute, None)
         if type(value) is float and abs(value) in wanted:
-            found.setdefault(wanted[abs(value)], path[-1])
+            name, argument = wanted[abs(value)]
+            found.setdefault(name, "-" * (value != argument) + path[-1])
     return found
 
 

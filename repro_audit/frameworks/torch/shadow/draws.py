@@ -28,7 +28,7 @@ def generator_state(named: dict[str, Any], device: Any) -> Any:
 def shadow_of_draw(
     func: Any, base: str, named: dict[str, Any], wide: dict[str, Any], results: list[Any], generator: Any
 ) -> list[Any] | None:
-    """`named` and `wide` are the arguments and their shadows. None if the draw depends on shadows and cannot follow them."""
+    """`named` and `wide` are the arguments and their shadows. None if it cannot follow shadows that it depends on."""
     result = results[0]
     if base == "native_dropout":
         kept = 1.0 - wide["p"] if wide["train"] is not False else 1.0

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from repro_audit.worker.host import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
+# Its kernels are unregistered if it is freed.
+_KERNELS = torch.library.Library("aten", "IMPL")
+
 
 def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callable[[], dispatch.Mode]:
     """Prepare torch, and return what makes the mode that each thread has to enter."""
@@ -50,7 +53,25 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
     _watch_saving(recorder, torch, "save")
     session.imports.after("safetensors.torch", lambda: _watch_safetensors(recorder))
     _watch_sampler(recorder)
+    _keep_values_only_kernels()
     return lambda: ShadowMode(shadows)
+
+
+def _keep_values_only_kernels() -> None:
+    """Under any dispatch mode torch computes the vectors too, and so gets other last bits in the values."""
+
+    def needs_vectors(matrix: Any) -> bool:
+        return bool(matrix.requires_grad and torch.is_grad_enabled()) or torch.autograd.forward_ad._current_level >= 0
+
+    def eigenvalues(matrix: Any, triangle: str = "L") -> Any:
+        return torch.ops.aten._linalg_eigh(matrix, triangle, needs_vectors(matrix))[0]
+
+    def singular_values(matrix: Any, *, driver: str | None = None) -> Any:
+        return torch.ops.aten._linalg_svd(matrix, False, needs_vectors(matrix), driver=driver)[1]
+
+    for key in ("AutogradCPU", "AutogradCUDA", "CPU", "CUDA"):
+        _KERNELS.impl("linalg_eigvalsh", eigenvalues, key)
+        _KERNELS.impl("linalg_svdvals", singular_values, key)
 
 
 def _watch_export(shadows: Shadows, session: Host, method: str, shares_memory: bool) -> None:

@@ -105,6 +105,23 @@ class Memory:
         shadows = _shadows_of(storage := tensor.untyped_storage())
         shadows.blank, shadows.signature = True, _signature(storage, False)
 
+    def copy_storage(self, target: Any, source: Any, copy: Callable[[], Any], unhooked: Callable[[], Any]) -> Any:
+        """Run `copy`, which puts the bytes of the source's storage at the start of the target's, and follow it."""
+        old = _shadows_of(source.untyped_storage())
+        blocks = old.blocks if old.signature == _signature(source.untyped_storage(), old.exposed) else {}
+        blank = old.blank and not blocks and target is source
+        returned = copy()
+        new = _shadows_of(storage := target.untyped_storage())
+        with unhooked():
+            copies = {}
+            for dtype, block in blocks.items():
+                flat, length = block.flat, storage.nbytes() // dtype.itemsize
+                if target is not source or length != len(flat):
+                    flat = torch.cat([flat[:length], flat.new_zeros(max(length - len(flat), 0))]).to(target.device)
+                copies[dtype] = Block(flat, block.node, is_input=block.is_input)
+        new.blocks, new.blank, new.signature = copies, blank, _signature(storage, new.exposed)
+        return returned
+
     def stand_in(self, scratch: Any, wide_scratch: Any) -> None:
         if has_memory(scratch):
             # A storage that held its own tensor would never be freed.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -13,7 +14,15 @@ from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
 from repro_audit.frameworks.torch.shadow import draws, kernels, ties
 from repro_audit.frameworks.torch.shadow.details import details_of
-from repro_audit.frameworks.torch.shadow.memory import FORMATS, WIDE, Memory, array_of, has_memory, value_of
+from repro_audit.frameworks.torch.shadow.memory import (
+    FORMATS,
+    WIDE,
+    Memory,
+    array_of,
+    covers_storage,
+    has_memory,
+    value_of,
+)
 from repro_audit.frameworks.torch.shadow.places import ShadowPlaces, label_of
 from repro_audit.frameworks.torch.shadow.plans import Plan, Route, plan_of
 from repro_audit.protocol.shadow import Arguments, Call, Kind, Place
@@ -64,6 +73,11 @@ class Shadows:
             return func(*args, **kwargs)
         if plan.route is Route.COLLECTIVE and self.run_collective:
             return self.run_collective(func, plan, args, kwargs)
+        if plan.base == "copy" and _are_whole_storages(args[0], args[1]):
+            return self.memory.copy_storage(args[0], args[1], lambda: func(*args, **kwargs), self.unhooked)
+        if plan.route is Route.RESIZE:
+            copy = functools.partial(func, *args, **kwargs)
+            return self.memory.copy_storage(args[0], args[0], copy, self.unhooked) if has_memory(args[0]) else copy()
         if plan.route in (Route.RUN, Route.COLLECTIVE) or not all(map(has_memory, tensors_in(args))):
             return self._run(func, plan, args, kwargs)
         if plan.route is Route.VIEW:
@@ -256,6 +270,12 @@ class ShadowMode(dispatch.Mode):
 def _is_tracing() -> bool:
     """A compiler or an exporter is running the program to record it, and must not record the shadow's ops too."""
     return bool(torch._C._is_tracing() or torch.compiler.is_compiling())
+
+
+def _are_whole_storages(*tensors: Any) -> bool:
+    """`copy.deepcopy` copies a tensor's memory as bytes."""
+    is_bytes = all(isinstance(x, torch.Tensor) and x.dtype is torch.uint8 and x.dim() == 1 for x in tensors)
+    return is_bytes and all(has_memory(x) and covers_storage(x) and len(x) == len(tensors[0]) for x in tensors)
 
 
 def _widened(tensor: Any) -> Any:

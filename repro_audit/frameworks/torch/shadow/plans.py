@@ -42,13 +42,14 @@ _REAL_RESULTS = {
     **dict.fromkeys(("mkldnn_rnn_layer", "_cudnn_rnn", "cudnn_batch_norm"), 3),
     **{f"_scaled_dot_product_{kernel}_attention": 1 for kernel in ("flash", "efficient", "cudnn")},
 }
-_PASSED_THROUGH = _words("detach alias is_same_size record_stream set resize resize_as is_pinned _assert_async")
+_PASSED_THROUGH = _words("detach alias is_same_size record_stream set is_pinned _assert_async")
 
 
 class Route(enum.Enum):
     PASS = enum.auto()
     VIEW = enum.auto()
     ALLOCATE = enum.auto()
+    RESIZE = enum.auto()
     # torch.tensor and torch.from_numpy announce their result with it.
     LIFT = enum.auto()
     # Python reads a number.
@@ -101,6 +102,8 @@ def plan_of(func: Any) -> Plan:
 def _route(func: Any, base: str, view: bool) -> Route:
     if "c10d" in func.namespace:
         return Route.COLLECTIVE
+    if base in ("resize", "resize_as"):
+        return Route.RESIZE
     if base == "lift_fresh":
         return Route.LIFT
     if base == "_local_scalar_dense":
