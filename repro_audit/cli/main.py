@@ -90,7 +90,8 @@ def main() -> NoReturn:
 
 
 def _complain(message: str) -> None:
+    from repro_audit.profiles.secrets import scrubbed
     from repro_audit.report.text import printable
 
-    lines = map(printable, message.rstrip().split("\n"))
+    lines = map(printable, scrubbed(message).rstrip().split("\n"))
     click.echo("error: " + "\n       ".join(lines), err=True)

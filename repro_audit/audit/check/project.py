@@ -21,6 +21,7 @@ from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.runs import Progress, runs_in
+from repro_audit.profiles.secrets import Scrubber
 from repro_audit.storage.baseline import Recorded, open_recorded
 from repro_audit.storage.trace import has_trace, read_trace
 
@@ -147,7 +148,8 @@ def _guarded(audit: Audit, work: Callable[..., Outcome], *more: object) -> Outco
     try:
         return work(audit, *more)
     except AuditError as error:
-        message = str(error)
+        message, brief = str(error), error.brief
     except OSError as error:
-        message = f"{error.filename}: {error.strerror}." if error.filename else str(error)
-    return Outcome(name=audit.name, verdict="error", error=message)
+        message = brief = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    scrubber = Scrubber(audit.keys.exec + audit.keys.args, audit.settings, audit.keys.launcher)
+    return Outcome(name=audit.name, verdict="error", error=scrubber.text(message), error_brief=scrubber.text(brief))

@@ -72,6 +72,8 @@ class Outcome(Struct, kw_only=True):
     kept: Path | None = None
     notes: list[str] = []
     error: str = ""
+    # The same in one line.
+    error_brief: str = ""
 
     @property
     def passed(self) -> bool:

@@ -13,4 +13,6 @@ if __name__ == "__main__":
     try:
         run_once(msgspec.json.decode(sys.stdin.buffer.read(), type=RunSpec), Path(sys.argv[1]))
     except (AuditError, OSError) as error:
+        # The whole message goes to stderr, and its one-line form to stdout.
+        print(getattr(error, "brief", ""))
         sys.exit(str(error))

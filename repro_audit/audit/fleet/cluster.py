@@ -65,7 +65,7 @@ class Machine:
         try:
             answer = self._call("run", job, workload.start, self._runs, seconds=seconds)
         except AuditError as error:
-            raise type(error)(_scrubber(spec).text(str(error))) from None
+            raise type(error)(*map(_scrubber(spec).text, (str(error), error.brief))) from None
         return _without_secrets(msgspec.json.decode(answer, type=Manifest), spec)
 
     def fetch(self, manifest: Manifest, folder: Path) -> None:

@@ -78,12 +78,12 @@ class _Visit:
         ) as agent:
             if not self._tell_guard(f"{agent.pid} {_MARKER}={self._folder}"):
                 agent.kill()
-            _, complaint = agent.communicate(spec)
+            streams = agent.communicate(spec)
             self._tell_guard(str(agent.pid))
         if agent.returncode:
             # Without this folder's prefix, the paths in a traceback are those on the user's machine.
-            reason = complaint.decode(errors="replace").replace(str(self._folder / "files"), "").strip()
-            raise WorkloadError(reason or f"the run ended with {agent.returncode}.")
+            brief, reason = (text.decode(errors="replace").replace(str(self._folder / "files"), "") for text in streams)
+            raise WorkloadError(reason.strip() or f"the run ended with {agent.returncode}.", brief.strip())
         return (capture / "manifest.json").read_bytes()
 
     def read(self, file: str, offset: int, size: int) -> bytes:

@@ -19,8 +19,10 @@ class Row(Struct):
     # The number of its group, from 1. Only a worker that answered has one.
     group: int | None
     runs: int
-    # Why it failed, or the tensors that changed between its own runs.
+    # Why it failed, in full and in one line.
     error: str
+    error_brief: str
+    # The tensors that changed between its own runs.
     unstable: list[str]
     environment: dict[str, str]
 

@@ -34,8 +34,7 @@ class _Member:
     def __init__(self, machine: Machine, rules: Rules) -> None:
         self.machine = machine
         self.manifests: list[Manifest] = []
-        self.error = ""
-        self.run_failed = False
+        self.error: AuditError | None = None
         self._rules = rules
 
     def bits(self, run: int = 0) -> Bits:
@@ -83,7 +82,7 @@ def survey(
         groups=_compared(grouped, captures, rules),
         files_shipped=workload.files,
         local=scheduler is None,
-        any_run_failed=any(member.run_failed for member in members),
+        any_run_failed=any(isinstance(member.error, WorkloadError) for member in members),
         notes=_notes(members, captures, rules),
     )
 
@@ -119,7 +118,7 @@ def _ask(
                 poisoned = replace(spec, poison=POISONS[number % 2] if number else 0)
                 member.manifests.append(member.machine.run(poisoned, workload))
         except AuditError as error:
-            member.error, member.run_failed = str(error), isinstance(error, WorkloadError)
+            member.error = error
         progress(f"{next(done)} of {len(members)} workers are done")
 
     progress(f"running on {len(members)} workers")
@@ -211,7 +210,8 @@ def _row(member: _Member, group: int | None) -> Row:
         status="not-repeatable" if unstable else "failed" if member.error else "answered",
         group=group,
         runs=len(member.manifests),
-        error=member.error,
+        error=str(member.error or ""),
+        error_brief=member.error.brief if member.error else "",
         unstable=unstable,
         environment=member.manifests[0].environment if member.manifests else {},
     )

@@ -7,7 +7,6 @@ from repro_audit.report.text import count, some
 from repro_audit.report.views.diff import outcome_of
 from repro_audit.report.views.diff_values import old_and_new
 from repro_audit.report.views.diff_words import summary
-from repro_audit.report.views.failure import gist
 
 _DOUBTS: dict[Doubt, str] = {
     "ran-once": "a workload that is not repeatable (it ran once)",
@@ -21,7 +20,7 @@ _NAMED_IN_BRIEF = 4
 def brief(outcome: Outcome) -> str:
     """What goes beside the verdict."""
     if outcome.error:
-        return gist(outcome.error)
+        return outcome.error_brief
     if outcome.definition:
         return f"changed: {some([change.key for change in outcome.definition], 3)}"
     if outcome.newly_seen:

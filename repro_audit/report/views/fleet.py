@@ -11,7 +11,6 @@ from repro_audit.report.views.diff_advice import hint_blocks
 from repro_audit.report.views.diff_context import warnings_of
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.diff_table import other_entries, tensor_table
-from repro_audit.report.views.failure import gist
 
 GROUPS_SHOWN = 3
 ROWS = 10
@@ -139,7 +138,7 @@ def _case(result: FleetResult, row: Row) -> Case:
 def _reason(row: Row) -> str:
     if row.unstable:
         return f"changed between its own runs: {some(row.unstable, 3)}"
-    return gist(row.error)
+    return row.error_brief
 
 
 def _names(group: Group, everything: bool) -> str:

@@ -3,8 +3,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
+from repro_audit.audit.check.rounding import stored_summary
+from repro_audit.storage.baseline import open_recorded
+from tests.conftest import ROOT
 from tests.support import write
 from tests.test_pytest_plugin import run_pytest
 
@@ -31,6 +35,7 @@ def predict():
     outputs = {"y": y, "loss": y.abs().mean().item(), "label": "dog" if variant == "label" else "cat"}
     return outputs | ({"extra": x} if variant == "extra" else {})
 """
+FORMAT_2 = ROOT / "tests" / "fixtures" / "baseline-format-2"
 OTHER_CPU = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "ONEDNN_MAX_CPU_ISA": "SSE41"}
 
 
@@ -66,7 +71,11 @@ def test_another_cpu_needs_no_baseline_of_its_own(gated, other_isa):
 
 @pytest.mark.slow
 def test_what_is_not_shown_to_be_harmless_fails_with_the_reason(gated):
-    for name, reason in (("bfloat16", "less accurate"), ("label", "is not a number"), ("extra", "has the output extra")):
+    for name, reason in (
+        ("bfloat16", "less accurate"),
+        ("label", "is not a number"),
+        ("extra", "has the output extra"),
+    ):
         assert reason in gated.audit(code=1, env=variant(name))["refusal"]
     assert gated.audit("--update", "--from", "captures", code=0)["verdict"] == "updated"
     assert "extra" in json.loads((gated.baseline / "shadows.json").read_text())["outputs"]
@@ -74,7 +83,7 @@ def test_what_is_not_shown_to_be_harmless_fails_with_the_reason(gated):
 
 @pytest.mark.slow
 def test_repeats_may_differ_by_rounding_and_by_nothing_else(project):
-    project.write("model.py", MODEL.replace('y.abs().mean().item()', "y.abs().mean()"))
+    project.write("model.py", MODEL.replace("y.abs().mean().item()", "y.abs().mean()"))
     project.configure("allow_rounding = true", "trace = false", quick=False)
     assert project.audit("--update", code=1, env=variant("unseeded"))["verdict"] == "not-repeatable"
     assert project.audit("--update", code=0, env=variant("racy"))["verdict"] == "created"
@@ -109,7 +118,12 @@ def test_diff(cli, tmp_path):
     assert gate("reordered", "--junit", "junit.xml") == (0, "within-rounding", "")
     assert "<failure" not in (tmp_path / "junit.xml").read_text()
     shutil.rmtree(tmp_path / "reordered" / "shadow")
-    for other, reason in (("epsilon", "logic"), ("bfloat16", "less accurate"), ("label", ""), ("reordered", "--shadow")):
+    for other, reason in (
+        ("epsilon", "logic"),
+        ("bfloat16", "less accurate"),
+        ("label", ""),
+        ("reordered", "--shadow"),
+    ):
         code, verdict, refusal = gate(other)
         assert (code, verdict) == (1, "different") and refusal and reason in refusal
     cli("diff", "first", "first", "first", "--allow-rounding").refused("compares two")
@@ -118,6 +132,7 @@ def test_diff(cli, tmp_path):
 @pytest.mark.slow
 def test_the_pytest_fixture(tmp_path, monkeypatch):
     test = """
+import numpy as np
 import pytest
 
 class TestModel:
@@ -132,3 +147,32 @@ class TestModel:
     assert "1 passed" in run_pytest(tmp_path)
     monkeypatch.setenv("VARIANT", "epsilon")
     assert "1 failed" in (out := run_pytest(tmp_path)) and "not rounding" in out
+
+
+STORED = """\
+import os
+import torch
+
+def predict():
+    x = torch.arange(1, 3001, dtype=torch.float32).reshape(300, 10) / 7
+    x = x.flip(1) if os.environ.get("VARIANT") == "reordered" else x
+    total = sum(x[:, column] for column in range(10)) + (1e-6 if os.environ.get("VARIANT") == "bug" else 0)
+    return {"large": total, "small": total[:3] * 2}
+"""
+
+
+def test_format_2_stays_readable():
+    baseline = open_recorded(FORMAT_2).capture
+    total = sum((np.arange(1, 3001, dtype="f4").reshape(300, 10) / np.float32(7)).T)
+    assert baseline.tensors["small"].load().tolist() == (total[:3] * 2).tolist()
+    assert baseline.tensors["large"].excerpt.values[[0, 1, -1]].tolist() == total[[0, 9 + 2654435761 % 9, -1]].tolist()
+    assert stored_summary(baseline).outputs["small"].shadow == pytest.approx([110 / 7, 310 / 7, 510 / 7], rel=1e-14)
+
+
+@pytest.mark.slow
+def test_the_shadows_of_format_2_keep_their_meaning(project):
+    project.write("model.py", STORED)
+    project.configure("allow_rounding = true")
+    shutil.copytree(FORMAT_2, project.root / "repro-baselines" / "model" / "any")
+    assert project.audit(code=0, env=variant("reordered"))["verdict"] == "within-rounding"
+    assert project.audit(code=1, env=variant("bug"))["nature"] == "logic"

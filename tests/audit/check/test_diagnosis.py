@@ -84,7 +84,7 @@ def test_an_outdated_baseline_does_not_make_a_new_machine_stale(project, other_i
 def test_a_workloads_exception_is_on_its_row(project):
     project.write("model.py", "def predict():\n    raise ValueError('no weights')\n")
     project.configure()
-    project.check().refused("model: the workload failed: ValueError: no weights")
+    project.check().refused("model: ValueError: no weights")
 
 
 def test_a_misspelt_only_leaves_nothing_unguarded(project):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -146,7 +147,7 @@ def test_a_secret_that_only_this_machine_knows_is_in_no_capture_or_report(fleet,
     flags = ["-o", "out", "--json", "report.json", "--set", f"env.A={secret}", "--launcher", f"env B={secret}"]
     done = fleet("work.py:f", *flags, "--", secret, "--file=n.txt", env={"MY_TOKEN": secret})
     done.refused("the other 2 agree")
-    assert "the workload failed: ValueError: <hidden> has expired" in done.out
+    assert re.search(r"failed +ValueError: <hidden> has expired", done.out)
     assert f'File "{tmp_path}/work.py"' in done.out
     files = [tmp_path / "report.json", tmp_path / "out" / "group-1" / "manifest.json"]
     assert secret not in "".join([done.out, *(file.read_text() for file in files)])
