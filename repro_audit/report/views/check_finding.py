@@ -107,7 +107,8 @@ def _cause(outcome: Outcome) -> str:
         )
     if outcome.judgement and outcome.judgement.nature == "logic":
         # No other machine or kernel moves the shadows.
-        return f"The cause is your change or its data{''.join(f', or {suspect}' for suspect in suspects)}."
+        causes = ", or ".join(["your change or its data", *suspects])
+        return f"The cause is {causes}. `repro-audit explain TARGET -a git=REV`, with a good revision, finds the line."
     if outcome.other_classes:
         probes = _probes(outcome.other_classes[0])
         suspects.append(f"an audit that is not portable (the baseline is from another class: {probes})")

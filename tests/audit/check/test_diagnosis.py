@@ -99,7 +99,7 @@ def test_a_misspelt_only_leaves_nothing_unguarded(project):
 def test_the_runs_own_warnings_are_shown(project):
     project.write("model.py", "import numpy as np\ny = np.ones(3) / 3\n")
     project.configure(target="model.py")
-    assert "The script records nothing" in project.check("--update").out
+    assert "its op trace is compared" in project.check("--update").out
     project.write("model.py", "def predict():\n    return {'loss': float('nan')}\n")
     project.configure()
     assert "loss is all NaN" in project.check("--update").out

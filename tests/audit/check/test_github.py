@@ -41,7 +41,8 @@ def test_the_annotation_is_at_the_origin_or_else_the_definition(project, github,
     assert command.startswith(f"::error file=project/model.py,line={line},title=repro-audit check%3A model::")
     assert "logits" in command and "logits" in Path(github["GITHUB_STEP_SUMMARY"]).read_text()
     (case,) = ElementTree.parse(project.root / "sub" / "junit.xml").iter("testcase")
-    assert (case.get("name"), case.get("line"), case[0].tag) == ("model", str(line), "failure")
+    assert case.get("name") == "model" and case.find("failure") is not None
+    assert f"model.py:{line}" in ElementTree.tostring(case, "unicode")
 
 
 def test_names_are_never_commands_and_json_keeps_stdout(project, github):
