@@ -1,22 +1,24 @@
 """`sweep`: change one setting at a time, and see which move the bits and what each costs."""
 
 from collections.abc import Sequence
+from copy import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
-from repro_audit.audit.explain.control import control
+from repro_audit.audit.explain.chance import LIMIT, luck
+from repro_audit.audit.explain.control import Control, add_repeats
 from repro_audit.audit.explain.nondeterminism import diagnose
 from repro_audit.audit.variations import Variation, effective, variations
 from repro_audit.compare.bundles import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY, TensorDiff
 from repro_audit.errors import AuditError, UnsupportedError, suggest
 from repro_audit.execute.run_cache import CLEARLY_FASTER, MEASURABLE_SECONDS, RunCache, describe, idle_keys
-from repro_audit.execute.runs import Progress, bits_of, discard, manifest_of, runs_in
+from repro_audit.execute.runs import Bits, Progress, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
-from repro_audit.profiles.settings import ISA_KEYS, Settings
+from repro_audit.profiles.settings import ISA_KEYS, Settings, conflicting
 from repro_audit.protocol.manifest import Manifest, Value
 from repro_audit.storage.tensor import Bundle
 
@@ -24,7 +26,7 @@ from repro_audit.storage.tensor import Bundle
 class Row(Struct):
     key: str
     value: Value
-    verdict: Literal["identical", "different", "skipped", "failed"]
+    verdict: Literal["identical", "different", "not-repeatable", "skipped", "failed"]
     detail: str = ""
     time_ratio: float | None = None
     tensors_moved: int = 0
@@ -51,34 +53,46 @@ class Sweep(Struct, kw_only=True):
     def moving(self) -> list[str]:
         return list(dict.fromkeys(row.key for row in self.rows if row.verdict == "different"))
 
+    @property
+    def unsteady(self) -> list[Row]:
+        return [row for row in self.rows if row.verdict == "not-repeatable"]
+
 
 def sweep(spec: RunSpec, only: Sequence[str], progress: Progress) -> Sweep:
     with runs_in(Path() if spec.launcher else None, progress) as runs:
-        cache, choices = RunCache(runs, spec), spec.settings
-        base = cache.run(choices, "the base")
-        result = Sweep(base=manifest_of(base))
-        chosen = _chosen(variations(result.base), only)
-        checked = control(cache, "the base", choices, base, 3, None)
-        settled = False
-        if checked.disagreement:
-            result.repeatable = False
-            diagnosis = diagnose(cache, checked)
-            if diagnosis.fix:
-                result.steadied, choices = diagnosis.fix.settings, choices | diagnosis.fix.settings
-            elif settled := diagnosis.kinds == ["passing"]:
-                result.notes.append("The base's first runs disagreed, and later ones did not. Those are the base here.")
-        if result.repeatable or result.steadied or settled:
-            # The first run may have had to fill caches, so this is the one to time against.
-            base = cache.run(choices, "timing the base")
-            result.base = manifest_of(base)
-            chosen = [variation for variation in chosen if variation.key not in result.steadied]
-            result.rows = [_try(cache, choices, base, variation) for variation in chosen]
-            if result.repeatable and not any(row.time_ratio for row in result.rows):
-                reasons = "\n".join(dict.fromkeys(f"{row.key}: {row.detail}" for row in result.rows))
-                raise AuditError(f"no variation could run, so nothing was compared.\n{reasons}")
-            _pin(cache, choices, base, result)
-        result.runs = runs.count
-        return result
+        return replace(sweep_with(RunCache(runs, spec), only), runs=runs.count)
+
+
+def sweep_with(cache: RunCache, only: Sequence[str]) -> Sweep:
+    choices = cache.base.settings
+    control = Control(choices, cache.run(choices, "the base"))
+    result = Sweep(base=manifest_of(control.plain))
+    chosen = _chosen(variations(result.base), only)
+    add_repeats(cache, "the base", control, 3)
+    if not control.disagreement:
+        # The first run may have had to fill caches, so this is the one to time against.
+        base = cache.run(choices, "timing the base")
+        if bits_of(base) != bits_of(control.plain):
+            control.disagreement = control.plain, base
+    if control.disagreement:
+        result.repeatable = False
+        diagnosis = diagnose(cache, control)
+        if diagnosis.fix:
+            result.steadied, choices = diagnosis.fix.settings, choices | diagnosis.fix.settings
+        elif diagnosis.kinds == ["passing"]:
+            result.notes.append("The base's first runs disagreed, and later ones did not. Those are the base here.")
+        else:
+            return result
+        base = cache.run(choices, "timing the base")
+    result.base = manifest_of(base)
+    result.rows = [_try(cache, choices, base, each) for each in chosen if each.key not in result.steadied]
+    if result.repeatable and not any(row.time_ratio for row in result.rows):
+        reasons = "\n".join(dict.fromkeys(f"{row.key}: {row.detail}" for row in result.rows))
+        raise AuditError(f"no variation could run, so nothing was compared.\n{reasons}")
+    _confirm(cache, choices, base, result, repeats=control.agreeing if result.repeatable else 0)
+    if not result.unsteady:
+        _pin(cache, choices, base, result)
+    return result
 
 
 def _chosen(every: list[Variation], only: Sequence[str]) -> list[Variation]:
@@ -93,10 +107,8 @@ def _try(cache: RunCache, choices: Settings, base: Bundle, variation: Variation)
     key, value, obstacle = variation
     if obstacle:
         return Row(key, value, "skipped", obstacle)
-    rival = {"approx_sqrt": "exact_sqrt", "exact_sqrt": "approx_sqrt"}.get(key)
-    varied = {name: given for name, given in choices.items() if name != rival} | {key: value}
     try:
-        capture = cache.run(varied, describe({key: value}))
+        capture = cache.run(_varied(choices, key, value), describe({key: value}))
     except AuditError as error:
         return Row(key, value, "skipped" if isinstance(error, UnsupportedError) else "failed", error.brief)
     row = Row(key, value, "identical", time_ratio=_ratio(capture, base))
@@ -107,11 +119,61 @@ def _try(cache: RunCache, choices: Settings, base: Bundle, variation: Variation)
         row.worst = next(iter(comparison.moved), None)
     elif key in idle_keys(capture) or not any(report.status in ("applied", "emulated") for report in reports):
         details = [
-            f"{report.status}: {report.detail}".removeprefix("not-applicable: ") for report in reports if report.detail
+            report.detail if report.status == "not-applicable" else f"{report.status}: {report.detail}"
+            for report in reports
+            if report.detail
         ]
         row = Row(key, value, "skipped", details[-1] if details else "nothing to act on")
     discard(capture)
     return row
+
+
+def _varied(choices: Settings, key: str, value: Value) -> Settings:
+    rivals = conflicting(key, choices | {key: value})
+    return {name: given for name, given in choices.items() if name not in rivals} | {key: value}
+
+
+def _confirm(cache: RunCache, choices: Settings, base: Bundle, result: Sweep, repeats: int) -> None:
+    """Repeat the base and each row that moved, until the chance that any of them moved by luck is below the limit.
+
+    A row that gave the base's bits is as good as a repeat of the base, for as long as no run disagrees with its own
+    repeats. After that, only the base's own repeats count.
+    """
+    wanted, moving = bits_of(base), [row for row in result.rows if row.verdict == "different"]
+    same = sum(row.verdict == "identical" for row in result.rows)
+    # The limit is shared among the rows. Half of it is kept for the second count, of the base's own repeats.
+    limit, misses = LIMIT / 2 / max(same + len(moving), 1), 1
+    while moving and (now := luck(repeats + same, misses)) > limit:
+        # One more run of the base serves every row, where one more of each row costs a run apiece.
+        if (luck(repeats + same + 1, misses) / now) ** len(moving) <= luck(repeats + same, misses + 1) / now:
+            (again,) = _bits_of_each(cache, [choices])
+            if again != wanted:
+                result.repeatable = False
+                result.notes.append("A later run of the base gave other bits. `explain` looks for the reason.")
+                for row in moving:
+                    row.verdict, row.detail = "not-repeatable", "it gave other bits, but so did the base"
+                return
+            repeats += 1
+            continue
+        varied = [_varied(choices, row.key, row.value) for row in moving]
+        for row, each, again in zip(list(moving), varied, _bits_of_each(cache, varied), strict=True):
+            if again != cache.bits(each):
+                same = 0
+            # A setting that starts a race gives new bits each time. It still moves them, if never to the base's.
+            if again in (wanted, None):
+                result.repeatable = False
+                row.verdict, row.detail = "not-repeatable", "its runs disagree with each other"
+                moving.remove(row)
+        misses += 1
+
+
+def _bits_of_each(cache: RunCache, many: list[Settings]) -> list[Bits | None]:
+    found: list[Bits | None] = []
+    for outcome in cache.attempt_each(many, "confirming"):
+        found.append(None if isinstance(outcome, AuditError) else bits_of(outcome))
+        if not isinstance(outcome, AuditError):
+            discard(outcome)
+    return found
 
 
 def _pin(cache: RunCache, choices: Settings, base: Bundle, result: Sweep) -> None:

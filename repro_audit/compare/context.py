@@ -1,5 +1,6 @@
 """What differs between two captures apart from their tensors."""
 
+import shlex
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -21,6 +22,8 @@ class Change(Struct):
 
 class Context(Struct):
     inputs: list[Change] = []
+    # A script's arguments, as `args`, and a function's, as `arg.NAME`.
+    arguments: list[Change] = []
     # The target, and the ops of the suite that one side could not run.
     workload: list[Change] = []
     settings: list[Change] = []
@@ -38,6 +41,7 @@ def compare_manifests(a: Manifest, b: Manifest) -> Context:
     statuses = changes(_statuses(a, b), _statuses(b, a))
     return Context(
         inputs=changes(_inputs(a), _inputs(b)),
+        arguments=changes(_arguments(a), _arguments(b)),
         workload=changes(_workload(a), _workload(b)),
         settings=changes(a.requested, b.requested),
         statuses=[change for change in statuses if change.a and change.b],
@@ -54,6 +58,11 @@ def changes(a: Mapping[str, Value], b: Mapping[str, Value]) -> list[Change]:
 
 def _inputs(manifest: Manifest) -> dict[str, str]:
     return {entry.name: f"{entry.digest} {entry.dtype}{list(entry.shape)}" for entry in manifest.inputs}
+
+
+def _arguments(manifest: Manifest) -> dict[str, str]:
+    target = manifest.target
+    return {"args": shlex.join(target.args)} | {f"arg.{name}": repr(value) for name, value in target.params.items()}
 
 
 def _workload(manifest: Manifest) -> dict[str, str]:

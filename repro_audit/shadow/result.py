@@ -128,6 +128,11 @@ class Judgement(Struct, kw_only=True):
     refusal: str = ""
 
     @property
+    def is_fault(self) -> bool:
+        """Whether the difference is known to be more than rounding."""
+        return self.nature in ("logic", "random", "data")
+
+    @property
     def allowed(self) -> bool:
         return self.nature in (None, "rounding") and not self.refusal
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
+from repro_audit.errors import AuditError
 from repro_audit.protocol.job import Checkout
 from repro_audit.worker import sources
 
@@ -52,6 +53,7 @@ class _CopyFinder:
         if not location or os.path.abspath(location).startswith(self._checkout.copy + os.sep):
             return spec
         if _in_copy(self._checkout, location) == location:
+            self._refuse_installed(name, location)
             return spec
         copied = PathFinder.find_spec(name, [folder := os.path.dirname(self._checkout.moved(location))])
         if copied is None:
@@ -59,6 +61,15 @@ class _CopyFinder:
         if "." not in name:
             _pass_to_children([folder])
         return copied
+
+    def _refuse_installed(self, name: str, location: str) -> None:
+        """Every revision would run the same installed code, and so would seem to give the same results."""
+        own = (os.path.join(self._checkout.copy, folder, name, "__init__.py") for folder in ("", "src"))
+        if "site-packages" in location.split(os.sep) and any(map(os.path.isfile, own)):
+            raise AuditError(
+                f"{name} is imported from an installed copy, {location}, which git= cannot change.\n"
+                "Install the project as editable: pip install -e ."
+            )
 
 
 class _CopyOnWrite:
@@ -78,9 +89,14 @@ class _CopyOnWrite:
         """Each linked folder on the way to this path becomes a folder of links."""
         path = self._checkout.copy
         steps = os.path.relpath(os.fsdecode(given), path).split(os.sep)
-        for step in steps if steps[0] != os.pardir else ():
+        for number, step in enumerate(steps if steps[0] != os.pardir else (), 1):
             path = os.path.join(path, step)
-            if not os.path.islink(path) or not (original := os.readlink(path)).startswith(self._checkout.project):
+            original = os.readlink(path) if os.path.islink(path) else ""
+            if original.startswith(self._checkout.copy + os.sep):
+                # This is one of the user's own links, and what it leads to may be one of ours.
+                self._detach(os.path.join(original, *steps[number:]), with_contents)
+                return
+            if not original.startswith(self._checkout.project + os.sep):
                 continue
             os.unlink(path)
             if os.path.isdir(original):

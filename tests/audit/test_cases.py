@@ -72,7 +72,8 @@ def test_cause_and_origin_among_settings_that_do_not_matter(cli, name):
     assert (done.code, found["verdict"], found["causes"]) == (1, "explained", case.causes)
     first = found["origins"][0]
     assert case.op in first["op"] and case.line in line_at(first) and first["mismatches"]
-    assert list(found["fix"]) == case.causes[:1]
+    # A variable that the workload reads is part of the program, and giving it to both sides is no fix.
+    assert list(found["fix"] or ()) == [key for key in case.causes[:1] if not key.startswith("env.")]
     if name == "torch_fp16_overflow":
         assert "w_down" in line_at(found["first_inf"][0]) and "layer_norm" in line_at(found["first_nan"][0])
         assert [origin["op"] for origin in found["origins"]] == ["aten.mm", "aten.mm"]

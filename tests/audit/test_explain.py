@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from repro_audit.execute.run_cache import minimal
+from repro_audit.audit.explain.reduce import minimal
 from tests.support import CASES, CPU, capture, write
 
 KNOBS = """

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from repro_audit.execute.run_cache import RunCache, idle_keys, minimal
+from repro_audit.audit.explain.reduce import minimal
+from repro_audit.execute.run_cache import RunCache, idle_keys
 from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.profiles.settings import Settings
 from repro_audit.registry import FRAMEWORKS
@@ -19,14 +20,27 @@ def moved(a: Settings, b: Settings, keys: Sequence[str]) -> Settings:
 
 
 def find_causes(cache: RunCache, a: Settings, b: Settings, captures: tuple[Bundle, Bundle]) -> list[str]:
-    wanted, keys, idle = bits_of(captures[1]), differing_keys(a, b), idle_keys(*captures)
+    """Keys that turn A's bits into B's, with none to spare. One lucky run can mislead this, so `confirm` follows."""
+    before, wanted = map(bits_of, captures)
+    keys, idle = differing_keys(a, b), idle_keys(*captures)
+    active = [key for key in keys if key not in idle]
 
     def suffice(some: list[str]) -> bool:
-        return cache.bits(moved(a, b, some)) == wanted
+        return cache.bits(moved(a, b, some), keep=True) == wanted
 
-    # Those that had nothing to act on are tried only if the others turn out not to be enough.
-    likely = minimal([key for key in keys if key not in idle], suffice)
-    return likely if likely and suffice(likely) else minimal(sorted(keys, key=idle.__contains__), suffice)
+    # Most differences have one cause, and halving finds it in the fewest runs.
+    suspects = active
+    while len(suspects) > 1:
+        first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        if (bits := cache.bits(moved(a, b, first), keep=True)) not in (before, wanted):
+            break
+        suspects = first if bits == wanted else second
+    if len(suspects) == 1 and suffice(suspects):
+        return suspects
+    # The keys that had nothing to act on are tried only if the others turn out not to be enough.
+    likely = minimal(active, suffice)
+    causes = likely if likely and suffice(likely) else minimal(sorted(keys, key=idle.__contains__), suffice)
+    return causes if suffice(causes) else keys
 
 
 def find_passes(

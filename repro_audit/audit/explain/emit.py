@@ -1,19 +1,20 @@
 """Writes a script that shows the first origin with nothing but its framework, and checks that it does."""
 
-import os
 import shutil
 import subprocess
-import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from repro_audit.align.origins import Origin
 from repro_audit.audit.explain.result import Emitted
+from repro_audit.audit.explain.scrub import scrub_pickle, scrub_source
 from repro_audit.errors import AuditError
-from repro_audit.execute.command import python_command
-from repro_audit.execute.run_cache import RunCache, describe
-from repro_audit.profiles.secrets import without_secrets
+from repro_audit.execute.command import python_command, worker_environment
+from repro_audit.execute.interpreter import audited_python
+from repro_audit.execute.run_cache import RunCache
+from repro_audit.execute.spec import RunSpec
+from repro_audit.profiles.secrets import Scrubber, without_secrets
 from repro_audit.profiles.settings import Settings
 from repro_audit.profiles.variables import environment_for
 from repro_audit.protocol.job import Tracing
@@ -84,6 +85,11 @@ def emit(
 ) -> Emitted:
     """`origins` are the first origin as each side sees it. The script is kept only if it reproduces."""
     problem = "there is no origin to reproduce"
+    specs = [cache.spec(choices) for choices in sides.values()]
+    words = [word for spec in specs for word in (*spec.target.args, spec.launcher)]
+    words += (f"{name}={value}" for spec in specs for name, value in spec.target.params.items())
+    words += (f"{key}={value}" for spec in specs for key, value in spec.settings.items())
+    scrubber = Scrubber(words, specs[0].settings | specs[-1].settings)
     for number, origin in enumerate(origins):
         draft = cache.runs.folder / f"emit-{number}"
         draft.mkdir()
@@ -92,10 +98,14 @@ def emit(
         if not (draft / SOURCE).exists():
             problem = f"{origin.op} cannot be run apart from the workload"
             continue
-        (draft / SCRIPT).write_text(_script(cache, sides, origin, (draft / SOURCE).read_text(), racy))
-        (draft / SOURCE).unlink()
-        (draft / FRAMEWORK).unlink()
-        if _reproduces(draft):
+        compute, framework = ((draft / name).read_text() for name in (SOURCE, FRAMEWORK))
+        for name in (SOURCE, FRAMEWORK):
+            (draft / name).unlink()
+        for path in draft.glob("*.pickle"):
+            path.write_bytes(scrub_pickle(path.read_bytes(), scrubber))
+        script = _script(cache, sides, origin, scrub_source(compute, scrubber), framework, racy)
+        (draft / SCRIPT).write_text(script)
+        if _reproduces(draft, cache.base):
             check_emit_folder(folder)
             shutil.copytree(draft, folder, dirs_exist_ok=True)
             return Emitted(folder / SCRIPT)
@@ -103,17 +113,20 @@ def emit(
     return Emitted(None, problem)
 
 
-def _script(cache: RunCache, sides: Mapping[str, Settings], origin: Origin, compute: str, racy: bool) -> str:
+def _script(
+    cache: RunCache, sides: Mapping[str, Settings], origin: Origin, compute: str, framework: str, racy: bool
+) -> str:
     from repro_audit.profiles.export.python import python_lines
 
-    used = [name for name in ("torch", "tensorflow") if f"import {name}" in compute]
-    framework = used[0] if used else "onnx" if "onnx_session" in compute else "numpy"
+    own_python = audited_python(cache.base.python)
     entries, setup = [], []
     for name, choices in sides.items():
         spec = cache.spec(choices)
         settings = without_secrets(spec.settings)
-        command = ", ".join("sys.executable" if word == sys.executable else repr(word) for word in python_command(spec))
-        entries.append(f"    # {describe(choices)!r}\n    {name!r}: ([{command}], {environment_for(settings, {})!r}),")
+        words = Scrubber(settings=spec.settings, launcher=spec.launcher).arguments(python_command(spec))
+        command = ", ".join("sys.executable" if word == own_python else repr(word) for word in words)
+        entries.append(f"    # {cache.describe(choices)!r}")
+        entries.append(f"    {name!r}: ([{command}], {environment_for(settings, {})!r}),")
         lines = "\n".join(python_lines(framework, settings)).strip() or "pass"
         setup.append(f"if sys.argv[1] == {name!r}:\n{textwrap.indent(lines, '    ')}")
     how = "from run to run" if racy else "under two settings"
@@ -127,12 +140,14 @@ def _script(cache: RunCache, sides: Mapping[str, Settings], origin: Origin, comp
     )
 
 
-def _reproduces(folder: Path) -> bool:
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
+def _reproduces(folder: Path, base: RunSpec) -> bool:
+    """Run the script as its reader will, with the audited Python, which has the framework."""
+    python, environment = audited_python(base.python), worker_environment(base) | {"PYTHONDONTWRITEBYTECODE": "1"}
     try:
         done = subprocess.run(
-            [sys.executable, SCRIPT], cwd=folder, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT
+            [python, SCRIPT], cwd=folder, env=environment, capture_output=True, text=True, timeout=TIME_LIMIT
         )
     except subprocess.TimeoutExpired:
         return False
+    # An exception exits with 1 too, but prints no result.
     return done.returncode == 1 and REPRODUCED in done.stdout

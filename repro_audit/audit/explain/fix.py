@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
+from repro_audit.audit.explain.reduce import minimal
 from repro_audit.audit.explain.result import Fix
+from repro_audit.audit.explain.sides import kind_of
+from repro_audit.audit.explain.sides.kind import Role
 from repro_audit.errors import AuditError
-from repro_audit.execute.run_cache import PLACES, RunCache, describe, minimal
+from repro_audit.execute.run_cache import RunCache, describe
 from repro_audit.execute.runs import bits_of
 from repro_audit.interface.setting import ISA_LEVELS
 from repro_audit.profiles.layers import load_profile
@@ -14,8 +17,14 @@ from repro_audit.storage.tensor import Bundle
 
 
 def find_fix(
-    cache: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], causes: list[str], passes: list[str]
+    cache: RunCache,
+    sides: Mapping[str, Settings],
+    captures: Mapping[str, Bundle],
+    causes: list[str],
+    passes: list[str],
+    worse: str | None,
 ) -> Fix | None:
+    """`worse` names a side that is much less accurate. Making the other side like that one is no fix."""
     a, b = sides.values()
 
     def agree(fix: Settings) -> bool:
@@ -23,29 +32,33 @@ def find_fix(
         return first is not None and first == second
 
     for candidate in _candidates(a, b, causes, passes):
+        if worse and all(key in candidate and candidate[key] == sides[worse].get(key) for key in causes):
+            continue
         if len(candidate) > 1:
             if not agree(candidate):
                 continue
             candidate = dict(minimal(list(candidate.items()), lambda some: agree(dict(some))))
-        if fix := _verified(cache, sides, captures, candidate):
+        fix = _verified(cache, sides, captures, candidate)
+        if fix and not (worse and cache.bits(a | candidate) == bits_of(captures[worse])):
             return fix
     return None
 
 
 def _candidates(a: Settings, b: Settings, causes: list[str], passes: list[str]) -> Iterator[Settings]:
-    settings = [key for key in causes if key not in PLACES]
+    settings = [key for key in causes if kind_of(key).role is Role.SETTING]
     safest = {key: _safest(key, a.get(key), b.get(key)) for key in settings}
     if len(passes) == 1 and (a.get("fusion"), b.get("fusion")) != (False, False):
         yield {key: value for key, value in safest.items() if key != "fusion"} | {f"passes.{passes[0]}": False}
     if settings == causes:
         yield safest
         yield {key: (b if key in b else a)[key] for key in settings}
+        yield {key: (a if key in a else b)[key] for key in settings}
     # Another machine, launcher or library is not a setting, but pinning the arithmetic may still reconcile them.
     portable = load_profile("portable").settings
     likeliest = ("threads", *ISA_KEYS, "exact_sqrt", "fusion")
     pinned = safest | {key: portable[key] for key in (*likeliest, *portable) if key not in safest}
     yield pinned
-    # For a side that lacks even the portable profile's instructions.
+    # A side may lack even the instructions that the portable profile uses.
     yield pinned | dict.fromkeys(ISA_KEYS, "baseline")
 
 

@@ -1,25 +1,20 @@
 """Why a side disagrees with itself, and the smallest setting that stops it."""
 
-import math
-from collections import Counter
-
 from msgspec import Struct
 
 from repro_audit.align.origins import Origin, Origins, find_origins
 from repro_audit.audit.explain.control import Control
+from repro_audit.audit.explain.reduce import minimal
+from repro_audit.audit.explain.remedies import RemedyTrials, TooRare
 from repro_audit.audit.explain.result import Fix, Nondeterminism
 from repro_audit.errors import AuditError
-from repro_audit.execute.run_cache import RunCache, describe, frameworks_of, minimal
-from repro_audit.execute.runs import POISONS, Bits, bits_of, discard, manifest_of
-from repro_audit.profiles.settings import Settings
+from repro_audit.execute.run_cache import RunCache, frameworks_of
+from repro_audit.execute.runs import POISONS, manifest_of
+from repro_audit.interface.setting import Way
+from repro_audit.profiles.settings import Settings, meanings_of
 from repro_audit.protocol.job import Tracing
 from repro_audit.storage.trace import read_trace
 
-# Runs can agree by luck. A setting gets the credit once so many agree that the chance of that is below LUCK.
-AGREEING_RUNS = 4
-LUCK = 0.01
-# Runs without a remedy, to see how often they agree, unless the first few all differ.
-UNAIDED_RUNS = 8
 # What fresh memory holds in each try at tracing a difference. 0 leaves it as it comes.
 TRACE_POISONS = (POISONS[0], 0, 0)
 
@@ -36,6 +31,8 @@ class Diagnosis(Struct):
     kinds: list[Nondeterminism]
     origins: Origins | None
     fix: Fix | None = None
+    # Set if runs agree so often anyway that no remedy could be told from luck: those that differed, and all of them.
+    too_rare: tuple[int, int] | None = None
 
 
 def diagnose(cache: RunCache, side: Control) -> Diagnosis:
@@ -43,32 +40,35 @@ def diagnose(cache: RunCache, side: Control) -> Diagnosis:
     origins = found.origins if found else []
     if any(origin.reason == "unwritten" for origin in origins):
         return Diagnosis(["uninitialised-memory"], found)
-    trials = _Trials(cache, side)
-    allocations = _allocations(side)
-    if (allocations or not origins) and trials.follows_poison():
-        if found and allocations:
-            found.origins = allocations
-        return Diagnosis(["uninitialised-memory"], found)
-
+    trials = RemedyTrials(cache, side.choices)
     if not trials.still_varies():
         return Diagnosis(["passing"], found)
-    if trials.steadied_by_poison():
-        return Diagnosis(["uninitialised-memory"], found)
-    remedies = _remedies(side, origins)
-    if not remedies:
-        return Diagnosis(["unknown"], found)
-    fix = {key: remedies[key] for key in list(remedies)[:1]}
-    if not trials.steady(fix):
-        if not trials.steady(remedies):
-            return Diagnosis(["uninitialised-memory" if trials.follows_poison() else "unknown"], found)
-        fix = dict(minimal(list(remedies.items()), lambda some: trials.steady(dict(some))))
-    kinds = [_REMEDIES[key][1] for key in fix]
-    if "seed" in fix and not any(origin.reason == "random" for origin in origins):
-        hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
-        if trials.steady(hashing):
-            kinds[kinds.index("unseeded-generator")] = "hash-order"
+    try:
+        if trials.follows_fresh_memory():
+            if found and (allocations := _allocations(side)):
+                found.origins = allocations
+            return Diagnosis(["uninitialised-memory"], found)
+        fix = _smallest_remedy(trials, _remedies(side, origins))
+        if not fix:
+            return Diagnosis(["unknown"], found)
+        kinds = [_REMEDIES[key][1] for key in fix]
+        if "seed" in fix and not any(origin.reason == "random" for origin in origins):
+            hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
+            if trials.steady(hashing):
+                kinds[kinds.index("unseeded-generator")] = "hash-order"
+    except TooRare as rare:
+        return Diagnosis(["unknown"], found, too_rare=(rare.differing, rare.total))
     seconds = cache.seconds(side.choices, side.choices | fix)
-    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.needed))
+    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.runs_with(fix)))
+
+
+def _smallest_remedy(trials: RemedyTrials, remedies: Settings) -> Settings | None:
+    likeliest = {key: remedies[key] for key in list(remedies)[:1]}
+    if not remedies or trials.steady(likeliest):
+        return likeliest
+    if not trials.steady(remedies):
+        return None
+    return dict(minimal(list(remedies.items()), lambda some: trials.steady(dict(some))))
 
 
 def _origins(cache: RunCache, side: Control) -> Origins | None:
@@ -91,18 +91,24 @@ def _origins(cache: RunCache, side: Control) -> Origins | None:
 
 
 def _allocations(side: Control) -> list[Origin]:
-    """NumPy's `empty` lines. The trace of torch knows which of its own were read."""
+    """The lines that allocate memory without filling it, where the trace cannot see whether it is read unwritten."""
     steps = read_trace(side.traced) if side.traced else []
-    lines = {step.source: step for step in steps if step.kind == "empty" and not step.op.startswith("aten.")}
+    lines = {step.source: step for step in steps if step.reads_unseen}
     return [Origin(step.op, source, "unwritten", "a", step) for source, step in lines.items()]
 
 
 def _remedies(side: Control, origins: list[Origin]) -> Settings:
-    """Those that are not yet in force, with the one that the trace points to first."""
-    keys = list(_REMEDIES)
-    if frameworks_of(manifest_of(side.plain)) == ["numpy"]:
-        keys = ["seed", "threads"]
-    elif not origins or origins[0].reason != "same-inputs" or not origins[0].step.args.count("["):
+    """The settings that could help and are not yet in force. The one that the trace points to comes first."""
+    used = frameworks_of(manifest_of(side.plain))
+    # Every process has a hash seed and may have threads. The other keys need a framework that has them.
+    keys = [
+        key
+        for key in _REMEDIES
+        if key in ("seed", "threads")
+        or any(name in used and meaning.way is not Way.UNSUPPORTED for name, meaning in meanings_of(key).items())
+    ]
+    # An op that gave two results from the same tensors suggests a race. Anything else suggests a generator.
+    if not origins or origins[0].reason != "same-inputs" or not origins[0].step.inputs:
         keys.sort(key=lambda key: key != "seed")
     given = side.choices
     return {
@@ -110,59 +116,3 @@ def _remedies(side: Control, origins: list[Origin]) -> Settings:
         for key in keys
         if given.get(key) != _REMEDIES[key][0] and (key, key in given) != ("seed", True)
     }
-
-
-def _poisons(runs: int) -> list[int]:
-    return [0, POISONS[0], POISONS[1], 0] * (runs // 4) + [0, *POISONS][: runs % 4]
-
-
-class _Trials:
-    def __init__(self, cache: RunCache, side: Control) -> None:
-        self._cache = cache
-        self._choices = side.choices
-        self._steady: dict[frozenset[object], bool] = {}
-        self.needed = AGREEING_RUNS
-        self._poisoned: set[Bits | None] = set()
-
-    def still_varies(self) -> bool:
-        """If only the first run was different, any setting would seem to be the cure."""
-        seen: Counter[Bits | None] = Counter()
-        for poison in _poisons(UNAIDED_RUNS):
-            bits = self._agree({}, [poison])
-            seen[bits] += 1
-            self._poisoned.update([bits] if poison else [])
-            if len(seen) == seen.total() == AGREEING_RUNS - 1:
-                return True
-        if len(seen) > 1:
-            self.needed = max(AGREEING_RUNS, 1 + math.ceil(math.log(LUCK, max(seen.values()) / UNAIDED_RUNS)))
-        return len(seen) > 1
-
-    def steady(self, fix: Settings) -> bool:
-        key = frozenset(fix.items())
-        if key not in self._steady:
-            self._steady[key] = self._agree(fix, _poisons(self.needed)) is not None
-        return self._steady[key]
-
-    def steadied_by_poison(self) -> bool:
-        """Code that only asks whether fresh memory is zero gives one result under every poison."""
-        return len(self._poisoned) == 1 and self._agree({}, [POISONS[0]] * self.needed) in self._poisoned - {None}
-
-    def follows_poison(self) -> bool:
-        """Whether the outputs are decided by what fresh memory holds."""
-        first = self._agree({}, [POISONS[0]] * 2)
-        second = first and self._agree({}, [POISONS[1]] * 2)
-        return bool(first and second and first != second)
-
-    def _agree(self, fix: Settings, poisons: list[int]) -> Bits | None:
-        """The bits of these runs, if they all have the same."""
-        seen = set()
-        for poison in poisons:
-            try:
-                capture = self._cache.run(self._choices | fix, f"repeating with {describe(fix)}", poison)
-            except AuditError:
-                return None
-            seen.add(bits_of(capture))
-            discard(capture)
-            if len(seen) > 1:
-                return None
-        return seen.pop()

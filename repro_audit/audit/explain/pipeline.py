@@ -1,30 +1,28 @@
-"""The order of the pipeline: control, causes, origins, fix. Every claim in the result comes from a run."""
+"""The order of `explain`: first runs, captures from elsewhere, control runs, findings. Every claim comes from a run."""
 
 from copy import replace
 from pathlib import Path
 
-from repro_audit.align.origins import Origin, origins_between
+from repro_audit.align.origins import origins_between
 from repro_audit.audit.explain import locate
-from repro_audit.audit.explain.causes import differing_keys, find_causes, find_passes
-from repro_audit.audit.explain.control import Control, control
-from repro_audit.audit.explain.emit import check_emit_folder, emit
-from repro_audit.audit.explain.fix import find_fix
-from repro_audit.audit.explain.nondeterminism import diagnose
+from repro_audit.audit.explain.causes import differing_keys
+from repro_audit.audit.explain.control import Control, add_repeats, add_trace
+from repro_audit.audit.explain.emit import check_emit_folder
+from repro_audit.audit.explain.findings import compared, explain_difference, explain_nondeterminism, is_in_program
+from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.reproduce_capture import reproduce
-from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability
-from repro_audit.audit.explain.sides import Side, target_for
-from repro_audit.compare.bundles import compare_bundles
-from repro_audit.compare.results import Comparison, Detail
+from repro_audit.audit.explain.result import Emitted, Explanation
+from repro_audit.audit.explain.side import Side, target_for
+from repro_audit.audit.explain.sides import cache_for
 from repro_audit.errors import AuditError
-from repro_audit.execute.run_cache import RunCache, describe, idle_keys
+from repro_audit.execute.run_cache import RunCache, idle_keys
 from repro_audit.execute.runs import Progress, bits_of, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
-from repro_audit.profiles.secrets import shown_settings
+from repro_audit.profiles.secrets import shown_target
 from repro_audit.protocol.job import Tracing
-from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import has_trace
 
-# Runs of each side. With one side, these are all the evidence there is that it is repeatable.
+# The fewest runs of each side, by the number of sides. With one side, they are all the evidence that it is repeatable.
 REPEATS = {1: 4, 2: 2}
 
 
@@ -38,165 +36,158 @@ def explain(
     sides = {"A": a} if alone else {"A": a, "B": b}
     launched = base.launcher or any("launcher" in side.choices for side in sides.values())
     with runs_in(Path() if launched else None, progress) as runs:
-        pipeline = _Pipeline(RunCache(runs, base), sides, repeats or REPEATS[len(sides)], emit_to)
-        pipeline.conduct()
-        result = pipeline.result
+        result = Pipeline(cache_for(runs, base), sides, repeats or REPEATS[len(sides)], emit_to).run()
         if emit_to and not result.emitted:
-            result.emitted = Emitted(
-                None, "there is no difference" if result.verdict == "identical" else "no op was found"
-            )
+            problem = "there is no difference" if result.verdict == "identical" else "no op was found"
+            result.emitted = Emitted(None, problem)
         return replace(result, runs=runs.count, notes=list(dict.fromkeys(result.notes)))
 
 
-class _Pipeline:
+class Pipeline:
     def __init__(self, cache: RunCache, sides: dict[str, Side], repeats: int, emit_to: Path | None) -> None:
         self._cache = cache
+        self._shadows = Shadows(cache)
         self._sides = sides
         self._repeats = repeats
         self._emit_to = emit_to
-        labels = [side.label for side in sides.values()]
-        self.result = Explanation(verdict="identical", target=str(cache.base.target), sides=labels)
+        self._controls: dict[str, Control] = {}
+        target = str(shown_target(cache.base.target, sides["A"].choices))
+        self._result = Explanation(verdict="identical", target=target, sides=[side.label for side in sides.values()])
 
-    def conduct(self) -> None:
-        plain = {name: self._first_run(name, side) for name, side in self._sides.items()}
-        notes = {name: manifest_of(capture).notes for name, capture in plain.items()}
+    def run(self) -> Explanation:
+        self._first_runs()
+        if not any(side.capture for side in self._sides.values()) or self._reproduce_captures():
+            self._compare_runs()
+        self._result.notes += (note for side in self._controls.values() for note in side.notes)
+        return self._result
+
+    def _first_runs(self) -> None:
+        # Both sides are checked before either runs, so that a mistake in B does not cost a run of A.
+        for running in (False, True):
+            for name, side in self._sides.items():
+                try:
+                    if running:
+                        self._controls[name] = Control(side.choices, self._cache.run(side.choices, f"side {name}"))
+                    elif (checkout := self._cache.spec(side.choices).checkout) and checkout.linked:
+                        self._result.notes.append(_linked_note(checkout.linked))
+                except AuditError as error:
+                    where = f"side {name} ({side.label}): " * (len(self._sides) > 1)
+                    raise AuditError(f"{where}{error}") from None
+        notes = {name: manifest_of(side.plain).notes for name, side in self._controls.items()}
         for name, own in notes.items():
-            self.result.notes += (
+            self._result.notes += (
                 note if all(note in each for each in notes.values()) else f"{name}: {note}" for note in own
             )
-        if any(side.capture for side in self._sides.values()) and not self._reproduce_captures(plain):
+
+    def _compare_runs(self) -> None:
+        result, plain = self._result, [side.plain for side in self._controls.values()]
+        if len(set(map(bits_of, plain))) > 1:
+            result.comparison = result.comparison or compared(*plain)
+        # Two programs may give the same values under other names.
+        differ = result.comparison is not None and result.comparison.verdict != "identical"
+        if len(plain) == 1:
+            add_trace(self._cache, "the workload", self._controls["A"], Tracing(values=True))
+        elif differ:
+            result.judgement = self._shadows.judge_sides(self._controls["A"], self._controls["B"])
+            if self._needs_traces():
+                self._trace_both()
+        if not all(self._is_steady(name) for name in reversed(self._controls)):
             return
-        controls = self._controls(plain)
-        if unsteady := next((name for name, each in controls.items() if each.disagreement), None):
-            self._explain_nondeterminism(unsteady, controls[unsteady])
-        elif len(set(map(bits_of, plain.values()))) > 1:
-            self._explain_difference(controls["A"], controls["B"])
+        if differ:
+            explain_difference(
+                self._cache, self._shadows, result, self._controls["A"], self._controls["B"], self._emit_to
+            )
         elif len(plain) > 1:
             keys = differing_keys(*(side.choices for side in self._sides.values()))
-            if keys and idle_keys(*plain.values()).issuperset(keys):
-                self.result.notes.append(f"In this workload, {', '.join(keys)} had nothing to act on.")
+            if keys and idle_keys(*plain).issuperset(keys):
+                result.notes.append(f"In this workload, {', '.join(keys)} had nothing to act on.")
 
-    def _first_run(self, name: str, side: Side) -> Bundle:
-        try:
-            capture = self._cache.run(side.choices, f"side {name}")
-        except AuditError as error:
-            raise AuditError(f"side {name} ({side.label}): {error}" if len(self._sides) > 1 else str(error)) from None
-        return capture
+    def _needs_traces(self) -> bool:
+        """Two programs rarely share bits, so once the shadows have found a fault's line, traces add nothing."""
+        a, b, found = self._controls["A"], self._controls["B"], self._result.judgement
+        programs = all(is_in_program(self._cache, key, a, b) for key in differing_keys(a.choices, b.choices))
+        return not (programs and found and found.is_fault and found.origins) or self._emit_to is not None
 
-    def _controls(self, plain: dict[str, Bundle]) -> dict[str, Control]:
+    def _trace_both(self) -> None:
         """B goes first, so that A has to store only the values that B does not have."""
-        controls: dict[str, Control] = {}
-        differ = len(set(map(bits_of, plain.values()))) > 1
-        tracing = Tracing(values=len(plain) == 1) if differ or len(plain) == 1 else None
-        for name in reversed(plain):
-            done = control(self._cache, name, self._sides[name].choices, plain[name], self._repeats, tracing)
-            controls[name] = done
-            self.result.notes += done.notes
-            if done.disagreement:
-                break
-            if done.traced and done.tracing:
-                tracing = replace(done.tracing, values=True, unless_in=str(done.traced.folder))
-        return controls
+        a, b = self._controls["A"], self._controls["B"]
+        add_trace(self._cache, "B", b, Tracing())
+        if not b.disagreement:
+            rest = replace(b.tracing, values=True, unless_in=str(b.traced.folder)) if b.traced and b.tracing else None
+            add_trace(self._cache, "A", a, rest or Tracing())
 
-    def _reproduce_captures(self, plain: dict[str, Bundle]) -> bool:
+    def _is_steady(self, name: str) -> bool:
+        """Repeat a side. If it disagrees with itself, that is the finding."""
+        side = self._controls[name]
+        add_repeats(self._cache, name, side, self._repeats)
+        if side.disagreement:
+            explain_nondeterminism(self._cache, self._result, name * (len(self._sides) > 1), side, self._emit_to)
+        return not side.disagreement
+
+    def _reproduce_captures(self) -> bool:
         """Put local choices in the place of each capture. False if the pipeline ends here."""
-        theirs = {name: side.capture or plain[name] for name, side in self._sides.items()}
-        self.result.comparison = _compared(*theirs.values())
-        if self.result.comparison.verdict == "identical":
+        theirs = (side.capture or self._controls[name].plain for name, side in self._sides.items())
+        self._result.comparison = compared(*theirs)
+        if self._result.comparison.verdict == "identical":
             return False
         missed = []
         for name, side in self._sides.items():
-            if side.capture is None or bits_of(side.capture) == bits_of(plain[name]):
+            local = self._controls[name].plain
+            if side.capture is None or bits_of(side.capture) == bits_of(local):
                 continue
-            manifest = manifest_of(side.capture)
-            comparable = not manifest.unstable and manifest.inputs == manifest_of(plain[name]).inputs
-            found = reproduce(self._cache, side.choices, side.capture, manifest_of(plain[name])) if comparable else None
-            if found is None:
+            there, here = manifest_of(side.capture), manifest_of(local)
+            same_arguments = (there.target.args, there.target.params) == (here.target.args, here.target.params)
+            if not same_arguments:
+                self._result.notes.append(
+                    f"{side.label} ran with other arguments than these runs. A capture's arguments are reused only if "
+                    "they cannot name a file or code. To test them, give them as args= or arg.NAME=."
+                )
+            comparable = same_arguments and not there.unstable and there.inputs == here.inputs
+            found = reproduce(self._cache, side.choices, side.capture, here) if comparable else None
+            again = None if found is None else self._cache.run(found, f"side {name}, reproduced")
+            if found is None or again is None:
                 missed.append(name)
                 continue
-            added = {key: value for key, value in found.items() if side.choices.get(key) != value}
-            self.result.notes.append(f"This machine gives the bits of {side.label} with {describe(added)}.")
-            side.choices = found
-            plain[name] = self._cache.run(found, f"side {name}, reproduced")
+            side.choices, added = found, dict(found.items() - side.choices.items())
+            self._controls[name] = Control(found, again)
+            if bits_of(again) != bits_of(side.capture):
+                # The run that matched was luck.
+                self._controls[name].disagreement = side.capture, again
+                return self._is_steady(name)
+            described = self._cache.describe(dict(sorted(added.items())))
+            self._result.notes.append(f"This machine gave the bits of {side.label} with {described}.")
         if missed:
-            self._give_up(missed, theirs, plain)
+            self._give_up(missed)
         return not missed
 
-    def _give_up(self, missed: list[str], theirs: dict[str, Bundle], plain: dict[str, Bundle]) -> None:
-        traced: dict[str, Bundle | None] = {}
+    def _give_up(self, missed: list[str]) -> None:
+        result, target = self._result, self._cache.base.target
         for name, side in self._sides.items():
             if side.capture is None or name in missed:
-                done = control(self._cache, name, side.choices, plain[name], self._repeats, Tracing())
-                if done.disagreement:
-                    self._explain_nondeterminism(name, done)
+                add_trace(self._cache, name, self._controls[name], Tracing())
+                if not self._is_steady(name):
                     return
-                traced[name] = done.traced
-            if side.capture:
-                traced[name] = side.capture
-        self.result.verdict = "unexplained"
-        self.result.notes += (
-            f"No settings on this machine give the bits of {self._sides[name].label}." for name in missed
+        result.verdict = "unexplained"
+        result.judgement = self._shadows.judge_sides(
+            *(
+                side.capture if side.capture and name in missed else self._controls[name]
+                for name, side in self._sides.items()
+            )
         )
-        assert self.result.comparison
-        if self._cache.base.target.kind == "suite":
-            self.result.origins = locate.of_suite(self.result.comparison)
+        result.notes += (f"No settings on this machine give the bits of {self._sides[name].label}." for name in missed)
+        assert result.comparison
+        if target.is_suite:
+            result.origins = locate.of_suite(result.comparison)
         elif all(has_trace(side.capture) for side in self._sides.values() if side.capture):
-            self.result.origins = origins_between(traced["A"], traced["B"])
-        elif self._cache.base.target.kind != "exec":
-            self.result.notes.append("To see the op where it starts, capture again on that machine with --trace.")
-
-    def _explain_nondeterminism(self, name: str, side: Control) -> None:
-        assert side.disagreement
-        result = self.result
-        result.comparison = _compared(*side.disagreement)
-        if side.traced is None and self._cache.base.target.kind not in ("suite", "exec"):
-            traced = control(self._cache, name, side.choices, side.plain, 2, Tracing(values=True))
-            side = replace(side, traced=traced.traced, tracing=traced.tracing)
-        diagnosis = diagnose(self._cache, side)
-        result.verdict = "unexplained" if diagnosis.kinds in (["unknown"], ["passing"]) else "explained"
-        result.instability = Instability(name if len(self._sides) > 1 else "", diagnosis.kinds)
-        suite = self._cache.base.target.kind == "suite"
-        result.origins = locate.of_suite(result.comparison) if suite else diagnosis.origins
-        result.fix = diagnosis.fix
-        settings = diagnosis.fix.settings if diagnosis.fix else {}
-        result.causes = [Cause(key, side.choices.get(key), value) for key, value in settings.items()]
-        if self._emit_to and result.origins:
-            both = dict.fromkeys("AB", side.choices)
-            result.emitted = emit(self._cache, self._emit_to, both, result.origins.origins[:1], racy=True)
-
-    def _explain_difference(self, a: Control, b: Control) -> None:
-        cache, result, captures = self._cache, self.result, (a.plain, b.plain)
-        result.comparison = result.comparison or _compared(*captures)
-        with locate.locating(cache, a, b) as located:
-            causes = find_causes(cache, a.choices, b.choices, captures)
-            if "fusion" in causes:
-                result.passes = find_passes(cache, a.choices, b.choices, causes, captures)
-            result.origins, result.origins_complete = located()
-        if cache.base.target.kind == "suite":
-            result.origins, result.origins_complete = locate.of_suite(result.comparison), True
-        shown_a, shown_b = shown_settings(a.choices), shown_settings(b.choices)
-        result.causes = [Cause(key, shown_a.get(key), shown_b.get(key)) for key in causes]
-        result.innocent = [key for key in differing_keys(a.choices, b.choices) if key not in causes]
-        result.verdict = "explained" if causes else "unexplained"
-
-        sides = {"A": a.choices, "B": b.choices}
-        result.fix = find_fix(cache, sides, dict(zip(sides, captures, strict=True)), causes, list(result.passes))
-        if result.fix:
-            result.fix.settings = shown_settings(result.fix.settings)
-        if self._emit_to and "batch_split" in causes:
-            result.emitted = Emitted(None, "the sides give the op other shapes, and a script gives both the same")
-        elif self._emit_to and result.origins:
-            result.emitted = emit(cache, self._emit_to, sides, _first_origins(a, b), racy=False)
+            a, b = (side.capture or self._controls[name].traced for name, side in self._sides.items())
+            result.origins = origins_between(a, b)
+        elif target.is_traceable:
+            result.notes.append("To see the op where it starts, capture again on that machine with --trace.")
 
 
-def _compared(a: Bundle, b: Bundle) -> Comparison:
-    return compare_bundles(a, b, detail=Detail(rows=0, hints=3))
-
-
-def _first_origins(a: Control, b: Control) -> list[Origin]:
-    """Where the sides run other ops, it may take A's op under B's settings to show it, or the reverse."""
-    forward, backward = origins_between(a.traced, b.traced), origins_between(b.traced, a.traced)
-    firsts = forward.origins[:1] if forward else []
-    if backward and firsts and firsts[0].reason != "same-inputs":
-        firsts += [replace(origin, side="a" if origin.side == "b" else "b") for origin in backward.origins[:1]]
-    return firsts
+def _linked_note(paths: tuple[str, ...]) -> str:
+    names = ", ".join(paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
+    return (
+        f"These untracked paths are too large to copy, so each revision has links to your own: {names}. "
+        "Python's writes to them go to a copy, but a write from native code would reach your files."
+    )

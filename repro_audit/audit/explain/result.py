@@ -9,6 +9,7 @@ from repro_audit.align.origins import Origins
 from repro_audit.compare.results import Comparison
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Value
+from repro_audit.shadow.result import Judgement
 
 Nondeterminism = Literal[
     "race", "unseeded-generator", "hash-order", "autotuning", "uninitialised-memory", "passing", "unknown"
@@ -20,6 +21,12 @@ class Cause(Struct):
     # None where a side leaves the key alone.
     a: Value | None
     b: Value | None
+    # What such a side has instead, in words.
+    unset: str = "not set"
+    # It is part of the program or its data, so no setting is a fix for it.
+    in_program: bool = False
+    # For `args`: the flags that account for the difference, where fewer than all do.
+    flags: list[str] = []
 
 
 class Fix(Struct):
@@ -34,6 +41,23 @@ class Instability(Struct):
     # "A" or "B", or empty when there is only one side.
     side: str
     kinds: list[Nondeterminism]
+    # Set if runs differ too rarely for a remedy to be told from luck: how many differed, and how many were made.
+    too_rare: tuple[int, int] | None = None
+
+
+class Commit(Struct):
+    hash: str
+    subject: str
+    # Why it was skipped, if it was.
+    problem: str = ""
+
+
+class Bisection(Struct):
+    # The first commit that shows the difference. None if it takes changes that are not committed.
+    commit: Commit | None
+    skipped: list[Commit] = []
+    # The hashes of skipped commits just before `commit`, in any of which the difference may have begun.
+    untested: list[str] = []
 
 
 class Emitted(Struct):
@@ -54,6 +78,10 @@ class Explanation(Struct, kw_only=True):
     innocent: list[str] = []
     # If `fusion` is a cause: the rewrites that all have to be off, and whether each moves the bits alone.
     passes: dict[str, bool] = {}
+    bisection: Bisection | None = None
+    # Rounding or logic. None if there is no difference.
+    judgement: Judgement | None = None
+    allow_rounding: bool = False
     origins: Origins | None = None
     # Carrying on from one side's values after each origin made the other side's outputs equal.
     origins_complete: bool = False
@@ -61,3 +89,7 @@ class Explanation(Struct, kw_only=True):
     emitted: Emitted | None = None
     notes: list[str] = []
     runs: int = 0
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "identical" or bool(self.allow_rounding and self.judgement and self.judgement.allowed)

@@ -21,6 +21,9 @@ def warnings_of(context: Context | None) -> list[Block]:
     if context.inputs:
         names = some([change.key for change in context.inputs])
         texts.append(f"The inputs differ: {names}. The outputs were not computed from the same data.")
+    for change in context.arguments:
+        subject = "The arguments differ" if change.key == "args" else f"{change.key} differs"
+        texts.append(f"{subject}: {change.a or 'none'} in A, {change.b or 'none'} in B.")
     for side, unstable in (("A", context.unstable_a), ("B", context.unstable_b)):
         if unstable:
             changed = f"{count(len(unstable), 'tensor')} changed between its own runs"

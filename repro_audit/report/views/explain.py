@@ -3,17 +3,17 @@
 import shlex
 from typing import Any
 
-from repro_audit.audit.explain.result import Cause, Explanation, Fix, Nondeterminism
+from repro_audit.audit.explain.result import Explanation, Fix, Instability, Nondeterminism
 from repro_audit.compare.context import Change
 from repro_audit.execute.run_cache import MEASURABLE_SECONDS
 from repro_audit.profiles.settings import Settings, value_text
-from repro_audit.protocol.manifest import Value
 from repro_audit.report.document import Block, Case, Document, Heading, Text, Tone
-from repro_audit.report.text import count, some
+from repro_audit.report.text import count
+from repro_audit.report.views import explain_origins, nature
 from repro_audit.report.views.diff_context import changes_table, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.diff_table import other_entries, tensor_table
-from repro_audit.report.views.origins import origin_blocks, origins_data
+from repro_audit.report.views.explain_causes import bisection_data, cause_blocks, cause_phrase
 
 TENSORS_SHOWN = 4
 
@@ -32,17 +32,17 @@ _TONES: dict[str, Tone] = {"identical": "good", "explained": "bad", "unexplained
 def document(result: Explanation, everything: bool) -> Document:
     sides = (f"{name}: {label}" for name, label in zip("AB", result.sides, strict=False))
     about = f"under {result.sides[0]}" if len(result.sides) == 1 else "; ".join(sides)
-    blocks: list[Block] = [Text(f"{result.target}; {about}; {count(result.runs, 'run')}", "dim")]
+    blocks: list[Block] = [
+        *_second_lines(result),
+        Text(f"{result.target}; {about}; {count(result.runs, 'run')}", "dim"),
+    ]
     if result.comparison and result.verdict != "identical":
         limit = None if everything else TENSORS_SHOWN
-        blocks += [*warnings_of(result.comparison.context), tensor_table(result.comparison, limit)]
-        blocks += [*other_entries(result.comparison, limit), *_causes(result), *_environment(result, everything)]
-    if result.origins:
-        blocks += origin_blocks(result.origins, everything)
-        if result.origins_complete:
-            blocks.append(Text("That is all: with these ops' values made equal, the outputs are the same.", "dim"))
-        elif result.origins.origins and not result.instability:
-            blocks.append(Text("There may be more: an inherited difference can hide an origin.", "dim"))
+        # Where runs showed the cause, it says more than a warning that the inputs or the arguments differ.
+        blocks += [] if result.causes else warnings_of(result.comparison.context)
+        blocks += [tensor_table(result.comparison, limit)]
+        blocks += [*other_entries(result.comparison, limit), *cause_blocks(result), *_environment(result, everything)]
+    blocks += explain_origins.blocks(result, everything)
     if result.verdict == "explained":
         blocks += _fix(result)
     if emitted := result.emitted:
@@ -51,10 +51,10 @@ def document(result: Explanation, everything: bool) -> Document:
     if result.notes:
         blocks += [Heading("Notes"), *(Text(note, "warn") for note in result.notes)]
     headline = _headline(result)
-    first = result.origins.origins[:1] if result.origins else []
-    outcome = Case(result.target, "failed", headline, first[0].source if first else "")
-    cases = [Case(result.target, "passed") if result.verdict == "identical" else outcome]
-    return Document("explain", headline, _TONES[result.verdict], blocks, cases)
+    sources = [origin["source"] or "" for origin in explain_origins.data(result)["origins"]]
+    outcome = Case(result.target, "failed", headline, sources[0] if sources else "")
+    cases = [Case(result.target, "passed") if result.passed else outcome]
+    return Document("explain", headline, "good" if result.passed else _TONES[result.verdict], blocks, cases)
 
 
 def data(result: Explanation) -> dict[str, Any]:
@@ -65,9 +65,9 @@ def data(result: Explanation) -> dict[str, Any]:
         "causes": [*(cause.key for cause in result.causes), *(f"passes.{name}" for name in result.passes)],
         "changes": [{"key": cause.key, "a": cause.a, "b": cause.b} for cause in result.causes],
         "innocent": result.innocent,
+        **bisection_data(result.bisection),
         "not_repeatable": instability and {"side": instability.side.lower() or None, "kinds": instability.kinds},
-        "origins": [],
-        **(origins_data(result.origins) if result.origins else {}),
+        **explain_origins.data(result),
         "origins_complete": result.origins_complete,
         "fix": fix and fix.settings,
         "fix_time_ratio": fix and max(after / max(before, 1e-6) for before, after in fix.seconds.values()),
@@ -84,47 +84,54 @@ def set_flags(settings: Settings) -> str:
 
 
 def _headline(result: Explanation) -> str:
+    if result.judgement and explain_origins.nature_leads(result):
+        return nature.headline(result.judgement)
+    return _verdict(result)
+
+
+def _second_lines(result: Explanation) -> list[Block]:
+    """Whichever of the nature and the cause is not in the headline, and what --allow-rounding made of it."""
+    found, lines = result.judgement, list[Block]()
+    if found is None or result.verdict == "identical":
+        return lines
+    if explain_origins.nature_leads(result):
+        lines.append(Text(_verdict(result)))
+    elif not result.instability:
+        lines.append(Text(nature.headline(found), "dim" if found.nature == "undecided" else "plain"))
+    if result.allow_rounding:
+        lines.append(
+            Text("--allow-rounding passes this.", "good")
+            if found.allowed
+            else Text(f"--allow-rounding does not pass this. {found.refusal}", "bad")
+        )
+    return lines
+
+
+def _verdict(result: Explanation) -> str:
     if result.verdict == "identical":
         return "IDENTICAL: " + (
             "every run gave the same bits" if len(result.sides) == 1 else "A and B give the same bits"
         )
     title = result.verdict.upper()
-    if instability := result.instability:
-        who = f"side {instability.side}" if instability.side else "the workload"
-        return f"{title}: {who} disagrees with itself, from {', and '.join(_NONDETERMINISM[kind] for kind in instability.kinds)}"
+    if result.instability:
+        return f"{title}: {_instability(result.instability)}"
     if not result.causes:
         return f"{title}: A and B differ, and no setting on this machine accounts for it"
-    first = result.origins.origins[:1] if result.origins else []
+    first = result.origins.origins[:1] if result.origins and not explain_origins.nature_leads(result) else []
     start = "".join(
         f", {'first seen' if origin.reason in ('arguments', 'inputs') else 'starting'} at {origin.op}"
         + f" ({origin.source})" * bool(origin.source)
         for origin in first
     )
-    keys = [cause.key for cause in result.causes]
-    subject = f"{keys[0]} moves" if len(keys) == 1 else f"{', '.join(keys[:-1])} and {keys[-1]} move"
-    return f"{title}: {subject} the bits{start}"
+    return f"{title}: {cause_phrase(result)}{start}"
 
 
-def _causes(result: Explanation) -> list[Block]:
-    if result.instability or not result.causes:
-        return []
-    blocks: list[Block] = [Heading("Cause" if len(result.causes) == 1 else "Causes, which it takes all of")]
-    blocks += [Text(_cause(cause, result.passes)) for cause in result.causes]
-    if result.innocent:
-        blocks.append(Text(f"Not needed to get B's bits: {some(result.innocent, 8)}", "dim"))
-    return blocks
-
-
-def _cause(cause: Cause, passes: dict[str, bool]) -> str:
-    text = f"{cause.key}: {_value(cause.a)} in A, {_value(cause.b)} in B"
-    if cause.key != "fusion" or not passes:
-        return text
-    each = ", each of which is enough" if len(passes) > 1 and all(passes.values()) else ""
-    return f"{text}, through {', '.join(passes)}{each}"
-
-
-def _value(value: Value | None) -> str:
-    return "not set" if value is None else value_text(value)
+def _instability(found: Instability) -> str:
+    who = f"side {found.side}" if found.side else "the workload"
+    if found.too_rare:
+        differing, total = found.too_rare
+        return f"{who} disagrees with itself, too rarely ({differing} of {total} runs) to tell a remedy from luck"
+    return f"{who} disagrees with itself, from {', and '.join(_NONDETERMINISM[kind] for kind in found.kinds)}"
 
 
 def _environment_changes(result: Explanation) -> list[Change]:
@@ -137,13 +144,24 @@ def _environment(result: Explanation, everything: bool) -> list[Block]:
     changes = _environment_changes(result)
     if result.verdict == "explained" and not everything:
         changes = [change for change in changes if change.key.startswith(("version.", "cpu.", "gpu."))]
-    return [changes_table("environment", changes, None if everything else 12)] if changes else []
+    if not changes:
+        return []
+    # No library is left out of the table, since the runs did not tell one from another.
+    versions = [change for change in changes if change.key.startswith("version.")]
+    others = [change for change in changes if change not in versions]
+    table = changes_table("environment", [*versions, *others], None if everything else max(12, len(versions)))
+    names = ", ".join(change.key.removeprefix("version.") for change in versions)
+    untested = f"These changed version together, and any of them may be the cause: {names}."
+    suspected = not result.causes or any(cause.key in ("python", "launcher") for cause in result.causes)
+    return [table, *([Text(untested, "warn")] if len(versions) > 1 and suspected else [])]
 
 
 def _fix(result: Explanation) -> list[Block]:
     if result.fix is None:
         if result.instability:
             return [Heading("Fix"), Text("That memory has to be written before it is read. No setting does that.")]
+        if own := [cause.key for cause in result.causes if cause.in_program]:
+            return [Heading("Fix"), Text(f"No setting is a fix: {' and '.join(own)} changes the program or its data.")]
         return [Heading("Fix"), Text("No settings that were tried make both sides agree.")]
     proof = f"{result.fix.runs} runs agreed" if result.instability else "both sides then give the same bits"
     blocks: list[Block] = [Heading("Fix"), Text(set_flags(result.fix.settings), "good")]

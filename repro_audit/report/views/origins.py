@@ -21,11 +21,11 @@ _REASONS: dict[Reason, str] = {
 }
 
 
-def origin_blocks(found: Origins, everything: bool) -> list[Block]:
+def origin_blocks(found: Origins, everything: bool, title: str = "") -> list[Block]:
     origins = found.origins if everything else found.origins[:SHOWN]
     blocks: list[Block] = []
     if origins:
-        blocks.append(Heading("Origins, in order of execution" if len(found.origins) > 1 else "Origin"))
+        blocks.append(Heading(title or ("Origins, in order of execution" if len(found.origins) > 1 else "Origin")))
     for number, origin in enumerate(origins, 1):
         blocks.append(Text(f"{number}. {_title(origin)}"))
         blocks += (Text(f"   {line}", "dim") for line in _details(origin))

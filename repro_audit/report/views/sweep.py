@@ -1,7 +1,7 @@
 """The report of `sweep`."""
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, Literal
 
 from repro_audit.audit.sweep import Row, Sweep
 from repro_audit.execute.run_cache import MEASURABLE_SECONDS, describe
@@ -12,7 +12,14 @@ from repro_audit.report.document import Block, Case, Cell, Code, Document, Headi
 from repro_audit.report.text import count, some
 from repro_audit.report.views.diff_words import short_figure
 
-_OUTCOMES = {"identical": "passed", "different": "failed", "skipped": "skipped", "failed": "error"}
+_OUTCOMES: dict[str, Literal["passed", "failed", "error", "skipped"]] = {
+    "identical": "passed",
+    "different": "failed",
+    "not-repeatable": "failed",
+    "skipped": "skipped",
+    "failed": "error",
+}
+_WORDS = {"identical": Cell("same", "good"), "not-repeatable": Cell("vary", "warn"), "failed": Cell("failed", "warn")}
 
 
 def document(result: Sweep, everything: bool) -> Document:
@@ -26,6 +33,7 @@ def document(result: Sweep, everything: bool) -> Document:
     if ran and base.seconds < MEASURABLE_SECONDS:
         blocks.append(Text("The workload is so short that these times are mostly noise.", "dim"))
     blocks += [Text(f"{_name(row)} failed: {row.detail}", "warn") for row in ran if row.verdict == "failed"]
+    blocks += [Text(f"{_name(row)} is not blamed: {row.detail}.", "warn") for row in result.unsteady]
     blocks += _skipped(result)
     if (pinned := result.pinned) and pinned.settings and (result.moving or result.steadied):
         bits = "the base's bits" if pinned.same_as_base else "other bits than the base"
@@ -36,7 +44,7 @@ def document(result: Sweep, everything: bool) -> Document:
         ]
     if result.notes:
         blocks += [Heading("Notes"), *(Text(note, "warn") for note in result.notes)]
-    cases = [Case(_name(row), _OUTCOMES[row.verdict], row.detail) for row in result.rows]  # type: ignore[arg-type]
+    cases = [Case(_name(row), _OUTCOMES[row.verdict], row.detail) for row in result.rows]
     cases += [] if result.repeatable else [Case("the base", "failed", "not repeatable")]
     steady = result.repeatable and not result.moving
     return Document("sweep", _headline(result), "good" if steady else "bad", blocks, cases)
@@ -74,6 +82,10 @@ def _headline(result: Sweep) -> str:
         return (
             f"DIFFERENT: {len(result.moving)} of {count(len(tried), 'setting')} move the bits: {some(result.moving, 6)}"
         )
+    if result.unsteady:
+        return (
+            "NOT REPEATABLE: runs with the same settings disagree, so no setting is blamed. `explain` looks for the op"
+        )
     title = "IDENTICAL" if result.repeatable else "NOT REPEATABLE"
     return f"{title}: none of {count(len(tried), 'setting')} moves the bits"
 
@@ -85,14 +97,7 @@ def _name(row: Row) -> str:
 def _cells(row: Row) -> list[Cell | str]:
     time = "-" if row.time_ratio is None else f"{row.time_ratio:.2f}x"
     if row.verdict != "different":
-        return [
-            _name(row),
-            Cell("same", "good") if row.verdict == "identical" else Cell("failed", "warn"),
-            "",
-            "",
-            "",
-            time,
-        ]
+        return [_name(row), _WORDS[row.verdict], "", "", "", time]
     worst = row.worst
     ulp, scale = map(short_figure, (worst.max_ulp, worst.max_scale_ulp) if worst else (None, None))
     how = (

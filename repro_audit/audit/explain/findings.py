@@ -1,0 +1,147 @@
+"""Fills in the explanation once the control runs are done: for a side that varies, or for two sides that differ."""
+
+from copy import replace
+from pathlib import Path
+
+from repro_audit.align.origins import Origin, origins_between
+from repro_audit.audit.explain import locate
+from repro_audit.audit.explain.causes import differing_keys, find_causes, find_passes, moved
+from repro_audit.audit.explain.chance import LIMIT, LIMIT_IN_DOUBT
+from repro_audit.audit.explain.confirm import confirm
+from repro_audit.audit.explain.control import Control, add_trace
+from repro_audit.audit.explain.emit import emit
+from repro_audit.audit.explain.first_commit import first_commit
+from repro_audit.audit.explain.fix import find_fix
+from repro_audit.audit.explain.flags import flags_that_matter
+from repro_audit.audit.explain.nature import Shadows
+from repro_audit.audit.explain.nondeterminism import diagnose
+from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability
+from repro_audit.audit.explain.sides import kind_of, revision, shown_choices
+from repro_audit.audit.explain.sides.kind import Role
+from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.results import Comparison, Detail
+from repro_audit.execute.run_cache import RunCache
+from repro_audit.execute.runs import bits_of, manifest_of
+from repro_audit.protocol.job import Tracing
+from repro_audit.shadow.names import pair_names
+from repro_audit.shadow.result import Judgement, undecided
+from repro_audit.storage.tensor import Bundle
+from repro_audit.worker.machine import RECORDED_VARIABLES
+
+
+def compared(a: Bundle, b: Bundle) -> Comparison:
+    """Two programs may name their only output differently, and one process's `loss` is `rank0.loss` among several."""
+    pairs = [(max(pair.names, key=len), pair) for pair in pair_names(a.tensors, b.tensors)]
+    if any(len(set(pair.names)) > 1 for _, pair in pairs):
+        a = replace(a, tensors={name: a.tensors[pair.a] for name, pair in pairs if pair.a is not None})
+        b = replace(b, tensors={name: b.tensors[pair.b] for name, pair in pairs if pair.b is not None})
+    return compare_bundles(a, b, detail=Detail(rows=0, hints=3))
+
+
+def is_in_program(cache: RunCache, key: str, a: Control, b: Control) -> bool:
+    """Whether a key changes the program or its data, as a variable does that the program itself reads."""
+    name = key.removeprefix("env.")
+    if name == key or name in RECORDED_VARIABLES:
+        return kind_of(key).role is Role.PROGRAM
+    # A program that is not Python cannot be watched, so any variable that no numerical library reads is its own.
+    watched = cache.base.target.runs_in_worker
+    return not watched or any(name in manifest_of(side.plain).variables_read for side in (a, b))
+
+
+def explain_nondeterminism(
+    cache: RunCache, result: Explanation, name: str, side: Control, emit_to: Path | None
+) -> None:
+    """`name` is empty unless the runs that disagreed were those of one of two sides."""
+    assert side.disagreement
+    result.comparison = compared(*side.disagreement)
+    if side.traced is None:
+        add_trace(cache, name or "the workload", side, Tracing(values=True))
+    diagnosis = diagnose(cache, side)
+    result.verdict = "unexplained" if diagnosis.kinds in (["unknown"], ["passing"]) else "explained"
+    result.instability = Instability(name, diagnosis.kinds, diagnosis.too_rare)
+    result.origins = locate.of_suite(result.comparison) if cache.base.target.is_suite else diagnosis.origins
+    result.origins_complete = False
+    result.judgement = undecided("runs with the same settings give other bits")
+    if "unseeded-generator" in diagnosis.kinds:
+        result.judgement = Judgement(nature="random", refusal="The runs draw other random numbers.")
+    result.fix = diagnosis.fix
+    settings = diagnosis.fix.settings if diagnosis.fix else {}
+    result.causes = [Cause(key, side.choices.get(key), value) for key, value in settings.items()]
+    if emit_to and result.origins:
+        result.emitted = emit(cache, emit_to, dict.fromkeys("AB", side.choices), result.origins.origins[:1], racy=True)
+
+
+def explain_difference(
+    cache: RunCache, shadows: Shadows, result: Explanation, a: Control, b: Control, emit_to: Path | None
+) -> None:
+    assert result.comparison and result.judgement
+    captures = a.plain, b.plain
+    with locate.locating(cache, a, b) as located:
+        keys = find_causes(cache, a.choices, b.choices, captures)
+        result.origins, result.origins_complete = located()
+    if cache.base.target.is_suite:
+        result.origins, result.origins_complete = locate.of_suite(result.comparison), True
+    causes = [_cause(cache, key, a, b) for key in keys]
+
+    if unsteady := confirm(cache, a, b, keys, _limit(result, causes, a.surprises + b.surprises)):
+        name = "A" if unsteady.choices == a.choices else "B" if unsteady.choices == b.choices else ""
+        if not name:
+            result.notes.append(f"The runs that disagreed mixed the two sides: {cache.describe(unsteady.choices)}.")
+        explain_nondeterminism(cache, result, name, unsteady, emit_to)
+        return
+    result.causes = causes
+    result.innocent = [key for key in differing_keys(a.choices, b.choices) if key not in keys]
+    result.verdict = "explained" if causes else "unexplained"
+    _narrow(cache, shadows, result, a, b)
+
+    sides = {"A": a.choices, "B": b.choices}
+    if not any(cause.in_program for cause in causes):
+        worse = result.judgement.worse.side.upper() if result.judgement.worse else None
+        result.fix = find_fix(cache, sides, dict(zip(sides, captures, strict=True)), keys, list(result.passes), worse)
+    if result.fix:
+        result.fix.settings = shown_choices(result.fix.settings)
+    if emit_to and "batch_split" in keys:
+        result.emitted = Emitted(None, "the sides give the op other shapes, and a script gives both the same")
+    elif emit_to and any(kind_of(key).role is Role.PROGRAM for key in keys):
+        result.emitted = Emitted(None, "the sides run other code or data, and a script gives both the same")
+    elif emit_to and result.origins:
+        result.emitted = emit(cache, emit_to, sides, _first_origins(a, b), racy=False)
+
+
+def _cause(cache: RunCache, key: str, a: Control, b: Control) -> Cause:
+    in_a, in_b = (shown_choices(side.choices).get(key) for side in (a, b))
+    return Cause(key, in_a, in_b, kind_of(key).unset(key, cache.base), is_in_program(cache, key, a, b))
+
+
+def _limit(result: Explanation, causes: list[Cause], surprises: int) -> float:
+    """There is doubt about a setting unless a replay saw ops give other bits for the same inputs, and nothing else."""
+    if surprises:
+        # Each run that was excused gave luck a second try.
+        return LIMIT_IN_DOUBT / (1 << 2 * surprises)
+    origins = result.origins.origins if result.origins and result.origins_complete else []
+    seen = origins and origins[0].reason in ("same-inputs", "other-ops")
+    return LIMIT if seen or all(cause.in_program for cause in causes) else LIMIT_IN_DOUBT
+
+
+def _narrow(cache: RunCache, shadows: Shadows, result: Explanation, a: Control, b: Control) -> None:
+    """Find the passes behind `fusion`, the flags behind `args`, and the commit behind `git`."""
+    assert result.judgement
+    keys = [cause.key for cause in result.causes]
+    for cause in result.causes:
+        if cause.key == "fusion":
+            result.passes = find_passes(cache, a.choices, b.choices, keys, (a.plain, b.plain))
+        elif cause.key == "args":
+            cause.flags = flags_that_matter(cache, a.choices, moved(a.choices, b.choices, keys), bits_of(b.plain))
+        elif cause.key == revision.KEY:
+            result.bisection = first_commit(cache, a, b, keys, shadows, result.judgement)
+            if result.bisection is None:
+                result.notes.append("Neither revision descends from the other, so there is no history to bisect.")
+
+
+def _first_origins(a: Control, b: Control) -> list[Origin]:
+    """Where the sides run other ops, it may take A's op under B's settings to show it, or the reverse."""
+    forward, backward = origins_between(a.traced, b.traced), origins_between(b.traced, a.traced)
+    firsts = forward.origins[:1] if forward else []
+    if backward and firsts and firsts[0].reason != "same-inputs":
+        firsts += [replace(origin, side="a" if origin.side == "b" else "b") for origin in backward.origins[:1]]
+    return firsts

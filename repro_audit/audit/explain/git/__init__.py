@@ -1,0 +1,1 @@
+"""Revisions of the user's project: finding them, copying them out, and bisecting between them."""

@@ -1,0 +1,54 @@
+"""Joins the two kinds of origin that `explain` finds: where the shadows part, and where the traced bits do."""
+
+from typing import Any
+
+from repro_audit.audit.explain.result import Explanation
+from repro_audit.report.document import Block, Text
+from repro_audit.report.views import nature
+from repro_audit.report.views.origins import origin_blocks, origins_data
+from repro_audit.shadow.result import Judgement
+
+# Every origin has every field, whichever way it was found.
+_UNKNOWN: dict[str, Any] = dict.fromkeys(
+    ("inner_source", "rank", "elements", "mismatches", "max_ulp", "median_ulp", "scale_ulp", "closer")
+) | {"arguments": [], "modules": []}
+
+
+def nature_leads(result: Explanation) -> bool:
+    """Whether the question is about two programs. Between two settings, rounding is what the user expects."""
+    if result.judgement is None or result.instability or result.verdict == "identical":
+        return False
+    return result.judgement.is_fault or result.allow_rounding or any(cause.in_program for cause in result.causes)
+
+
+def blocks(result: Explanation, everything: bool) -> list[Block]:
+    judgement = None if result.instability else result.judgement
+    shadowed = nature.blocks(judgement, everything) if judgement else []
+    if not result.origins or (judgement and judgement.is_fault and judgement.origins):
+        return shadowed
+    traced = origin_blocks(
+        result.origins, everything, "The bits first differ" if judgement and judgement.origins else ""
+    )
+    if result.origins_complete:
+        traced.append(Text("That is all: with these ops' values made equal, the outputs are the same.", "dim"))
+    elif result.origins.origins and not result.instability:
+        traced.append(Text("There may be more: an inherited difference can hide an origin.", "dim"))
+    return [*shadowed, *traced] if nature_leads(result) else [*traced, *shadowed]
+
+
+def data(result: Explanation) -> dict[str, Any]:
+    by_bits = origins_data(result.origins) if result.origins else {}
+    judgement = result.judgement or Judgement(nature=None)
+    by_shadow = nature.data(judgement)
+    traced, shadowed = by_bits.get("origins", []), by_shadow.get("origins", [])
+    first, rest = (shadowed, traced) if nature_leads(result) else (traced, shadowed)
+    # An origin that both found keeps the figures of one and the arguments of the other.
+    origins = [_UNKNOWN | next((other for other in rest if _same(origin, other)), {}) | origin for origin in first]
+    # After a fault, ops that only round differently are beside the point.
+    if not (judgement.is_fault and shadowed):
+        origins += (_UNKNOWN | other for other in rest if not any(_same(origin, other) for origin in first))
+    return by_bits | by_shadow | {"origins": origins}
+
+
+def _same(origin: dict[str, Any], other: dict[str, Any]) -> bool:
+    return all(origin[field] == other[field] for field in ("source", "phase"))
