@@ -74,7 +74,7 @@ def test_the_time_of_the_run_is_left_out(observe, form):
     "line",
     [
         *("learning rate 0.{}", "error rate: 0.{}", "eta=0.{}", "speed 3.{} m/s", "time step: {}", "took {} iterations"),
-        *("Time series accuracy: 0.{}", "peak on 2021-03-0{} 12:00:00", "bits 0x3f80000{}", "seed 123456789{}", "3 × {}"),
+        *("Time series accuracy: 0.{}", "peak on 2021-03-0{} 12:00:00", "bits 0x3f80000{}", "seed 123456789{}", "3 x {}"),
         *("sha 9f{}c0ffee", "id 1234567890123456789{}", "pi 3.14159265358979323846264{}", "损失0.{}", "process {} items"),
         *("count 1,00{}", "z=(1+{}j)", "{} samples", "tokens: 1234567{}", "loss0.{}", "shape (3, {})", "acc 9{}%"),
     ],

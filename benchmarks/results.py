@@ -1,0 +1,73 @@
+"""What it costs to capture a script's printed lines and written files. Prints Markdown rows.
+
+python benchmarks/results.py [overhead] [memory]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+COMMAND = [sys.executable, "-m", "repro_audit", "run", "--repeat", "1", "--json", os.devnull]
+# A fixed amount of work, so that whatever slows the script down shows.
+TRAINING = """
+import logging, sys, time
+import numpy as np
+
+logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+rng = np.random.default_rng(0)
+x, w = rng.normal(size=(512, 256)), rng.normal(size=(256, 256))
+for step in range(1000):
+    start = time.time()
+    for _ in range(int(sys.argv[1])):
+        y = np.tanh(x @ w)
+        w -= 1e-4 * x.T @ y
+    print(f"step {step} loss {(y * y).mean():.6f} ({time.time() - start:.3f} s)")
+    if step % 50 == 0:
+        logging.info("checkpoint %d", step)
+        np.save(f"weights-{step}.npy", w)
+"""
+LINES = "for step in range({}): print('step', step, 'loss', 1 / (step + 1))"
+FILES = "import numpy\nfor index in range({}): numpy.save(f'{{index}}.npy', numpy.arange(100.0) + index)"
+PEAK = "\nimport resource\nopen('.cache/peak', 'w').write(str(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))"
+# Runs the command in this process, whose own peak then leaves out the worker's.
+PARENT = """
+import atexit, resource, runpy
+atexit.register(lambda: print("\\n", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+runpy.run_module("repro_audit", run_name="__main__")
+"""
+
+
+def timed(command, folder):
+    start = time.perf_counter()
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
+    return time.perf_counter() - start, done.stdout
+
+
+def overhead(folder):
+    (folder / "train.py").write_text(TRAINING)
+    inner = str(max(1, round(10 / timed([sys.executable, "train.py", "1"], folder)[0])))
+    commands = [sys.executable, "train.py", inner], [*COMMAND, "train.py", "--", inner]
+    rounds = [[timed(command, folder)[0] for command in commands] for _ in range(3)]
+    plain, audited = map(min, zip(*rounds, strict=True))
+    print(f"| 1,000 lines and 20 checkpoints | {plain:.2f} s | {audited:.2f} s | {audited / plain - 1:+.1%} |")
+
+
+def memory(folder):
+    (folder / ".cache").mkdir()
+    for source, unit, counts in ((LINES, "lines", (1000, 1_000_000)), (FILES, "files", (10, 10_000))):
+        for count in counts:
+            (folder / "many.py").write_text(source.format(count) + PEAK)
+            plain = timed([sys.executable, "many.py"], folder)[0]
+            audited, printed = timed([sys.executable, "-c", PARENT, *COMMAND[3:], "many.py"], folder)
+            parent, worker = (int(text) >> 10 for text in (printed.split()[-1], (folder / ".cache/peak").read_text()))
+            print(f"| {count:,} {unit} | {plain:.1f} s | {audited:.1f} s | {parent} MB | {worker} MB |")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ["overhead", "memory"]:
+        with tempfile.TemporaryDirectory() as scratch:
+            {"overhead": overhead, "memory": memory}[part](Path(scratch))
