@@ -4,6 +4,7 @@ python benchmarks/results.py [overhead] [memory]
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -31,11 +32,11 @@ for step in range(1000):
 """
 LINES = "for step in range({}): print('step', step, 'loss', 1 / (step + 1))"
 FILES = "import numpy\nfor index in range({}): numpy.save(f'{{index}}.npy', numpy.arange(100.0) + index)"
-PEAK = "\nimport resource\nopen('.cache/peak', 'w').write(str(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))"
+PEAK = "\nopen('.cache/worker', 'w').write(open('/proc/self/status').read())"
 # Runs the command in this process, whose own peak then leaves out the worker's.
 PARENT = """
-import atexit, resource, runpy
-atexit.register(lambda: print("\\n", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+import atexit, runpy
+atexit.register(lambda: open(".cache/parent", "w").write(open("/proc/self/status").read()))
 runpy.run_module("repro_audit", run_name="__main__")
 """
 
@@ -43,15 +44,20 @@ runpy.run_module("repro_audit", run_name="__main__")
 def timed(command, folder):
     start = time.perf_counter()
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
-    return time.perf_counter() - start, done.stdout
+    quiet = subprocess.DEVNULL
+    subprocess.run(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet, check=True)
+    return time.perf_counter() - start
+
+
+def peak_megabytes(status):
+    return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) >> 10
 
 
 def overhead(folder):
     (folder / "train.py").write_text(TRAINING)
-    inner = str(max(1, round(10 / timed([sys.executable, "train.py", "1"], folder)[0])))
+    inner = str(max(1, round(10 / timed([sys.executable, "train.py", "1"], folder))))
     commands = [sys.executable, "train.py", inner], [*COMMAND, "train.py", "--", inner]
-    rounds = [[timed(command, folder)[0] for command in commands] for _ in range(3)]
+    rounds = [[timed(command, folder) for command in commands] for _ in range(3)]
     plain, audited = map(min, zip(*rounds, strict=True))
     print(f"| 1,000 lines and 20 checkpoints | {plain:.2f} s | {audited:.2f} s | {audited / plain - 1:+.1%} |")
 
@@ -61,9 +67,9 @@ def memory(folder):
     for source, unit, counts in ((LINES, "lines", (1000, 1_000_000)), (FILES, "files", (10, 10_000))):
         for count in counts:
             (folder / "many.py").write_text(source.format(count) + PEAK)
-            plain = timed([sys.executable, "many.py"], folder)[0]
-            audited, printed = timed([sys.executable, "-c", PARENT, *COMMAND[3:], "many.py"], folder)
-            parent, worker = (int(text) >> 10 for text in (printed.split()[-1], (folder / ".cache/peak").read_text()))
+            plain = timed([sys.executable, "many.py"], folder)
+            audited = timed([sys.executable, "-c", PARENT, *COMMAND[3:], "many.py"], folder)
+            parent, worker = (peak_megabytes(folder / ".cache" / name) for name in ("parent", "worker"))
             print(f"| {count:,} {unit} | {plain:.1f} s | {audited:.1f} s | {parent} MB | {worker} MB |")
 
 

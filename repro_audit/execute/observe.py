@@ -3,7 +3,6 @@
 import fcntl
 import os
 import re
-import shlex
 import sys
 import threading
 import time
@@ -37,7 +36,7 @@ class Observer:
         self._source = Source(self._script)
 
     def new_watcher(self) -> FileWatcher:
-        words = [*shlex.split(self._spec.launcher), *self._spec.target.args[:1]]
+        words = [*self._spec.launcher.split(), *self._spec.target.args[:1]]
         scan = any(os.path.basename(word) in _PRIVILEGED for word in words)
         return FileWatcher(str(self._folder.parent), self._spec.folder, scan)
 

@@ -122,6 +122,11 @@ def test_the_source_tells_a_simulated_time_from_a_measured_one(observe):
     assert seen.numbers == [3.52, 7, 0.5, 4.5] and len(seen.left_out) == 2
 
 
+@pytest.mark.parametrize(("more", "kept"), [("", []), ("print(loss)", [0.25]), ("import subprocess", [0.25])])
+def test_a_lone_number_is_a_timing_only_if_nothing_else_can_have_printed_it(observe, more, kept):
+    assert observe("0.25", source=f"import timeit\nprint(timeit.timeit(f) / 10)\n{more}").numbers == kept
+
+
 def test_a_value_that_a_clock_seeded_is_still_a_result(observe):
     source = "import time\nrng = Random(time.time())\nloss, spent = train(rng)\nprint('loss', loss, 'in', spent, 's')"
     assert observe("loss 0.5 in 0.25 s", source=source).numbers == [0.5]

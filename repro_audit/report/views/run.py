@@ -34,6 +34,8 @@ def document(result: RunResult, everything: bool) -> Document:
             tensor_table(result.difference, None if everything else TENSORS_SHOWN),
             *other_entries(result.difference, None if everything else TENSORS_SHOWN),
         ]
+    if result.difference and manifest.observed:
+        blocks.append(Text("If one of these is not a result, --leave-out GLOB leaves it out.", "dim"))
     if manifest.target.is_suite:
         blocks.append(_by_family(manifest))
     if everything or (not manifest.target.is_suite and not result.difference):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from repro_audit.results.printed.volatile import SURELY_TIMED
 
 _CLOCK_CALL = re.compile(
-    r"(?:time|perf_counter|monotonic|process_time|thread_time)(?:_ns)?|default_timer|utcnow|getpid"
+    r"(?:time|perf_counter|monotonic|process_time|thread_time)(?:_ns)?|default_timer|timeit|utcnow|getpid"
 )
 _CLOCK_OWNERS = ("", "time", "timeit", "os", "datetime")
 # Calls that may give a time or a size of memory, in ways that are not followed exactly.

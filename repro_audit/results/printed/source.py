@@ -21,7 +21,7 @@ from typing import NamedTuple
 from repro_audit.results.printed.clock_flow import ClockFlow, called_name
 
 MAX_FILES = 200
-_PRINTERS = {"print", "write", "echo", "log", "debug", "info", "warning", "error", "critical", "success"}
+_PRINTERS = {"print", "pprint", "write", "echo", "log", "debug", "info", "warning", "error", "critical", "success"}
 _PERCENT_FIELD = re.compile(r"%(?:\(\w+\))?[-+ #0]*\d*(?:\.\d+)?[a-zA-Z]")
 
 Part = str | ast.expr
@@ -55,7 +55,8 @@ class Source:
     def __init__(self, script: Path | None = None) -> None:
         self.imports: set[str] = set()
         trees = list(self._parsed(script)) if script else []
-        self.is_known = bool(trees)
+        calls = {called_name(node) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        self._runs_others = bool(self.imports & {"subprocess", "ctypes", "cffi"} or calls & {"system", "savetxt"})
         self.flow = ClockFlow(trees)
         self._messages = sorted(
             {message for tree in trees for message in self._messages_in(tree)}, key=lambda message: -message.weight
@@ -103,14 +104,18 @@ class Source:
                     first, *others = part.split("\n") if isinstance(part, str) else [part]
                     lines[-1].append(first)
                     lines += [[other] for other in others]
-                is_log = called_name(node) not in ("print", "write", "echo")
+                is_log = called_name(node) not in ("print", "pprint", "write", "echo")
                 yield from filter(None, (self._message(parts, is_log) for parts in lines))
 
     def _message(self, parts: list[Part], is_log: bool) -> _Message | None:
         words = [word for part in parts if isinstance(part, str) for word in part.split()]
         values = [part for part in parts if not isinstance(part, str)]
-        if not words and (len(values) < 2 or is_log):
+        if not words and (not values or is_log):
             return None
+        if not words and len(values) == 1:
+            # A lone number could as well have been printed by another program or by native code.
+            origin = Origin.UNKNOWN if self._runs_others else self._origin(values[0])
+            return _Message(re.compile(r"\s*(\d+\.\d+(?:e-\d+)?|\d+e-\d+)\s*"), (origin,), "", 0)
         pattern, text = "", ""
         pieces: list[str] = []
         for part in (*parts, None):

@@ -32,6 +32,7 @@ MAX_NAMES, MAX_NAMES_IN_ALL = 1000, 20_000
 # Lines from several processes are sorted this many at a time.
 MAX_SORTED = 100_000
 _BATCH = 4096
+_MAX_HEADING = 50
 _CACHED_CHARACTERS = 1 << 20
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
@@ -190,7 +191,7 @@ class Transcript:
         if not layout.has_words:
             return context
         if not layout.fields:
-            return _Context(f"{layout.name()} {{}}", timing_columns(line, self._reading.source))
+            return _Context(f"{layout.name()[:_MAX_HEADING]} {{}}", timing_columns(line, self._reading.source))
         return _Context(last_field if last_field and line.count("[") > line.count("]") else "{}", context.columns)
 
     def _note_result(self, line: str, layout: Layout, numbers: list[slice], name: str) -> None:

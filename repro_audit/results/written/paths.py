@@ -15,7 +15,7 @@ _TEMPORARY_FILE = re.compile(r".*(?:\.(?:lock|pid|tmp|swp)|-(?:shm|journal))|\.n
 _CACHE_VARIABLE = re.compile(r"(?:\w*_)?CACHE(?:_?(?:DIR|HOME|PATH|ROOT))?|HF_HOME|MPLCONFIGDIR|PYTHONPYCACHEPREFIX")
 # The folder that a trainer numbers anew for each run.
 _NUMBERED_FOLDER = re.compile(r"(version|run|exp|experiment)[-_]?\d*")
-_SYSTEM = ("/dev/", "/run/", "/var/cache/", "/var/run/")
+_SYSTEM = ("/dev/", "/run/lock/", "/run/user/", "/var/cache/", "/var/run/")
 
 
 class Paths:
@@ -25,39 +25,44 @@ class Paths:
         self._folder, self._temporary, self._volatile = working_folder, temporary, volatile
         named = (Path(value) for name, value in os.environ.items() if _CACHE_VARIABLE.fullmatch(name))
         self._caches = {path for path in named if path.is_absolute() and not self._folder.is_relative_to(path)}
+        self._above = {self._folder, *self._folder.parents}
+        folders = {Path(folder) for folder in {os.path.dirname(path) for path in written}}
         numbered: dict[Path, set[str]] = {}
-        for folder in {parent for path in written for parent in Path(path).parents}:
-            if _NUMBERED_FOLDER.fullmatch(folder.name) and not self._folder.is_relative_to(folder):
+        for folder in {each for leaf in folders for each in (leaf, *leaf.parents)} - self._above:
+            if _NUMBERED_FOLDER.fullmatch(folder.name):
                 numbered.setdefault(folder.parent, set()).add(folder.name)
         # A run that writes run_1 and run_2 means something by the numbers.
         self._numbered = {parent / names.pop() for parent, names in numbered.items() if len(names) == 1}
+        self._folders = {str(folder): (self._folder_name(folder), self._folder_reason(folder)) for folder in folders}
 
-    def reason(self, text: str) -> Reason | None:
+    def reason(self, path: str) -> Reason | None:
         """Why the file at this path is not a result."""
-        path = Path(text)
-        # The project itself may be in a hidden or a temporary folder.
-        own = [each for each in (path, *path.parents) if not self._folder.is_relative_to(each)]
-        if _TEMPORARY_FILE.fullmatch(path.name) or any(str(each) in self._temporary for each in own):
+        folder, name = os.path.split(path)
+        if _TEMPORARY_FILE.fullmatch(name) or path in self._temporary:
             return Reason.TEMPORARY
-        if not path.is_relative_to(self._folder) and text.startswith(_SYSTEM):
-            return Reason.TEMPORARY
-        if _CACHE_FILE.fullmatch(path.name) or any(self._is_cache(folder) for folder in own[1:]):
-            return Reason.CACHE
-        return None
+        return Reason.CACHE if _CACHE_FILE.fullmatch(name) else self._folders[folder][1]
 
-    def name(self, text: str) -> str:
-        path = Path(text)
-        for folder in self._numbered.intersection(path.parents):
-            number = _NUMBERED_FOLDER.sub(r"\1<number>", folder.name)
-            path = folder.with_name(number) / path.relative_to(folder)
-            break
+    def name(self, path: str) -> str:
+        folder, file = os.path.split(path)
+        name = os.path.join(self._folders[folder][0], re.sub(r"(\.tfevents)\..*", r"\1", file)).removeprefix("./")
+        return self._volatile.masked(os.fsencode(name).decode(errors="backslashreplace"), surely=True)
+
+    def _folder_reason(self, folder: Path) -> Reason | None:
+        # The project itself may be in a hidden or a temporary folder.
+        own = {folder, *folder.parents} - self._above
+        is_system = f"{folder}/".startswith(_SYSTEM) and not folder.is_relative_to(self._folder)
+        if is_system or any(str(each) in self._temporary for each in own):
+            return Reason.TEMPORARY
+        return Reason.CACHE if any(map(self._is_cache, own)) else None
+
+    def _folder_name(self, folder: Path) -> str:
+        for each in (folder, *folder.parents):
+            if each in self._numbered:
+                folder = each.with_name(_NUMBERED_FOLDER.sub(r"\1<number>", each.name)) / folder.relative_to(each)
         shared = (Path(tempfile.gettempdir()), Path.home(), Path("/"))
-        if path.is_relative_to(self._folder if self._folder.parent in shared else self._folder.parent):
-            name = str(path.relative_to(self._folder, walk_up=True))
-        else:
-            name = f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
-        name = re.sub(r"(\.tfevents)\..*", r"\1", os.fsencode(name).decode(errors="backslashreplace"))
-        return self._volatile.masked(name, surely=True)
+        if folder.is_relative_to(self._folder if self._folder.parent in shared else self._folder.parent):
+            return str(folder.relative_to(self._folder, walk_up=True))
+        return str("~" / folder.relative_to(Path.home()) if folder.is_relative_to(Path.home()) else folder)
 
     def _is_cache(self, folder: Path) -> bool:
         # Compilers keep their caches in the temporary folder, under the user's name.
