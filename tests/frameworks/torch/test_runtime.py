@@ -76,8 +76,8 @@ def test_code_compiled_in_a_thread_gets_the_settings_and_its_own_options_are_see
         import concurrent.futures, torch, torch._inductor.compile_fx
         x, y = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0))
         def work():
-            compiled = torch.compile(lambda: (x * y + x, x @ y), options={"allow_buffer_reuse": True})
-            return dict(zip(("fma", "mm"), compiled()))
+            fma = torch.compile(lambda a, b: a * b + a, options={"allow_buffer_reuse": True})
+            return {"fma": fma(x, y), "mm": torch.compile(lambda a, b: a @ b)(x, y)}
         def main(): return {"x": x, "y": y, **concurrent.futures.ThreadPoolExecutor().submit(work).result()}
     """
     got = capture(tmp_path, function(tmp_path, source), "fast_math=true", "matmul_precision=bf16", "buffer_reuse=false")
