@@ -19,7 +19,7 @@ def write(tmp_path, monkeypatch):
 
 
 def test_the_built_in_profiles_load_and_only_default_is_empty():
-    promised = "default deterministic portable performance tf32 fp16 bf16 fast-math saturate no-fusion"
+    promised = "default deterministic portable exact performance tf32 fp16 bf16 fast-math saturate no-fusion"
     assert built_in_names() == sorted(promised.split())
     for name in built_in_names():
         assert load_profile(name).description

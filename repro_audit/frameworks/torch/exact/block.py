@@ -67,9 +67,17 @@ def _functions() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     yield torch.backends.mha, "get_fastpath_enabled", lambda: False
     # einsum orders its products differently where opt_einsum happens to be installed.
     yield torch.backends.opt_einsum, "is_available", lambda: False
+    yield torch, "are_deterministic_algorithms_enabled", _deterministic_outside_functional
     yield torch, "set_flush_denormal", _keep_subnormals
     if launchers := sys.modules.get(_TRITON):
         yield launchers.JITFunction, "run", _refuse_triton
+
+
+def _deterministic_outside_functional() -> bool:
+    """With deterministic algorithms on, `interpolate` and `pad` would take other formulas on a GPU only."""
+    return sys._getframe(2).f_globals is not vars(torch.nn.functional) and bool(
+        torch._C._get_deterministic_algorithms()
+    )
 
 
 def _keep_subnormals(flushes: bool) -> bool:

@@ -17,7 +17,7 @@ _MOVES = """
 _STORAGE = """
     empty empty_like empty_strided empty_permuted new_empty new_empty_strided zeros zeros_like new_zeros ones ones_like
     new_ones full full_like new_full scalar_tensor eye fill zero resize resize_as set _efficientzerotensor
-    _new_zeros_with_same_feature_meta _pin_memory is_pinned record_stream
+    _new_zeros_with_same_feature_meta _cudnn_rnn_flatten_weight _pin_memory is_pinned record_stream
 """
 _COMPARISONS = """
     eq ne lt le gt ge equal isnan isinf isposinf isneginf isin signbit logical_and logical_or logical_xor logical_not
