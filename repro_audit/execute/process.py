@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
@@ -107,7 +107,7 @@ def _shown(message: str, spec: RunSpec) -> str:
 
 
 def _wait(
-    worker: subprocess.Popen[bytes],
+    worker: subprocess.Popen[Any],
     timeout: float | None,
     status: Path,
     progress: Progress,

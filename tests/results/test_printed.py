@@ -147,6 +147,7 @@ def test_a_column_of_timings_is_left_out(observe):
         ("\r\x1b[1m1/9\x1b[0m ━━━━━━ 3s 9ms/step - loss: 0.9\b\b\r9/9 ━━━━━━ 1s 5ms/step - loss: 0.3\n", [0.3]),
         ("4/9 [=====>......] - ETA: 1s - loss: 0.9\n9/9 [============] - 1s 5ms/step - loss: 0.3\n", [0.3]),
         ("/lib/x.py:3: UserWarning: only 2 cores\n  warnings.warn(\nloss 0.3\n", [0.3]),
+        ("W0102 12:00:00.5 77 run.py:8] Setting OMP_NUM_THREADS to 1\nloss 0.3\n", [0.3]),
         ("I0000 00:00:1.5 77 cpu_feature_guard.cc:210] uses AVX2 and 512\nloss 0.3\n", [0.3]),
     ],
 )

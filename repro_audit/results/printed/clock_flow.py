@@ -124,7 +124,7 @@ class ClockFlow:
                 yield from ((each.arg, each, False) for each in ast.walk(parameters) if isinstance(each, ast.arg))
             case ast.Dict(keys, values):
                 pairs = zip(keys, values, strict=True)
-                yield from ((key.value, value, True) for key, value in pairs if _is_text(key))  # type: ignore[union-attr,misc]
+                yield from ((key.value, value, True) for key, value in pairs if _is_text(key))  # type: ignore[union-attr]
             case ast.Call(function, arguments, keywords):
                 yield from ((keyword.arg, keyword.value, False) for keyword in keywords if keyword.arg)
                 own = self._own.get(_name(function))

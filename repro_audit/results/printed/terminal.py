@@ -21,12 +21,12 @@ _DRAWN_BAR = re.compile(
 )
 _PROGRESS = re.compile(r"\[Parallel\(n_jobs=|Downloading\b.*(?:https?://|%)")
 _PYTHON_WARNING = re.compile(r"\S.*?:\d+: (\w*Warning): ")
-# The logs of native libraries start with the place in their C++ source.
-_NATIVE_LOG = re.compile(r".{0,200}?\w\.(?:cc|cpp|cu|h):\d+[\] ]|WARNING: All log messages before absl")
+# The logs of native libraries start with the place in their C++ source. `W0102 12:00:00` starts a glog warning.
+_NATIVE_LOG = re.compile(r".{0,200}?\w\.(?:cc|cpp|cu|h):\d+[\] ]|W\d{4} [\d:.]+ |WARNING: All log messages before absl")
 # A block with none of these has no bar and no warning in it.
 _CLUES = re.compile(
     r"[\x00-\x08\x0b-\x1f━╸╺]|\[[=>.]{10}|\[\d+:\d|\[Parallel|Downloading|"
-    r"Warning: |\.(?:cc|cpp|cu|h):\d|absl"
+    r"Warning: |\.(?:cc|cpp|cu|h):\d|absl|W\d{4} "
 )
 
 

@@ -1,5 +1,6 @@
 """Looks inside the Python values that a statement uses, without running any of their code."""
 
+import _random
 import contextlib
 import os
 import pathlib
@@ -73,7 +74,7 @@ class Contents:
         elif (tensor := self._peek(value)) is not None:
             self.arrays.append((value, tensor))
         elif issubclass(kind, random.Random) and kind is not random.SystemRandom:
-            self._note(hash(super(random.Random, value).getstate()))
+            self._note(hash(_random.Random.getstate(value)))
         elif kind.__module__.startswith("numpy.random") and kind.__name__ == "Generator":
             self._note(value.bit_generator.state)
         elif (members := self._members(value)) is None or depth == MAX_DEPTH or len(members) > self._room:
