@@ -157,6 +157,8 @@ class Header:
     # Ops ran after the graph had reached its limit.
     truncated: bool = False
     loaders: list[Loader] = field(default_factory=list)
+    # The nodes of the last arrays that left a framework.
+    handed_over: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

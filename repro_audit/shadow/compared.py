@@ -65,7 +65,7 @@ class Compared:
                 nodes += last_step or range(max(graph.count - _LAST_NODES, 0), graph.count)
             if from_python:
                 nodes += np.unique(graph.numbers["node"]).tolist()
-                nodes += [value.node for *_, value in graph.values if value.digest]
+                nodes += graph.handed_over + [value.node for *_, value in graph.values if value.digest]
         return starts
 
     def _measure(self, a: Output, b: Output, resumed: bool) -> None:

@@ -108,8 +108,10 @@ class Graph:
         self.steps = ranks[0].steps
         for step in self.steps:
             step.node = int(renumber[0][step.node])
+        self.handed_over: list[int] = []
         self.values: list[tuple[int, Path, StoredValue]] = []
         for number, (rank, new) in enumerate(zip(ranks, renumber, strict=True)):
+            self.handed_over += new[rank.header.handed_over].tolist()
             rank.numbers["node"] = new[rank.numbers["node"]]
             for value in rank.values:
                 value.node = int(new[value.node])

@@ -2,15 +2,21 @@
 
 from collections.abc import Iterable
 
+from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.result import Argument, Origin, Reason
 
 
 def origin_at(graph: Graph, side: int, node: int, reason: Reason, amount: float | None = None) -> Origin:
-    call = graph.call(node)
+    call = named = graph.call(node)
+    # An input that a library loaded in a thread of its own has no line, so it gets that of its first use.
+    for user in range(node + 1, graph.count) if call.kind is Kind.INPUT and not call.source else ():
+        if not call.source and node in graph.inputs[user]:
+            call = graph.call(node := user)
+    call = call if call.source else named
     return Origin(
-        op=call.op,
+        op=named.op,
         reason=reason,
         side="b" if side else "a",
         source=call.source,

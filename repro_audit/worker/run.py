@@ -32,8 +32,9 @@ def run_session(session: Session) -> Manifest:
     if session.job.shadow is not None:
         from repro_audit.worker.shadow.recorder import ShadowRecorder
 
+        files_are_results = session.job.observed or bool(session.job.target.collect)
         session.shadows = session.outputs.shadows = ShadowRecorder(
-            Path(session.job.capture), session.rank.number, session.job.shadow
+            Path(session.job.capture), session.rank.number, session.job.shadow, files_are_results
         )
     if session.job.target.runs_in_worker:
         session.attach()

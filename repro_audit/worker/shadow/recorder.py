@@ -49,7 +49,7 @@ STORED_HANDOVER_BYTES = 1 << 26
 
 
 class ShadowRecorder:
-    def __init__(self, capture: Path, rank: int, hints: ShadowHints) -> None:
+    def __init__(self, capture: Path, rank: int, hints: ShadowHints, files_are_results: bool = True) -> None:
         # Each returns the shadow of one of its framework's tensors, and None for any other object.
         self.finders: list[Callable[[object], Tracked | None]] = []
         self.loaders: list[Loader] = []
@@ -58,6 +58,7 @@ class ShadowRecorder:
         # Whether `is_anchor` can ever be true.
         self.anchoring = bool(hints.anchors)
         self._hints = hints
+        self._files_are_results = files_are_results
         self._anchor_sizes = {key >> 32 for key in hints.anchors}
         self._folder = capture / records.FOLDER / str(rank)
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -182,6 +183,7 @@ class ShadowRecorder:
             self._index.writelines(to_json(stored) + b"\n" for values in self._saved.values() for stored in values)
             self._flush()
             header = records.Header(records.VERSION, self._graph.count, self._truncated, self.loaders)
+            header.handed_over = [node for _, node in self._handover.arrays.values()]
             (self._folder / records.HEADER).write_bytes(to_json(header))
 
     @property
@@ -199,7 +201,7 @@ class ShadowRecorder:
 
     def _save(self, path: str, shadows: Iterable[tuple[str, Array, int]]) -> None:
         """A checkpoint that is written again replaces its shadows too."""
-        if self.active:
+        if self.active and self._files_are_results:
             with (self._folder / f"saved-{short_hex(os.fsencode(path))}.bin").open("wb") as file:
                 self._saved[path] = [self._store(file, "", *shadow) for shadow in shadows]
 

@@ -17,7 +17,7 @@ _LARGEST = 1 << 17
 
 def details_of(base: str, wide: Named, shadows: list[Any]) -> list[Any]:
     """`wide` holds the shadows of the op's arguments, and `shadows` those of its results."""
-    formula, result = _DETAILS.get(base), shadows[0]
+    formula, result = DETAILED.get(base), shadows[0]
     if formula is None or result.dtype is not torch.float64 or result.is_nested or result.layout is not torch.strided:
         return []
     tensors = [x for x in (result, wide.get("self"), wide.get("input")) if isinstance(x, torch.Tensor)]
@@ -88,7 +88,7 @@ def _variance(wide: Named, result: Any) -> Iterator[Any]:
     yield from (x.mean(axes), centred, centred.square(), centred.square().sum(axes))
 
 
-_DETAILS: dict[str, Callable[[Named, Any], Any]] = {
+DETAILED: dict[str, Callable[[Named, Any], Any]] = {
     "native_layer_norm": _layer_norm,
     "native_batch_norm": _batch_norm,
     "_native_batch_norm_legit_no_training": _batch_norm,

@@ -99,7 +99,7 @@ class Memory:
         block = self._block(view)
         if len(block.views) >= _REMEMBERED_VIEWS:
             del block.views[next(iter(block.views))]
-        block.views[_geometry(view)] = record(_host(_view(block, view)) if view.is_cpu else None)
+        block.views[_geometry(view)] = record(host_array(_view(block, view)) if view.is_cpu else None)
 
     def allocated(self, tensor: Any) -> None:
         shadows = _shadows_of(storage := tensor.untyped_storage())
@@ -170,7 +170,7 @@ def has_memory(tensor: Any) -> bool:
 
 
 def value_of(tensor: Any, shadow: Any) -> Value:
-    return Value(array_of(tensor), FORMATS[tensor.dtype], _host(shadow))
+    return Value(array_of(tensor), FORMATS[tensor.dtype], host_array(shadow))
 
 
 def array_of(tensor: Any) -> Array:
@@ -192,7 +192,8 @@ def covers_storage(tensor: Any) -> bool:
     return bool(tensor.is_contiguous() or 0 not in tensor.stride())
 
 
-def _host(shadow: Any) -> Array:
+def host_array(shadow: Any) -> Array:
+    """Not through `Tensor.numpy`, which is watched."""
     array: Array = torch._C.TensorBase.numpy(shadow, force=True)
     return array
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
 from repro_audit.frameworks.torch.shadow import draws, kernels, ties
-from repro_audit.frameworks.torch.shadow.details import details_of
+from repro_audit.frameworks.torch.shadow.details import DETAILED, details_of
 from repro_audit.frameworks.torch.shadow.memory import (
     FORMATS,
     WIDE,
@@ -21,6 +22,7 @@ from repro_audit.frameworks.torch.shadow.memory import (
     array_of,
     covers_storage,
     has_memory,
+    host_array,
     value_of,
 )
 from repro_audit.frameworks.torch.shadow.places import ShadowPlaces, label_of
@@ -35,6 +37,8 @@ _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm")
 _PLAIN = (bool, int, float, complex, str, type(None))
 # An argmax over fewer classes than this is not taken for the choice of a token.
 _SMALLEST_VOCABULARY = 16
+# A fused op's intermediates are recorded for its first calls at each place.
+_DETAILED_CALLS = 8
 _NOWHERE = Place()
 
 
@@ -49,6 +53,7 @@ class Shadows:
         self.run_collective: Callable[..., Any] | None = None
         # The place of the ops of a compiled graph, which the stack does not show.
         self.fixed_place: Place | None = None
+        self._detailed: Counter[tuple[str, Place]] = Counter()
         self._local = threading.local()
 
     @property
@@ -87,6 +92,8 @@ class Shadows:
             if plan.route is Route.READ:
                 self.leave(args[0])
             elif plan.route is Route.LIFT:
+                if returned.dtype is torch.uint8:  # the bytes of a file, which are about to be viewed as another dtype
+                    return returned
                 if not returned.untyped_storage().resizable():
                     self.memory.expose(returned)
                 self.memory.read(returned)
@@ -225,10 +232,12 @@ class Shadows:
         call = Call(plan.op, plan.kind, self.here(), _arguments(plan, wide) if recording else (), label)
         inputs = [node for each in nodes.values() for node in each]
         members = len(named["self"]) if plan.for_each and isinstance(named["self"], list) else 0
-        wanted = self.recorder.wants_details and shadows and not plan.written
-        parts = details_of(plan.base, wide, shadows) if wanted and shadows else ()
-        for part in parts:
-            self.recorder.add(call._replace(kind=Kind.DETAIL), part.numpy(force=True), inputs)
+        if shadows and plan.base in DETAILED and not plan.written and self.recorder.wants_details:
+            self._detailed[call.op, call.place] += 1
+            for part in (
+                details_of(plan.base, wide, shadows) if self._detailed[call.op, call.place] <= _DETAILED_CALLS else ()
+            ):
+                self.recorder.add(call._replace(kind=Kind.DETAIL), host_array(part), inputs)
         for index, result in enumerate(results):
             shadow = shadows[index] if shadows else None
             if members:
