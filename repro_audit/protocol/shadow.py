@@ -102,6 +102,7 @@ NODE_FIELDS = (
     # Of floats: the typical relative distance from the shadow. Of integers: the share of elements that differ from it.
     ("error", "f"),
     # Of an addition: the share of the smaller operand that was rounded away. Of a decision: how near the tie was.
+    # Inf if the result overflowed.
     ("detail", "f"),
 )
 NODE = struct.Struct("<" + "".join(code for _, code in NODE_FIELDS))

@@ -59,7 +59,7 @@ class Decision:
         compared = self._compared
         parted = [gap for gap in compared.gaps if gap.parted]
         if not (parted or compared.unseen):
-            return Judgement(nature=None) if all(gap.same_bits for gap in compared.gaps) else self._rounding()
+            return self._rounding()
         if not compared.unseen and self._only_other_signs(parted):
             return Judgement(nature="rounding")
         beyond = [gap for gap in parted if gap.beyond_noise]
@@ -83,7 +83,7 @@ class Decision:
         return self._without_origin(beyond[0]) if beyond else self._rounding(notes)
 
     def _not_rounding(self, search: Search, findings: list[Finding]) -> Judgement:
-        if flip := ties.flip_behind(self._graphs, findings[0]):
+        if flip := ties.flip_behind(self._graphs, findings[0], search.first_lost()):
             return Judgement(nature="rounding", origins=[self._tie(flip)])
         later = list(search.later_findings())
         if (

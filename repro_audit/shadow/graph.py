@@ -19,6 +19,7 @@ _NUMBER = np.dtype([(name, f"<{code}") for name, code in records.NUMBER_FIELDS])
 _SHADOW_DTYPES = {name for name, dtype in DTYPES.items() if dtype.native}
 FLOAT32_UNIT = 2.0**-24
 FLOAT64_UNIT = 2.0**-53
+_JUMP = 100
 
 
 def has_shadow(bundle: Bundle) -> bool:
@@ -144,14 +145,22 @@ class Graph:
 
     @functools.cached_property
     def unit(self) -> Array:
-        """The coarsest rounding that went into each value. float64's if there was none."""
+        """The coarsest rounding that went into each value, or float64's if there was none.
+
+        It is float64's too after an op in float64 that made the error jump, since its own rounding may be the cause.
+        """
         rounds = ~np.isin(self.kind, (Kind.INPUT, Kind.MOVE))
         units = np.maximum(np.where(rounds, self.own_unit, 0), FLOAT64_UNIT).tolist()
+        wide, errors = (self.own_unit == FLOAT64_UNIT).tolist(), self.error.tolist()
+        measured, jumped = (~np.isnan(self.nodes["error"])).tolist(), [False] * self.count
         for node, inputs in enumerate(self.inputs):
-            for source in inputs:
-                if units[source] > units[node]:
-                    units[node] = units[source]
-        return np.array(units, np.float64)
+            if inputs:
+                units[node] = max(units[node], *(units[source] for source in inputs))
+                before = max(errors[source] for source in inputs)
+                errors[node] = errors[node] if measured[node] else before
+                jumps = wide[node] and errors[node] > _JUMP * before
+                jumped[node] = (wide[node] or not measured[node]) and (jumps or any(jumped[x] for x in inputs))
+        return np.where(jumped, FLOAT64_UNIT, np.array(units, np.float64))
 
     def unit_at(self, nodes: Iterable[int]) -> float:
         """For a value that was computed after the graph ended, the coarsest rounding of any."""

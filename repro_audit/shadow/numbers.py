@@ -18,6 +18,7 @@ UNKNOWN = -2
 _EXACT = 1e-14
 _CANDIDATES = 16
 _LINES = 64
+_LONGEST_EPOCH = 10_000
 
 
 class Found(NamedTuple):
@@ -63,6 +64,11 @@ class Numbers:
                 running, seen = totals.cumsum(1), length * np.arange(1, count + 1)
                 for form in (totals, totals / length, running, running / seen):
                     yield form, line["node"][length - 1 :: length]
+        # One number may be the last epoch's.
+        for line in self._lines if count == 1 else ():
+            for length in (length for length in range(2, min(len(line), _LONGEST_EPOCH)) if len(line) % length == 0):
+                total = np.array([[line[field][-length:].sum()] for field in ("actual", "shadow")])
+                yield from ((form, line["node"][-1:]) for form in (total, total / length))
 
 
 def printed_slack(values: Array, least_decimals: int) -> Array:

@@ -1,6 +1,7 @@
 """One side's outputs, each beside its shadow."""
 
 import functools
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _MAX_SERIES = 100_000
 # Above this, values are compared by their logarithm, so that a mask of -1e9 cannot drown the values beside it.
 _LINEAR = 1e3
 _MASK = 1e30
+_MEMBER = re.compile(r"(^|\.)[0-9]+$")
 
 
 class Output(NamedTuple):
@@ -85,14 +87,15 @@ class Run:
         return Output(name, tensor.shape, digest, is_float, actual, shadow, nodes, unit, candidates)
 
     def _from_python(self, name: str, rank: int, actual: Array) -> list[list[Found]] | None:
-        base = series_of(name)[0]
+        base = _MEMBER.sub("", series_of(name)[0])
         if actual.size > 1 or len(self._series[base]) < 2:
             return self._find(name, rank, actual)
         if base not in self._found_series:
             tensors = [self.bundle.tensors[member] for member in self._series[base]]
             values = np.array([decode(tensor.load(), tensor.dtype).item() for tensor in tensors])
             self._found_series[base] = dict(zip(self._series[base], self._find(name, rank, values) or (), strict=False))
-        return [self._found_series[base][name]] if name in self._found_series[base] else None
+        found = self._found_series[base].get(name)
+        return [found] if found and found[0].node != UNKNOWN else self._find(name, rank, actual)
 
     def _find(self, name: str, rank: int, values: Array) -> list[list[Found]] | None:
         manifest, values = self.bundle.manifest, values.astype(np.float64)
@@ -102,11 +105,11 @@ class Run:
 
     @functools.cached_property
     def _series(self) -> defaultdict[str, list[str]]:
-        """The names under which single numbers were recorded again and again."""
+        """The names under which single numbers were recorded again and again, or returned in a list."""
         series: defaultdict[str, list[str]] = defaultdict(list)
         for name, tensor in self.bundle.tensors.items():
             if tensor.size == 1 and tensor.dtype.kind != "complex" and not isinstance(tensor, DigestTensor):
-                series[series_of(name)[0]].append(name)
+                series[_MEMBER.sub("", series_of(name)[0])].append(name)
         return series
 
 

@@ -60,6 +60,8 @@ def where_error_enters(matching: Matching, side: int, starts: list[int]) -> Orig
     starts = [node for node in starts if node >= 0]
     if not starts:
         return None
+    if overflows := [node for node in graph.ancestors(starts) if graph.nodes["detail"][node] == np.inf]:
+        return origin_at(graph, side, overflows[0], "overflow")
     node = max(_measured(graph, starts), key=lambda source: graph.error[source])
     while True:
         # With no twin to compare with, an input is to blame if it is nearly as wrong as the result.
@@ -78,7 +80,8 @@ def absorbing_addition(graphs: tuple[Graph, Graph], starts: tuple[list[int], lis
     absorbing = []
     for graph, nodes in zip(graphs, starts, strict=True):
         among = np.array(graph.ancestors(nodes), np.int64)
-        absorbing.append(among[(graph.own_unit[among] > 0) & (graph.nodes["detail"][among] > _ABSORBED)])
+        lost = graph.nodes["detail"][among]
+        absorbing.append(among[(graph.own_unit[among] > 0) & (lost > _ABSORBED) & (lost < np.inf)])
     for side in (1, 0):
         graph, other = graphs[side], graphs[1 - side]
         theirs = set(other.size[absorbing[1 - side]].tolist())

@@ -27,6 +27,7 @@ Reason = Literal[
     "hidden",  # the same op, inputs and arguments gave another result
     "creep",  # float64's own rounding has grown too large
     "error",  # the rounding error of the less accurate side enters here
+    "overflow",  # that side's result is too large for its dtype
     "absorbed",  # an addition rounds much of its smaller operand away
     "tie",  # a near tie fell the other way
 ]

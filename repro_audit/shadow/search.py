@@ -23,7 +23,7 @@ from repro_audit.shadow.graph import FLOAT32_UNIT, Graph
 from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
 from repro_audit.shadow.numbers import python_error
 from repro_audit.shadow.result import Argument
-from repro_audit.shadow.sites import Site, find_sites, regions_of
+from repro_audit.shadow.sites import Region, Site, find_sites, regions_of
 
 # Shadows creep apart if the last values that match have used up this much of the tolerance.
 _STRAINED = 0.02
@@ -36,10 +36,12 @@ class Search:
         self.matching = matching
         self._first, self._second = matching.graphs
         self._relaxed = Matching(*matching.graphs, matching.constants, _CREEP_SLACK)
-        # A value that is only partly missing may be padding, so those count only if the others give no clear answer.
-        self._search(starts, MOSTLY)
-        if not self.findings or (self.findings[0].reason != "arguments" and self._starts_from_part(self.sites[0])):
-            self._search(starts, ENTIRELY)
+        # A value that is only partly missing may be padding, so those count only where they give the clearer answer.
+        self.regions, self.sites, self.findings = self._search(starts, MOSTLY)
+        if any(region.ends_in_part for region in self.regions):
+            strict = self._search(starts, ENTIRELY)
+            if _is_clear(strict[2]) or (strict[2] and not _is_clear(self.findings)):
+                self.regions, self.sites, self.findings = strict
         if not self.findings:
             # No value was lost: the outputs are whole numbers, or the same values in another order.
             ends = list(zip(*(dict.fromkeys(node for node in nodes if node >= 0) for nodes in starts), strict=False))
@@ -47,18 +49,18 @@ class Search:
             found = (follower.follow(a, b) for a, b in ends[:100] if matching.differ(a, b) is not False)
             self.findings = [self._qualified(each, None) for each in found if each]
 
-    def _search(self, starts: Starts, threshold: float) -> None:
-        self.regions = regions_of(self.matching, starts, threshold)
-        self.sites = find_sites(*self.regions)
-        blamed = [(site, self._qualified(blame(site, self.matching), site)) for site in self.sites]
-        # A site that starts from other values on each side may only be a rewrite, so it needs more evidence.
-        self.findings: list[Finding] = [
-            found for at, (site, found) in enumerate(blamed) if site.exact or not at or found.reason == "arguments"
-        ]
+    def first_lost(self) -> list[int | None]:
+        """On each side, the first op whose values the other side lacks."""
+        ops = ((x for x in region.nodes if region.lost[x] and region.graph.inputs[x]) for region in self.regions)
+        return [next(each, None) for each in ops]
 
-    def _starts_from_part(self, site: Site) -> bool:
-        sides = zip(self.matching.graphs, self.matching.sides, site.nodes, strict=True)
-        return any((match.share[_shared_inputs(graph, match, nodes)] < ENTIRELY).any() for graph, match, nodes in sides)
+    def _search(self, starts: Starts, threshold: float) -> tuple[tuple[Region, Region], list[Site], list[Finding]]:
+        regions = regions_of(self.matching, starts, threshold)
+        sites = find_sites(*regions)
+        blamed = [(site, self._qualified(blame(site, self.matching), site)) for site in sites]
+        # A site that starts from other values on each side may only be a rewrite, so it needs more evidence.
+        kept = [found for at, (site, found) in enumerate(blamed) if site.exact or not at or found.reason == "arguments"]
+        return regions, sites, kept
 
     def has_rounded_constants(self) -> bool:
         """Whether a side has weights or constants that may be the other side's, rounded or folded in float32."""
@@ -83,7 +85,8 @@ class Search:
         ]
         for tag, a_start, a_end, b_start, b_end in _opcodes(*names):
             for a, b in zip(ops[0][a_start:a_end], ops[1][b_start:b_end], strict=False):
-                if tag == "equal" and a_end - a_start >= min(3, len(ops[0])):
+                same_line = self._first.line[a] == self._second.line[b]
+                if tag == "equal" and (same_line or a_end - a_start >= 3):
                     numbers = [each for each in differing(self._first, a, self._second, b) if _is_other_number(each)]
                     if numbers and not self._from_python(numbers) and not self._only_misaligned(a, b):
                         yield Finding("arguments", a, b, tuple(numbers), by_value=False)
@@ -180,6 +183,10 @@ class Search:
                     if own
                 )
         return False
+
+
+def _is_clear(findings: list[Finding]) -> bool:
+    return bool(findings) and findings[0].reason == "arguments"
 
 
 def _shared_inputs(graph: Graph, match: SideMatch, nodes: list[int]) -> list[int]:

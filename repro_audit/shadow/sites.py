@@ -14,14 +14,14 @@ with A, and so is no site.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.graph import Graph
-from repro_audit.shadow.matching import Matching, SideMatch
+from repro_audit.shadow.matching import ENTIRELY, Matching, SideMatch
 
 Support = frozenset[int]
 # A value that depends on more shared values than this is far from any site.
@@ -41,11 +41,14 @@ class Site(NamedTuple):
 class Region:
     """The part of one graph that lies between the shared values and the outputs that differ."""
 
-    def __init__(self, graph: Graph, match: SideMatch, starts: Iterable[int], threshold: float) -> None:
+    def __init__(self, graph: Graph, match: SideMatch, starts: list[int], threshold: float) -> None:
         self.graph = graph
         self.lost = match.share < threshold
         self._open = self.lost | np.isnan(match.share)
         self.nodes = graph.ancestors(starts, self._open)
+        edge = [*(x for node in self.nodes for x in graph.inputs[node]), *(x for x in starts if x >= 0)]
+        # Whether the walk stopped at a value that the other side has only a part of.
+        self.ends_in_part = bool(((match.share[edge] >= threshold) & (match.share[edge] < ENTIRELY)).any())
         self._is_leaf = np.isin(graph.kind, (Kind.INPUT, Kind.DRAW))
         self.leaves = [node for node in self.nodes if self.lost[node] and self._is_leaf[node]]
         self._group = match.group

@@ -46,19 +46,21 @@ def read_by_python(graph: Graph) -> list[int]:
     return nodes
 
 
-def flip_behind(graphs: tuple[Graph, Graph], found: Finding) -> Flip | None:
+def flip_behind(graphs: tuple[Graph, Graph], found: Finding, first_lost: list[int | None]) -> Flip | None:
     """A flipped decision that Python acted on, if the shadows part as a result of it."""
     read = read_by_python(graphs[0]), read_by_python(graphs[1])
-    for side, (graph, at) in enumerate(zip(graphs, (found.a, found.b), strict=True)):
-        earlier = [node for node in read[side] if at is None or 0 <= node < at]
+    for side, (graph, blamed) in enumerate(zip(graphs, (found.a, found.b), strict=True)):
+        # A side that skips an op, or leaves a loop early, may have no node that the other lacks.
+        at = next(node for node in (blamed, first_lost[side], graph.count) if node is not None)
+        earlier = [node for node in read[side] if 0 <= node < at]
         flip = first_flip(graphs, (read[0], earlier) if side else (earlier, read[1]))
-        if flip is None or flip.side != side or at is None:
+        if flip is None or flip.side != side:
             continue
-        numbers = graph.numbers[np.isin(graph.numbers["node"], earlier)]
         if found.reason in ("input", "rows", "indices"):
             # The flipped number came back as an index or a token.
-            used = {*graph.samples_of(at).tolist(), 0.0, *(getattr(each, "ab"[side]) for each in found.arguments)}
-            if used & set(numbers["actual"].tolist()):
+            used = {0.0, *(getattr(each, "ab"[side]) for each in found.arguments)}
+            used.update(() if blamed is None else graph.samples_of(blamed).tolist())
+            if used.intersection(graph.numbers["actual"][np.isin(graph.numbers["node"], earlier)].tolist()):
                 return flip
         elif any(graph.call(node).dtype == "bool" and at - node < _SOON for node in earlier):
             return flip

@@ -49,6 +49,8 @@ def judge_runs(run_a: ShadowedRun, run_b: ShadowedRun, rules: Rules = NO_RULES) 
 
 def _judgement(compared: Compared) -> Judgement:
     found, gaps = Decision(compared).judgement(), compared.gaps
+    if found.nature == "rounding" and not compared.unseen and all(gap.same_bits for gap in gaps):
+        found = Judgement(nature=None)
     found.gap = max((gap.gap for gap in gaps if gap.gap is not None), default=None)
     found.shadow_gap = max((gap.shadow_gap for gap in gaps if gap.shadow_gap is not None), default=None)
     widest = max(gaps, key=lambda gap: gap.gap or 0, default=None)

@@ -30,6 +30,7 @@ _CLAIMS: dict[Reason, str] = {
     "rounded-constant": "{op} gets a rounded form of the other side's values",
     "hidden": "{op} gives another result from what seem to be the same inputs",
     "creep": "the shadows creep apart",
+    "overflow": "{op} overflows in {side}",
     "error": "the error of {side} enters at {op}",
 }
 
@@ -46,7 +47,7 @@ def headline(found: Judgement) -> str:
     if worse := found.worse:
         times = worse.error / worse.other_error if worse.other_error else math.inf
         how = f"{times:,.0f}x" if times < 1e9 else "much"
-        entry = f": {_sentence(first)}" if first and first.reason == "error" else ""
+        entry = f": {_sentence(first)}" if first and first.reason != "tie" else ""
         return f"ROUNDING, but {worse.side.upper()} is {how} further from the float64 result{entry}"
     if found.rearranged:
         return f"ROUNDING, not a bug: {_rearranged(found.rearranged[0])}"

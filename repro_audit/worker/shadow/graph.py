@@ -38,6 +38,7 @@ class GraphWriter:
                 order = measure.order_of(probed)
                 if isinstance(value, Value):
                     error, fingerprint = measure.error_of(value, probed), measure.fingerprint_of(value.actual)
+                    detail = math.inf if measure.overflows(value) else detail
                 if isinstance(value, Value) or call.kind is Kind.DETAIL:
                     sketch = measure.sketch(shadow, self._samples_wanted() if call.kind in _SAMPLED else 0)
         dtype = value.dtype.name if isinstance(value, Value) else ""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro_audit.floats.convert import decode, encode
+from repro_audit.floats.convert import all_finite, decode, encode
 from repro_audit.floats.formats import DType
 from repro_audit.protocol.shadow import FULL_WINDOW, KEY_OFFSET
 from repro_audit.storage.tensor import Array
@@ -104,6 +104,13 @@ def error_of(value: Value, probed: Array) -> float:
     errors.sort()
     error = float(errors[errors.size * 3 // 4])
     return error if error < _MASK else _MASK
+
+
+def overflows(value: Value) -> bool:
+    """Whether a float16 result has an Inf or a NaN that its shadow has not."""
+    if value.dtype.name != "float16" or all_finite(value.actual, value.dtype):
+        return False
+    return bool((np.abs(value.shadow) < _MASK)[~np.isfinite(value.actual)].any())
 
 
 def fingerprint_of(actual: Array) -> int:
