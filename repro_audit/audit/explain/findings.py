@@ -95,7 +95,9 @@ def explain_difference(
     _narrow(cache, shadows, result, a, b)
 
     sides = {"A": a.choices, "B": b.choices}
-    if not any(cause.in_program for cause in causes):
+    # Pinning the arithmetic can reconcile two places only if they differ in rounding.
+    beyond_settings = result.judgement.is_fault and any(kind_of(key).role is Role.PLACE for key in keys)
+    if not (beyond_settings or any(cause.in_program for cause in causes)):
         worse = result.judgement.worse.side.upper() if result.judgement.worse else None
         result.fix = find_fix(cache, sides, dict(zip(sides, captures, strict=True)), keys, list(result.passes), worse)
     if result.fix:

@@ -162,6 +162,8 @@ def _fix(result: Explanation) -> list[Block]:
             return [Heading("Fix"), Text("That memory has to be written before it is read. No setting does that.")]
         if own := [cause.key for cause in result.causes if cause.in_program]:
             return [Heading("Fix"), Text(f"No setting is a fix: {' and '.join(own)} changes the program or its data.")]
+        if result.judgement and result.judgement.is_fault:
+            return [Heading("Fix"), Text("No setting is a fix: the difference is more than rounding.")]
         return [Heading("Fix"), Text("No settings that were tried make both sides agree.")]
     proof = f"{result.fix.runs} runs agreed" if result.instability else "both sides then give the same bits"
     blocks: list[Block] = [Heading("Fix"), Text(set_flags(result.fix.settings), "good")]

@@ -49,6 +49,9 @@ class Events:
         if self._is_wanted(code):
             events = self._monitoring.events
             self._monitoring.set_local_events(_TOOL, code, events.LINE | events.PY_RETURN | events.PY_YIELD)
+            # Once this event is disabled, Python reports no line for a body that is on the line of its `def`.
+            if len({line for *_, line in code.co_lines() if line}) == 1:
+                return None
         return self._monitoring.DISABLE
 
     def _on_line(self, code: CodeType, line: int) -> object:

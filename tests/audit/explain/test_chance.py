@@ -90,7 +90,7 @@ def test_the_exact_chance_is_lower_for_a_setting_that_nothing_else_speaks_agains
 @pytest.mark.parametrize(
     "workload",
     [
-        lambda settings, draw: (draw(), "env.K1" in settings) == (1, True),
+        pytest.param(lambda settings, draw: (draw(), "env.K1" in settings) == (1, True), marks=pytest.mark.slow),
         lambda settings, draw: draw() + 2 * ("env.K1" in settings),
         lambda settings, draw: 1 if "env.K1" in settings else draw(),
     ],

@@ -48,6 +48,7 @@ def test_one_cause_among_twelve_takes_at_most_sixteen_runs(tmp_path, cli):
     assert found["causes"] == ["env.K7"] and len(found["innocent"]) == 11 and found["runs"] <= 16
 
 
+@pytest.mark.slow
 def test_causes_that_act_together_and_a_variant_that_crashes(tmp_path, cli):
     found = explain(cli, write(tmp_path, KNOBS) + ":main", *side_b("CRASH", "P", "X", "R", "Q", "SAFE"))
     assert sorted(found["causes"]) == ["env.P", "env.Q", "env.R"]
@@ -92,6 +93,7 @@ def test_every_origin_is_listed_and_judged_against_float64(tmp_path, cli):
     assert found["origins_complete"]
 
 
+@pytest.mark.slow
 def test_repeats_are_grouped_by_module(tmp_path, cli):
     source = """
         import collections, torch
@@ -213,6 +215,7 @@ def test_a_setting_gets_no_credit_for_runs_that_would_have_agreed_anyway(tmp_pat
     assert (found["verdict"], found["not_repeatable"]["kinds"], found["fix"]) == ("unexplained", [kind], None)
 
 
+@pytest.mark.slow
 def test_a_script_that_records_nothing_mixes_numpy_and_torch(tmp_path, cli):
     source = """
         import numpy as np, torch
@@ -249,6 +252,7 @@ def test_a_setting_that_was_idle_is_named(tmp_path, cli):
     assert (found["verdict"], found["notes"]) == ("identical", ["In this workload, onednn had nothing to act on."])
 
 
+@pytest.mark.slow
 def test_memory_that_is_only_tested_for_zero_is_no_race(tmp_path, cli):
     source = """
         import ctypes, numpy as np
