@@ -53,7 +53,14 @@ KNOWN = {
         "fusion=false", "default", ["fusion", "passes.ConvBNFusion", "passes.NchwcTransformer"], "Conv", "session.run"
     ),
 }  # fmt: skip
-SLOW = ("torch_mkl_isa", "torch_onednn_conv", "torch_compile_bf16", "tf_onednn")
+SLOW = (
+    "torch_batch_size",
+    "torch_fp16_overflow",
+    "torch_mkl_isa",
+    "torch_onednn_conv",
+    "torch_compile_bf16",
+    "tf_onednn",
+)
 
 
 def line_at(place):
@@ -84,7 +91,7 @@ def test_cause_and_origin_among_settings_that_do_not_matter(cli, name):
 @pytest.mark.parametrize(
     ("name", "kind", "fix", "op", "line"),
     [
-        ("torch_index_backward_race", "race", {"deterministic": True}, "aten.index_put", "table[ids]"),
+        slow("torch_index_backward_race", "race", {"deterministic": True}, "aten.index_put", "table[ids]"),
         ("torch_uninitialised_gain", "uninitialised-memory", None, "aten.empty", "torch.empty"),
         ("numpy_hash_seed", "hash-order", {"seed": 0}, "sum", "sum(calibrated"),
         ("numpy_unseeded_rng", "unseeded-generator", {"seed": 0}, "default_rng", "default_rng().normal"),
