@@ -42,9 +42,9 @@ class FunctionWorkload(Workload):
         try:
             signature.bind(**dict.fromkeys(inputs), **extra)
         except TypeError as error:
-            raise AuditError(
-                f"cannot call {self.target.function}{signature}: {error}.\nEach --input NAME=FILE is one argument."
-            ) from None
+            given = "--input NAME=FILE, and each side's arg.NAME=VALUE," if self.target.params else "--input NAME=FILE"
+            problem = f"cannot call {self.target.function}{signature}: {error}."
+            raise AuditError(f"{problem}\nEach {given} is one argument.") from None
         return extra
 
 

@@ -223,3 +223,14 @@ def test_bisection_goes_into_a_merged_branch_that_forked_before_the_start(reposi
     repository.commit()
     repository.git("merge", "-q", "--no-edit", "feature")
     assert bisected(repository, start, repository.commit()).commit.hash == guilty
+
+
+def test_a_linked_worktree_of_a_shallow_clone_can_still_ask_git_for_its_revision(repository, tmp_path):
+    commits = [repository.commit({"value.txt": value}) for value in "123"]
+    repository.git("tag", "v2", commits[1])
+    repository.git("clone", "-q", "--depth=2", f"file://{repository.folder}", str(tmp_path / "clone"))
+    repository.git("-C", str(tmp_path / "clone"), "worktree", "add", "-q", str(tmp_path / "linked"))
+    checkout = check_out(tmp_path / "linked", resolve(tmp_path / "linked", "HEAD~"), tmp_path / "workspace")
+    assert repository.git("-C", checkout.copy, "describe", "--tags", "--dirty") == "v2"
+    with pytest.raises(AuditError, match="This clone is shallow"):
+        resolve(tmp_path / "linked", "HEAD~2")
