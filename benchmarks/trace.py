@@ -1,6 +1,6 @@
 """Measures what tracing and `explain` cost. Prints Markdown rows.
 
-python benchmarks/trace.py [overhead] [long] [search]
+python benchmarks/trace.py [overhead] [small] [long] [search]
 """
 
 import json
@@ -58,6 +58,27 @@ def main():
     return x
 """
 
+SMALL = """
+import pathlib, time, torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+class Idle(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return func(*args, **(kwargs or {}))
+
+def main():
+    x, weight = torch.arange(64.0).reshape(8, 8) / 64, torch.eye(8) / 3 + 0.01
+    start = time.perf_counter()
+    for step in range(50_000):
+        x = x @ weight + step
+    pathlib.Path("microseconds").write_text(str((time.perf_counter() - start) * 10))
+    return x
+
+if __name__ == "__main__":
+    with Idle():
+        main()
+"""
+
 
 def timed(*args):
     start = time.perf_counter()
@@ -77,6 +98,20 @@ def overhead():
     for number, label in enumerate(("plain", "`--trace`", "torch's `DebugMode`, hashing")):
         cells = (f"{times[number] * 1e3:.0f} ms, {times[number] / times[0]:.2f}x" for times in (first, later))
         print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
+def small():
+    Path("small.py").write_text(SMALL)
+    times = []
+    for _ in range(3):
+        timed("run", "small.py:main", "--repeat", 1, "--trace")
+        traced = float(Path("microseconds").read_text())
+        subprocess.run([sys.executable, "small.py"], check=True)
+        times.append((float(Path("microseconds").read_text()), traced))
+    idle, traced = np.min(times, axis=0)
+    print(
+        f"| An idle dispatch mode | {idle:.1f} us |\n| `--trace` | {traced:.1f} us, {traced / idle:.1f}x |", flush=True
+    )
 
 
 def long():
@@ -102,7 +137,7 @@ def search():
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (overhead, long, search)}
+    sections = {section.__name__: section for section in (overhead, small, long, search)}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for name in sys.argv[1:] or sections:

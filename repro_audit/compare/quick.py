@@ -36,4 +36,4 @@ def _block_agrees(a: Array, b: Array, bits: np.dtype, tolerance: Tolerance) -> b
         return False
     steps = a.view(bits) - b.view(bits)
     furthest = np.maximum.reduce(np.abs(steps, out=steps).view(bits.char.upper()))
-    return furthest <= tolerance.max_ulp and np.count_nonzero(np.isfinite(a) & np.isfinite(b)) == a.size
+    return bool(furthest <= tolerance.max_ulp and np.count_nonzero(np.isfinite(a) & np.isfinite(b)) == a.size)

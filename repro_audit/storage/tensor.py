@@ -64,8 +64,9 @@ class Tensor(ABC):
         hasher = new_hasher()
         for chunk in self.chunks():
             hasher.update(chunk.data)
-        self.verify(hasher.hexdigest())
-        return hasher.hexdigest()
+        digest: str = hasher.hexdigest()
+        self.verify(digest)
+        return digest
 
     def verify(self, digest: str) -> None:
         if self.stored_digest not in (None, digest):

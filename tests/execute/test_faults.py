@@ -182,12 +182,15 @@ def test_no_secret_reaches_a_capture_or_a_report(tmp_path, cli):
         assert secret.encode() not in written and secret not in done.out + failed.err
 
 
-def test_another_python_without_the_package_gets_the_install_command(tmp_path, cli):
+def test_a_python_or_launcher_that_cannot_run_is_refused(tmp_path, cli):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "other"], cwd=tmp_path, check=True)
     target = write(tmp_path, "def main(): return 1") + ":main"
-    cli("run", target, "--python", "other").refused("not installed for other", "other/bin/python -m pip install")
+    cli("run", target, "--python", "other").refused("other/bin/python, needs NumPy")
     cli("run", target, "--python", "nowhere").refused("no Python at nowhere")
     cli("run", target, "--launcher", "no-such-launcher -x").refused("no launcher")
+    cli("run", write(tmp_path, "print(1 / 3)", "script.py"), "--launcher", "taskset '-c").refused(
+        "cannot read the launcher"
+    )
 
 
 def test_a_launcher_is_put_before_the_worker(tmp_path):
