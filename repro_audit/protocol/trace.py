@@ -18,6 +18,12 @@ WHOLE_TRACE = "op trace"
 # fused: compiled code, as one step. empty: allocates. opaque: has inputs that the trace cannot see.
 Kind = Literal["compute", "move", "view", "fused", "empty", "opaque"]
 
+# How the search inside a compiled step ended. complete: without the groups, the graph gives the op-by-op bits.
+# irreducible: no further group differs by itself. same: the compiled step gives the op-by-op bits already.
+Ending = Literal["complete", "irreducible", "same", "budget", "too-large", "failed"]
+COMPILATIONS_PER_GRAPH = 12
+COMPILATIONS_PER_RUN = 36
+
 
 @dataclass(slots=True)
 class Output:
@@ -47,6 +53,50 @@ class Gap:
     errors: tuple[float, float] | None = None
 
 
+@dataclass(frozen=True)
+class Member:
+    """One op inside compiled code."""
+
+    op: str
+    source: str = ""
+    inner_source: str = ""
+    phase: str = ""
+    # False if it only copies, selects or reshapes values.
+    rounds: bool = True
+
+
+@dataclass
+class Group:
+    """Ops that were seen to give other bits compiled than op by op, on the same inputs."""
+
+    # In order of execution. The figures, the dtype and the digest are those of the last one's compiled result.
+    ops: list[Member]
+    gap: Gap | None
+    dtype: str
+    digest: str
+    # How often the graph has these ops, with the same lines and shapes.
+    count: int = 1
+    modules: list[str] = field(default_factory=list)
+    # If the compiled result is the exact one rounded once: the dtype that the op-by-op run rounds to in between.
+    skipped_rounding: str = ""
+
+
+@dataclass
+class Inside:
+    """What a replay found inside a compiled step that differs."""
+
+    groups: list[Group] = field(default_factory=list)
+    ending: Ending = "failed"
+    error: str = ""
+    ops: int = 0
+    compilations: int = 0
+    # Ops that lead to the difference and cannot be compiled by themselves, such as random draws.
+    untested: list[Member] = field(default_factory=list)
+    # A digest of the step's results when it is run op by op, and whether the other side has those values.
+    op_by_op: str = ""
+    other_is_op_by_op: bool = False
+
+
 @dataclass(slots=True)
 class Step:
     op: str
@@ -69,6 +119,7 @@ class Step:
     # It allocated memory, and the trace cannot see whether that is read before it is written.
     reads_unseen: bool = False
     gap: Gap | None = None
+    inside: Inside | None = None
     # The run carried on from the other run's values.
     reset: bool = False
     rank: int | None = None

@@ -14,7 +14,8 @@ from repro_audit.protocol.trace import Output, Step, checked_steps
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.storage.trace_values import stored_values
 from repro_audit.worker.trace.batches import Batches
-from repro_audit.worker.trace.step_facts import Reruns, Results, short_digest
+from repro_audit.worker.trace.reduction.inspector import Inspector
+from repro_audit.worker.trace.step_facts import Reruns, attempt, short_digest
 
 
 class Replay:
@@ -24,6 +25,7 @@ class Replay:
         self._known = {output.digest for step in steps for output in step.outputs}
         self._given = self._known.union(*(step.inputs for step in steps))
         self._batches = Batches(folder, steps)
+        self._inspector = Inspector(self._given)
         self._waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
         self._named: dict[str, deque[Output]] = defaultdict(deque)
         for step in steps:
@@ -35,6 +37,8 @@ class Replay:
     def follow(self, step: Step, results: Sequence[Tensor], reruns: Reruns) -> list[Array | None]:
         if not step.outputs:
             return []
+        if reruns.graph:
+            step.inside = self._inspector.inspect(step, reruns.graph)
         same_inputs, same_place = (self._next(key) for key in (step.content, step.place))
         theirs = self._counterparts(step, results, same_inputs or same_place, reruns)
         for index, sliced in enumerate(self._batches.slices(step, results)):
@@ -55,7 +59,7 @@ class Replay:
             # A named value's goes back through the graph until it does.
             common = any(own.name for own in step.outputs) or self._given.issuperset(step.inputs)
             fair = same_inputs or (common and all(a.dtype == b.dtype for a, b in pairs))
-            step.gap = worst_gap(theirs, results, _attempt(reruns.in_float64) if fair else ())
+            step.gap = worst_gap(theirs, results, attempt(reruns.in_float64) if fair else ())
             step.reset = True
             return [None if a is None else _converted(a, b) for a, b in zip(theirs, results, strict=True)]
 
@@ -73,7 +77,7 @@ class Replay:
         found: list[Tensor | None] = [None] * len(results)
         if partner is None and step.kind == "fused":
             # The other run did not compile. If the plain ops give its digests here, these are its values.
-            for index, tensor in enumerate(_attempt(reruns.uncompiled)[: len(found)]):
+            for index, tensor in enumerate(attempt(reruns.uncompiled)[: len(found)]):
                 digest = short_digest(tensor)
                 found[index] = tensor if digest in self._known and digest != step.outputs[index].digest else None
         for index, own in enumerate(step.outputs):
@@ -87,14 +91,6 @@ class Replay:
             a if a and a.shape == b.shape and a.dtype.kind == b.dtype.kind else None
             for a, b in zip(found, results, strict=True)
         ]
-
-
-def _attempt(rerun: Results | None) -> Sequence[Tensor]:
-    """Many ops have no float64 kernel, and frameworks say so with any kind of exception."""
-    try:
-        return rerun() if rerun else ()
-    except Exception:
-        return ()
 
 
 def _converted(values: Tensor, like: Tensor) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from repro_audit.floats.convert import all_finite, count_nonfinite
 from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import SMALL_BYTES, Tensor
+from repro_audit.worker.trace.compiled_graph import Graph
 
 MAX_ARGS_TEXT = 200
 # The sizes of the formats in which the top byte of an Inf or a NaN is 0x7F or 0xFF.
@@ -27,6 +28,16 @@ class Reruns(NamedTuple):
 
     in_float64: Results | None = None
     uncompiled: Results | None = None
+    # Runs a compiled step op by op, so that it can be searched for the ops that differ.
+    graph: Callable[[], Graph] | None = None
+
+
+def attempt(rerun: Results | None) -> Sequence[Tensor]:
+    """Many ops have no float64 kernel, and frameworks say so with any kind of exception."""
+    try:
+        return rerun() if rerun else ()
+    except Exception:
+        return ()
 
 
 def short_digest(tensor: Tensor) -> str:

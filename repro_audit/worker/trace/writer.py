@@ -66,7 +66,7 @@ def _append(path: Path, data: bytes) -> None:
 
 def _line(step: Step) -> str:
     """The step as JSON. Most steps differ from an earlier one only in the fields that are formatted here."""
-    if step.gap or not step.args.isascii():
+    if step.gap or step.inside or not step.args.isascii():
         return to_json(step).decode() + "\n"
     text = _start(_repeating(step))
     if step.args:
