@@ -4,12 +4,16 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from repro_audit.worker.sources import is_users
 
 _LOADER: Any = importlib.machinery.SourceFileLoader
+_rewriter: Callable[[bytes, str], CodeType] | None = None
 
 
 def manage_bytecode() -> None:
@@ -17,6 +21,23 @@ def manage_bytecode() -> None:
     if sys.flags.dont_write_bytecode and not os.environ.get("PYTHONDONTWRITEBYTECODE"):
         _cache_elsewhere()
     _distrust_old_bytecode()
+
+
+def compile_file(path: Path) -> CodeType:
+    """The code of one of the user's files. No bytecode is read or left beside it."""
+    source = path.read_bytes()
+    return _rewriter(source, str(path)) if _rewriter else compile(source, path, "exec", dont_inherit=True)
+
+
+def rewrite_users_code(rewriter: Callable[[bytes, str], CodeType]) -> None:
+    """From now on, `rewriter` compiles the user's modules from their source and path."""
+    global _rewriter
+    _rewriter, usual_code = rewriter, _LOADER.get_code
+
+    def get_code(loader: Any, name: str) -> Any:
+        return compile_file(Path(loader.path)) if is_users(loader.path) else usual_code(loader, name)
+
+    _LOADER.get_code = get_code
 
 
 def _cache_elsewhere() -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from repro_audit.protocol.digests import new_hasher
+from repro_audit.worker.sources import is_plumbing
 
 
 class Entropy:
@@ -50,6 +51,6 @@ def seed_python(seed: int, entropy: Entropy) -> None:
 
 def _calling_module() -> str:
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "random"):
+    while frame.f_back and (frame.f_globals.get("__name__") == "random" or is_plumbing(frame.f_code.co_filename)):
         frame = frame.f_back
     return str(frame.f_globals.get("__name__"))

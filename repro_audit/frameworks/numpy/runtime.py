@@ -57,6 +57,10 @@ class NumpyAdapter(Adapter):
             exact.install(self.session.imports.after)
         if self.settings.get("approx_sqrt"):
             replace_sqrt(self.emulation)
+        if self.session.shadows:
+            from repro_audit.frameworks.numpy.shadow.install import shadow
+
+            shadow(self.session.shadows, self.session)
 
     def wrap(self, op: Op, function: Callable[..., Any]) -> Callable[..., Any]:
         self._in_suite = True

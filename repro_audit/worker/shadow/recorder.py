@@ -52,6 +52,8 @@ class ShadowRecorder:
     def __init__(self, capture: Path, rank: int, hints: ShadowHints, files_are_results: bool = True) -> None:
         # Each returns the shadow of one of its framework's tensors, and None for any other object.
         self.finders: list[Callable[[object], Tracked | None]] = []
+        # Each sees a whole result before the finders see its parts.
+        self.preparers: list[Callable[[object], None]] = []
         self.loaders: list[Loader] = []
         # False after `close`, and in a forked child. Frameworks then run ops with no shadow.
         self.active = True
@@ -103,12 +105,16 @@ class ShadowRecorder:
     def enter(self, actual: Array, dtype: DType, place: Place, label: str = "") -> Tracked:
         """A new, writable shadow for a tensor from outside the framework: the one that it left with, if it is known."""
         value = Value(actual, dtype, widened(actual, dtype))
-        with self._lock:
-            if known := self._handover.get(value):
-                return known
+        if known := self.known(value):
+            return known
         if is_float64(dtype):
             perturb(value.shadow)
         return Tracked(value, self.add(Call("input", Kind.INPUT, place, label=label), value))
+
+    def known(self, value: Value) -> Tracked | None:
+        """`value` with the shadow that it had when it left a framework, if it did."""
+        with self._lock:
+            return self._handover.get(value)
 
     def leave(self, tracked: Tracked, place: Place) -> None:
         """The program is reading these values with Python, NumPy or another framework."""
@@ -168,8 +174,11 @@ class ShadowRecorder:
 
     def saved(self, path: str, nest: object) -> None:
         """The program is writing `nest` to a file, which may be one of its results."""
+        self.saved_values(path, (tracked for _, tracked in self._found(nest, "")))
+
+    def saved_values(self, path: str, values: Iterable[Tracked]) -> None:
         with self._lock:
-            self._save(path, ((digest_of(v.actual), v.shadow, node) for _, (v, node) in self._found(nest, "")))
+            self._save(path, ((digest_of(value.actual), value.shadow, node) for value, node in values))
 
     def close(self) -> None:
         with self._lock:
@@ -191,6 +200,8 @@ class ShadowRecorder:
         return self._step_counts["optimizer"] or self._step_counts["token"]
 
     def _found(self, nest: object, name: str) -> Iterable[tuple[str, Tracked]]:
+        for prepare in self.preparers if self.active else ():
+            prepare(nest)
         for path, leaf in leaves(nest, name) if self.active else ():
             tracked = next(filter(None, (find(leaf) for find in self.finders)), None)
             if tracked is None and isinstance(leaf, np.ndarray | np.generic) and (tensor := as_tensor(leaf)):

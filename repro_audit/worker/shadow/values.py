@@ -46,6 +46,8 @@ def perturb(shadow: Array) -> None:
     """
     for part in (shadow.real, shadow.imag) if shadow.dtype.kind == "c" else (shadow,):
         bits = part.view(np.uint64)
-        rounded = (bits + np.uint64(1 << PERTURBED_BITS - 1)) & ~np.uint64((1 << PERTURBED_BITS) - 1)
+        # Ties go to even. Sums of rounded values often tie, so rounding those up would make the shadow drift.
+        is_odd = (bits >> np.uint64(PERTURBED_BITS)) & np.uint64(1)
+        rounded = (bits + is_odd + np.uint64((1 << PERTURBED_BITS - 1) - 1)) & ~np.uint64((1 << PERTURBED_BITS) - 1)
         # The largest finite value, which is a common mask, would round up to Inf.
         np.copyto(bits, rounded, where=np.abs(part) < 1e308)

@@ -13,6 +13,7 @@ from typing import Any
 from repro_audit.errors import AuditError, suggest
 from repro_audit.protocol import manifest
 from repro_audit.worker import sources
+from repro_audit.worker.bytecode import compile_file
 from repro_audit.worker.targets.base import Workload
 from repro_audit.worker.targets.feed import feed, read_inputs
 
@@ -87,6 +88,5 @@ def _load_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    # As with a script, no bytecode is left beside it.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    exec(compile_file(path), vars(module))
     return module

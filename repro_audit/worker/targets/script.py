@@ -8,6 +8,7 @@ import types
 from pathlib import Path
 
 from repro_audit.worker import sources
+from repro_audit.worker.bytecode import compile_file
 from repro_audit.worker.targets.base import Workload
 
 
@@ -20,7 +21,7 @@ class ScriptWorkload(Workload):
         self._worker = sys.modules["__main__"]
         main = sys.modules["__main__"] = types.ModuleType("__main__")
         main.__file__ = str(path)
-        code = compile(path.read_bytes(), path, "exec", dont_inherit=True)
+        code = compile_file(path)
         self.session.start_tracing()
         try:
             exec(code, vars(main))

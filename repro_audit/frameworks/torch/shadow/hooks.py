@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from repro_audit.frameworks.torch.shadow.compiled import watch_inductor
 from repro_audit.frameworks.torch.shadow.memory import has_memory
 from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows
 from repro_audit.protocol.shadow import Loader
+from repro_audit.worker.shadow import originals
 from repro_audit.worker.shadow.values import Tracked
 from repro_audit.worker.sources import users_line
 
@@ -46,6 +48,7 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
 
     dispatch.hide_from_dynamo(stepped.__code__)
     session.imports.after("torch._inductor.compile_fx", lambda: watch_inductor(shadows))
+    session.imports.after("torch._dynamo.eval_frame", _give_dynamo_originals)
     recorder.finders.append(find)
     register_optimizer_step_post_hook(stepped)
     for method, shares_memory in (("numpy", True), ("__dlpack__", True), ("tolist", False)):
@@ -72,6 +75,19 @@ def _keep_values_only_kernels() -> None:
     for key in ("AutogradCPU", "AutogradCUDA", "CPU", "CUDA"):
         _KERNELS.impl("linalg_eigvalsh", eigenvalues, key)
         _KERNELS.impl("linalg_svdvals", singular_values, key)
+
+
+def _give_dynamo_originals() -> None:
+    """Dynamo reads the user's bytecode, and must not find NumPy's shadows in it."""
+    context: Any = sys.modules["torch._dynamo.eval_frame"].OptimizeContext
+    create = context.__init__
+
+    @functools.wraps(create)
+    def watched(self: Any, *args: Any, **kwargs: Any) -> None:
+        create(self, *args, **kwargs)
+        self.enter_exit_hooks.append(originals.restore_all)
+
+    context.__init__ = watched
 
 
 def _watch_export(shadows: Shadows, session: Host, method: str, shares_memory: bool) -> None:
