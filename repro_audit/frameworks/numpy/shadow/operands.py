@@ -211,7 +211,7 @@ class Operands:
         kind = type(value)
         if isinstance(value, _generator_types()):
             self.generators.append(value)
-        elif isinstance(value, Iterator) or hasattr(value, "read") or hasattr(value, "write"):
+        elif isinstance(value, Iterator) or hasattr(kind, "read") or hasattr(kind, "write"):
             self.repeatable, self.has_other_data = False, True
         elif is_own_class(kind):
             self.calls_back = True

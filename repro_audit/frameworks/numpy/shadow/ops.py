@@ -47,7 +47,7 @@ class Op:
         self._function = function
         self._args = args
         self._kwargs = kwargs
-        self._in_place = in_place or callee.name in MUTATORS
+        self._in_place = in_place or (callee.name in MUTATORS and any(isinstance(x, np.ndarray) for x in args[:2]))
 
     def run(self) -> Any:
         store, callee, thread = self._store, self._callee, self._store.thread

@@ -176,8 +176,9 @@ class Results:
 
     def _table(self, actual: Any, shadow: Any) -> Twin:
         operands, call = self._operands, self._call
-        # A table that is made of plain numbers has not been perturbed yet.
-        if not (operands.arrays or any(is_table(type(x)) or twin.recipe for x, twin in operands.objects)):
+        # A table of plain numbers, or of what a lazy query read from a file, has not been perturbed yet.
+        derived = operands.arrays or any(is_table(type(x)) or twin.recipe for x, twin in operands.objects)
+        if not derived or self._name == "collect":
             shadow = widened_table(shadow)
         is_column = len(actual.shape) == 1
         value = value_of_table(actual, shadow) if self._recorder.recording or is_column else None

@@ -14,7 +14,13 @@ import numpy as np
 from repro_audit.frameworks.numpy.shadow.callees import LIBRARIES, is_own_class
 from repro_audit.frameworks.numpy.shadow.identities import Identities, Number, Twin
 from repro_audit.frameworks.numpy.shadow.memory import Memory, format_of, value_of
-from repro_audit.frameworks.numpy.shadow.tables import is_table, library_of, value_of_table, widened_table
+from repro_audit.frameworks.numpy.shadow.tables import (
+    is_table,
+    library_of,
+    value_of_table,
+    widened_query,
+    widened_table,
+)
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Place
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow.places import place_here
@@ -119,8 +125,10 @@ class Store:
             shadow = widened_table(value)
             numbers = value_of_table(value, shadow) if self.recorder.recording else None
             twin = Twin(shadow, self.recorder.add(call, numbers, inputs))
-        elif call.kind is Kind.LOST or hasattr(value, "__next__"):
+        elif call.kind is Kind.LOST or isinstance(value, Iterator):
             twin = Twin(None, self.recorder.add(call._replace(kind=Kind.LOST), None, inputs))
+        elif library_of(type(value)) == "polars":
+            twin = Twin(widened_query(value), self.recorder.add(call._replace(kind=Kind.JOIN), None, inputs))
         else:
             shadows = {id(array): self.memory.read(array) for array, _ in arrays_in(value, value)}
             nodes = [node for _, node in shadows.values()]

@@ -70,6 +70,12 @@ def widened_table(table: Any) -> Any:
     return twin
 
 
+def widened_query(value: Any) -> Any:
+    """Polars' expressions and lazy queries never change, so they need no copy."""
+    polars = sys.modules["polars"]
+    return value.cast({polars.Float32: polars.Float64}) if isinstance(value, polars.LazyFrame) else value
+
+
 def wide_table_dtype(dtype: Any) -> Any:
     """The float64 form of one of these libraries' own dtypes, or of its class."""
     kind = dtype if isinstance(dtype, type) else type(dtype)
