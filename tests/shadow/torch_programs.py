@@ -24,7 +24,7 @@ class Data:
         self.dtype, self.device, self._generator = dtype, device, np.random.default_rng(0)
 
     def __call__(self, *shape):
-        values = torch.tensor(self._generator.standard_normal(shape).astype("f4"))
+        values = torch.tensor(self._generator.standard_normal(shape, np.float32))
         return values.to(self.device, self.dtype)
 
     def module(self, module):
