@@ -83,10 +83,10 @@ def tie_then_bug(split=False, scale=0.5):
     return y.tanh() * scale  # line: after_count
 
 
-def python_arithmetic(split=False, derived=True):
+def python_arithmetic(split=False, as_text=False):
     x, weight, _ = start("bfloat16")
     size = product(x, weight, split).float().norm().item()
-    return x.float() / (math.log(size) if derived else size)
+    return x.float() / math.log(float(f"{size:.12g}") if as_text else size)
 
 
 @torch.library.custom_op("pairs::narrow", mutates_args=())

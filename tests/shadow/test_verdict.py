@@ -124,9 +124,9 @@ def test_a_flip_that_is_only_printed_excuses_no_bug(verdict):
     assert (found.nature, lines(found)) == ("logic", ["after_count"])
 
 
-def test_a_number_keeps_its_shadow_through_python_unless_python_computes_with_it(verdict):
-    assert_harmless(verdict("python_arithmetic", {"derived": False}, split=True))
-    found = verdict("python_arithmetic", split=True)
+def test_a_number_keeps_its_shadow_through_python_unless_it_becomes_text(verdict):
+    assert_harmless(verdict("python_arithmetic", split=True))
+    found = verdict("python_arithmetic", {"as_text": True}, split=True)
     assert (found.nature, found.origins[0].reason, found.allowed) == ("undecided", "python", False)
 
 
@@ -234,7 +234,7 @@ def test_a_resumed_run(shadowed, verdict, tmp_path):
 def test_means_that_python_computed(verdict):
     assert_harmless(verdict("epoch_means", split=True))
     assert lines(verdict("epoch_means", split=True, scale=1.0001)) == ["epoch"]
-    assert verdict("epoch_means", split=True, count=5).nature == "undecided"
+    assert verdict("epoch_means", split=True, count=5).nature == "logic"
 
 
 @pytest.mark.parametrize(
