@@ -52,7 +52,8 @@ def train(model, inputs, labels, steps):
 def resnet():
     import timm
     torch.manual_seed(0)
-    return train(timm.create_model("resnet18.a1_in1k", pretrained=True), torch.randn(8, 3, 224, 224), torch.arange(8), 1)
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    return train(model, torch.randn(8, 3, 224, 224), torch.arange(8), 1)
 
 def steps():
     torch.manual_seed(0)

@@ -10,6 +10,7 @@ from repro_audit.shadow.findings import LEAVES, Finding, chain_of, on_side, root
 from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.matching import MOSTLY, Matching
+from repro_audit.shadow.result import Reason
 from repro_audit.shadow.sites import Site
 
 # So many ops at the start of a site have to be the same for the sides to count as written alike.
@@ -58,7 +59,7 @@ def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: li
     if twins and alike:
         a, b = twins[0]
         resized = first.size[a] != second.size[b]
-        reason = "hidden" if same_start and not resized else "other-values"
+        reason: Reason = "hidden" if same_start and not resized else "other-values"
         return (_lookup(second, 1, b) if resized else None) or Finding(reason, a, b)
     for extra in (1, 2, 3):
         if names_b[extra:][:2] == names_a[:2][: len(names_b) - extra] != []:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import Graph
-from repro_audit.shadow.result import Argument, Origin, Reason
+from repro_audit.shadow.result import Argument, Origin, Reason, Side
 
 
 def origin_at(graph: Graph, side: int, node: int, reason: Reason, amount: float | None = None) -> Origin:
@@ -69,7 +69,7 @@ def loader_origin(a: Graph, b: Graph) -> Origin | None:
         served = [each.rows_served if each else loader.rows for each in (first, second)]
         if served[0] != served[1] and loader.rows != loader.rows_served:
             arguments = [Argument("rows served", *served)]
-            side = "b" if loader is second else "a"
+            side: Side = "b" if loader is second else "a"
             return Origin(
                 op=loader.op, reason="loader", side=side, source=loader.source, arguments=arguments, amount=loader.rows
             )

@@ -1,7 +1,7 @@
 """Finds the origins of a difference between two shadows, and says of each whether it proves anything."""
 
 import difflib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -209,7 +209,7 @@ def _is_other_number(argument: Argument) -> bool:
     return (plain or numbers == {str}) and not is_rounding_of(argument.a, argument.b)
 
 
-def _opcodes(a: list[object], b: list[object]) -> list[tuple[str, int, int, int, int]]:
+def _opcodes(a: Sequence[object], b: Sequence[object]) -> list[tuple[str, int, int, int, int]]:
     if a == b:
         return [("equal", 0, len(a), 0, len(b))]
     return list(difflib.SequenceMatcher(None, a[:1000], b[:1000], autojunk=False).get_opcodes())

@@ -68,7 +68,7 @@ class Steps:
         probes = [[_values(text) for text in (a.actual, b.actual, a.shadow, b.shadow)] for a, b in self._pairs]
         if not probes or any(len({part.size for part in parts}) > 1 for parts in probes):
             return None
-        gaps, shadow_gaps = ([relative_gap(*parts[at : at + 2]) for parts in probes] for at in (0, 2))
+        gaps, shadow_gaps = ([relative_gap(parts[at], parts[at + 1]) for parts in probes] for at in (0, 2))
         return Curve("", list(range(self.start, self.end)), gaps, shadow_gaps) if gaps[0] < 1 else None
 
 

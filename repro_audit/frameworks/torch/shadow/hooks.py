@@ -93,7 +93,6 @@ def _give_dynamo_originals() -> None:
 def _watch_export(shadows: Shadows, session: Host, method: str, shares_memory: bool) -> None:
     export = getattr(torch.Tensor, method)
 
-    @functools.wraps(export)
     def watched(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         exported = export(tensor, *args, **kwargs)
         ours = session.hooks_suspended() or torch.compiler.is_compiling()
@@ -105,7 +104,7 @@ def _watch_export(shadows: Shadows, session: Host, method: str, shares_memory: b
         return exported
 
     dispatch.hide_from_dynamo(watched.__code__)
-    setattr(torch.Tensor, method, watched)
+    setattr(torch.Tensor, method, functools.wraps(export)(watched))
 
 
 def _watch_safetensors(recorder: ShadowRecorder) -> None:

@@ -301,7 +301,7 @@ def _results(returned: Any, plan: Plan, named: dict[str, Any], written: list[str
 
 
 def _arguments(plan: Plan, named: dict[str, Any]) -> Arguments:
-    arguments = []
+    arguments: list[tuple[str, Any]] = []
     for name, default in plan.plain:
         value = named.get(name, default)
         if isinstance(value, _PLAIN):
