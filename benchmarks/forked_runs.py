@@ -4,8 +4,6 @@ import dataclasses
 import itertools
 import multiprocessing
 import os
-import sys
-import traceback
 from pathlib import Path
 
 from repro_audit import __version__
@@ -62,10 +60,4 @@ def _work(job, cwd):
     os.dup2(log, 2)
     os.chdir(cwd)
     os.environ["REPRO_AUDIT_RUN"] = str(capture)
-    try:
-        write_manifest(capture, run_session(Session(job, Rank(), capture, os.getpid())))
-    except BaseException:
-        traceback.print_exc()
-        sys.stderr.flush()
-        os._exit(1)
-    os._exit(0)
+    write_manifest(capture, run_session(Session(job, Rank(), capture, os.getpid())))

@@ -109,6 +109,9 @@ class Graph:
         self.steps = ranks[0].steps
         for step in self.steps:
             step.node = int(renumber[0][step.node])
+        # Until an optimiser's first step, the worker counted each argmax as a generated token.
+        if first := next((step for step in self.steps if step.kind == "optimizer"), None):
+            self.nodes["step"][: first.node + 1] = 0
         self.handed_over: list[int] = []
         self.values: list[tuple[int, Path, StoredValue]] = []
         for number, (rank, new) in enumerate(zip(ranks, renumber, strict=True)):

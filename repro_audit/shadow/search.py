@@ -64,8 +64,9 @@ class Search:
 
     def has_rounded_constants(self) -> bool:
         """Whether a side has weights or constants that may be the other side's, rounded or folded in float32."""
-        for region in self.regions:
-            if any(region.graph.own_unit[node] >= FLOAT32_UNIT for node in region.leaves):
+        for region, match in zip(self.regions, self.matching.sides, strict=True):
+            # Rounding changes nearly every element. An input with a few other elements is other data.
+            if any(region.graph.own_unit[x] >= FLOAT32_UNIT and match.share[x] < MOSTLY for x in region.leaves):
                 return True
         for site in self.sites:
             for graph, nodes in zip(self.matching.graphs, site.nodes, strict=True):
@@ -154,6 +155,8 @@ class Search:
 
     def _nearly_equal(self, a: int, b: int) -> bool:
         x, y = self._first.nodes[a], self._second.nodes[b]
+        if self.matching.sides[1].share[b] >= MOSTLY:
+            return False
         tolerance = 8 * max(self._first.own_unit[a], self._second.own_unit[b])
         size = np.sqrt(x["squares"] / self._first.size[a] * min(self._first.size[a], 128))
         return bool(

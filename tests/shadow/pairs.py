@@ -76,6 +76,21 @@ def branch(split=False):
     return x @ weight
 
 
+def converged(split=False, limit=1.0):
+    x, weight, _ = start()
+    one, small = torch.ones(()), torch.full((), 4e-8)
+    error = (one + (small + small) if split else one + small + small).item()
+    if error > limit:  # line: converged
+        x = x.tanh()
+    return x @ weight
+
+
+def one_element(change=0.0):
+    values = [math.sin(index) for index in range(20_000)]
+    values[777] += change
+    return torch.tensor(values).square().mean()  # line: element
+
+
 def tie_then_bug(split=False, scale=0.5):
     x, weight, _ = start("bfloat16")
     y = product(x, weight, split)

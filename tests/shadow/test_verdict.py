@@ -99,6 +99,7 @@ def test_a_mask_in_the_output_hides_nothing(verdict):
         ("seeded", {"shift": 1}, "data", "table"),
         ("seeded", {"rows": (0, 2, 1)}, "data", "rows"),
         ("shuffled", {"seed": 1}, "data", "loader"),
+        ("one_element", {"change": 1e-3}, "data", "element"),
         ("tokens", {"shift": 1}, "data", "ids"),
     ],
 )
@@ -114,9 +115,14 @@ def test_a_flipped_token_is_rounding_but_does_not_pass(verdict, in_python):
     assert found.origins[0].amount == pytest.approx(8e-8, rel=1e-3)
 
 
-def test_a_flipped_branch(verdict):
-    found = verdict("branch", split=True)
-    assert (found.nature, lines(found), found.allowed) == ("rounding", ["branch"], False)
+@pytest.mark.parametrize("function", ["branch", "converged"])
+def test_a_flipped_branch(verdict, function):
+    found = verdict(function, split=True)
+    assert (found.nature, lines(found), found.allowed) == ("rounding", [function], False)
+
+
+def test_another_limit_is_no_near_tie(verdict):
+    assert verdict("converged", {"limit": 2.0}, split=True, limit=0.5).nature == "logic"
 
 
 def test_a_flip_that_is_only_printed_excuses_no_bug(verdict):

@@ -13,7 +13,7 @@ from repro_audit.shadow.result import Argument, Curve, Judgement, Origin, Rearra
 SHOWN = 4
 CURVE_ROWS = 8
 _TITLES = {"logic": "BUG, not rounding", "random": "RANDOM, not rounding", "data": "DATA, not rounding"}
-_STEPS = {"optimizer": "optimiser step", "token": "generated token", "series": "recorded value"}
+_STEPS = {"optimizer": "optimiser step", "token": "generated token, or argmax,", "series": "recorded value"}
 # Gaps are drawn on a logarithmic scale from here up.
 _SMALLEST = 1e-17
 

@@ -178,7 +178,12 @@ class ShadowRecorder:
 
     def saved_values(self, path: str, values: Iterable[Tracked]) -> None:
         with self._lock:
-            self._save(path, ((digest_of(value.actual), value.shadow, node) for value, node in values))
+            found = list(values)
+            self._save(path, ((digest_of(value.actual), value.shadow, node) for value, node in found))
+            # The program may load it again.
+            if sum(value.shadow.nbytes for value, _ in found) <= STORED_HANDOVER_BYTES:
+                for value, node in found:
+                    self._handover.put(value, node)
 
     def close(self) -> None:
         with self._lock:
