@@ -10,6 +10,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from repro_audit.audit.explain.sources import Source
+from repro_audit.audit.outside_seen import sources_seen
 from repro_audit.audit.seed_check import SeedCheck
 from repro_audit.audit.tracing import checked_trace
 from repro_audit.compare.bundles import compare_bundles
@@ -35,13 +37,15 @@ class RunResult(Struct):
     difference: Comparison | None = None
     # Whether it repeats only because the `seed` setting seeded a generator that the workload does not.
     needs_seed: bool = False
+    # The outside state that it reads, if it is not repeatable. None of it is confirmed as the cause.
+    sources_seen: list[Source] = []
 
 
 def run(spec: RunSpec, repeats: int, output: Path | None, force: bool, progress: Progress) -> RunResult:
     if output:
         check_destination(output, force)
     with _made(output.resolve().parent if output else CAPTURES) as parent, runs_in(parent, progress) as runs:
-        result = repeat(runs, spec, repeats)
+        result = repeat(runs, spec, repeats, list_sources=True)
         if output:
             place(result.capture, output, force)
         else:
@@ -50,7 +54,7 @@ def run(spec: RunSpec, repeats: int, output: Path | None, force: bool, progress:
     return replace(result, capture=output)
 
 
-def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
+def repeat(runs: Runs, spec: RunSpec, repeats: int, list_sources: bool = False) -> RunResult:
     """Run `repeats` times, one after another so that races are not hidden. The capture stays in the workspace."""
     shadowed = runs.run(replace(spec, tracing=None), "capturing with shadows") if spec.shadow else None
     plain = replace(spec, tracing=None, shadow=False)
@@ -106,7 +110,8 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int) -> RunResult:
     write_manifest(kept.folder, manifest)
     if pairs:
         difference = compare_bundles(*pairs[0], detail=Detail(rows=0))
-        return RunResult("not-repeatable", kept.folder, manifest, spec, difference)
+        seen = sources_seen(runs, plain, [*map(manifest_of, pairs[0])]) if list_sources else []
+        return RunResult("not-repeatable", kept.folder, manifest, spec, difference, sources_seen=seen)
     return RunResult("repeatable" if repeats > 1 else "captured", kept.folder, manifest, spec, needs_seed=needs_seed)
 
 

@@ -199,6 +199,8 @@ def _pin(cache: RunCache, choices: Settings, base: Bundle, result: Sweep) -> Non
 def _cheapest(key: str, result: Sweep) -> Value | None:
     """The base's own value, where that is a value and not whatever the machine has. Else the fastest that was tried."""
     own = effective(key, result.base)
+    if key == "directory_order":
+        return own or "sorted"
     if key != "threads" and key not in ISA_KEYS:
         return own
     timed = [(row.value, row.time_ratio) for row in result.rows if row.key == key and row.time_ratio]

@@ -10,6 +10,8 @@ from repro_audit.profiles.variables import variables_of
 from repro_audit.protocol.manifest import Manifest, Value
 from repro_audit.registry import frameworks_in
 
+HASH_SEED = "env.PYTHONHASHSEED"
+
 
 class Variation(NamedTuple):
     key: str
@@ -29,6 +31,10 @@ def variations(base: Manifest) -> list[Variation]:
 
 def effective(key: str, base: Manifest) -> Value | None:
     """The value that a key had in a run, whether or not it was set."""
+    if key == HASH_SEED:
+        return str(base.requested.get(key, base.requested.get("seed", 0)))
+    if key == "directory_order" and base.requested.get(key, "native") == "native":
+        return None
     row = TABLE[key]
     # A library's best kernels are "native" whichever they are.
     seen = [] if key in ISA_KEYS else observations(key, base.environment).values()
@@ -39,9 +45,14 @@ def _values(base: Manifest) -> Iterator[tuple[str, tuple[Value, ...]]]:
     cores = int(base.environment["cpu.count"])
     yield "threads", tuple(dict.fromkeys((1, 2, cores if cores > 2 else 4)))
     yield from ((key, row.sweep) for key, row in TABLE.items())
+    yield HASH_SEED, ("1", "2")
 
 
 def _obstacle(key: str, value: Value, base: Manifest) -> str:
+    if key == HASH_SEED:
+        return "" if base.target.is_users_code else "it runs none of your code"
+    if key == "directory_order" and base.target.runs_in_worker:
+        return "" if base.listings else "it lists no folder"
     facts, row, is_suite = base.environment, TABLE[key], base.target.kind == "suite"
     if base.target.kind == "exec":
         return "" if any(variables_of(key, {key: value}).values()) else "a program takes only environment variables"

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from repro_audit.compare.outside import differing_files, differing_listings
 from repro_audit.protocol.manifest import Manifest, Value
 
 
@@ -33,6 +34,10 @@ class Context(Struct):
     # Tensors that changed between the repeats of one side.
     unstable_a: list[str] = []
     unstable_b: list[str] = []
+    # The data and source files that both sides read, with other content.
+    files: list[str] = []
+    # The user's lines at which a folder's files came in another order.
+    listings: list[str] = []
     # Both sides ran the op suite, so tensors are named FRAMEWORK.OP.DTYPE.
     suite: bool = False
 
@@ -46,6 +51,8 @@ def compare_manifests(a: Manifest, b: Manifest) -> Context:
         settings=changes(a.requested, b.requested),
         statuses=[change for change in statuses if change.a and change.b],
         environment=changes(a.environment, b.environment),
+        files=[file.path for file in differing_files(a, b)],
+        listings=list(dict.fromkeys(listing.source for listing in differing_listings(a, b))),
         unstable_a=a.unstable,
         unstable_b=b.unstable,
         suite=a.target.kind == b.target.kind == "suite",

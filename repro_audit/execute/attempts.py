@@ -6,6 +6,7 @@ from copy import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from repro_audit.execute.outside import with_outside_state
 from repro_audit.execute.process import Progress, run_worker
 from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
@@ -77,7 +78,7 @@ class Attempts:
             collector = Collector(self._spec)
         watcher = observer.new_watcher() if observer else None
         with run_worker(self._spec, self._job, self._progress, self._cancelled, watcher) as finished:
-            manifest = merged(finished.manifests, self._folder)
+            manifest = with_outside_state(merged(finished.manifests, self._folder), self._spec, finished.scratch)
             manifest = collector.added_to(manifest, self._folder) if collector else manifest
             declared = any(entry.file for entry in manifest.tensors)
             if not (observer and watcher):

@@ -41,6 +41,8 @@ def run_once(
         launched=bool(spec.launcher),
         emulator=emulator(spec.cpu),
         checkout=spec.checkout,
+        watch=spec.watch,
+        listing_orders=spec.listing_orders,
     )
     folder.mkdir()
     try:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import Checkout, Tracing
 from repro_audit.protocol.manifest import Target
+from repro_audit.protocol.outside import Watch
 from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
 
 
@@ -32,6 +33,10 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     verbose: bool = False
     # Run another revision of the project, in this copy of it.
     checkout: Checkout | None = None
+    # Log the reads of outside state, and replay some of them.
+    watch: Watch | None = None
+    # For a `Listing.id`, the `Listing.order` to give that listing.
+    listing_orders: dict[str, str] = {}
 
     @property
     def folder(self) -> str:

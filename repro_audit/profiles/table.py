@@ -55,6 +55,17 @@ _GENERAL = (
         variables=lambda choice: {"PYTHONHASHSEED": str(choice.value)},
         process="`PYTHONHASHSEED`, `random`",
     ),
+    Setting(
+        "directory_order",
+        ("native", "sorted", "reversed"),
+        "The order of the names in a listing of a folder",
+        neutral="native",
+        strict="sorted",
+        sweep=("sorted", "reversed"),
+        process="`os.listdir` and `os.scandir`, and so `glob`, `os.walk` and `pathlib`",
+        wrapper="repro-audit reorders the listings itself",
+        probed=False,
+    ),
     _flag("deterministic", "Only algorithms that give the same bits each run", True, _BOTH)._replace(
         variables=lambda choice: {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"} if choice.value else {}
     ),

@@ -30,3 +30,16 @@ def xxh64(data: Any) -> int:
 def short_hex_at(address: int, size: int) -> str:
     """`short_hex` of the memory at an address. Only a worker has this."""
     return f"{_xxhash.xxh3_64_at(address, size):016x}"
+
+
+def file_digest(path: str, whole_up_to: int = 256 << 20) -> str:
+    """METHOD:HEX. A file of more than `whole_up_to` bytes is known by its size and 16 evenly spaced blocks."""
+    with open(path, "rb", buffering=0) as file:
+        size = file.seek(0, 2)
+        hasher = new_hasher(b"%d " % size)
+        whole = size <= whole_up_to
+        block = 1 << 20 if whole else min(1 << 16, whole_up_to // 16)
+        for offset in range(0, size, block) if whole else ((size - block) * step // 15 for step in range(16)):
+            file.seek(offset)
+            hasher.update(file.read(min(block, size)))
+    return f"{'whole' if whole else 'sampled'}:{hasher.hexdigest()[:16]}"

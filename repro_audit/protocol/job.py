@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Manifest, Settings, Target
+from repro_audit.protocol.outside import Watch
 from repro_audit.protocol.shadow import ShadowHints
 
 # Set in every process that a run starts, to the run's own folder.
@@ -88,6 +89,9 @@ class Job:
     # The emulator's command line, for a program that the worker starts.
     emulator: tuple[str, ...] = ()
     checkout: Checkout | None = None
+    watch: Watch | None = None
+    # For a `Listing.id`, the `Listing.order` to give that listing.
+    listing_orders: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass

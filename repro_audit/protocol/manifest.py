@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from repro_audit.protocol.outside import FileRead, Listing, Read, TableRows
+
 FORMAT = 1
 
 Value = bool | int | str
@@ -136,3 +138,9 @@ class Manifest:
     left_out: dict[str, str] = field(default_factory=dict)
     # The variables among the `env.NAME` settings that the user's own code read.
     variables_read: list[str] = field(default_factory=list)
+    # The data and source files that it read, and the order in which it got the names in folders.
+    files: list[FileRead] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)
+    # Only in a watched run, whose capture is never kept.
+    reads: list[Read] = field(default_factory=list)
+    tables: list[TableRows] = field(default_factory=list)

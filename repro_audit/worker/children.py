@@ -18,7 +18,9 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.child_output import divert_output, print_whole_lines, report_failures
-from repro_audit.worker.sources import ALIAS, is_users
+from repro_audit.worker.outside.files import watch_files
+from repro_audit.worker.outside.place import Process
+from repro_audit.worker.sources import ALIAS, is_users, users_line
 
 if TYPE_CHECKING:
     from repro_audit.worker.host import Host
@@ -53,11 +55,14 @@ class _Inheritance:
         seed = {"seed": parent.entropy.draw("spawn") % 2**32} if "seed" in parent.settings else {}
         job = dataclasses.replace(parent.job, settings=parent.settings | seed, tracing=None, shadow=None)
         aliased = getattr(sys.modules.get(ALIAS), "__file__", None)
-        return _inherit, (type(parent), job, parent.rank, str(parent.scratch), parent.pid, aliased)
+        return _inherit, (type(parent), job, parent.rank, str(parent.scratch), parent.pid, aliased, users_line())
 
 
-def _inherit(kind: Callable[..., Any], job: Job, rank: Rank, scratch: str, pid: int, aliased: str | None) -> None:
+def _inherit(
+    kind: Callable[..., Any], job: Job, rank: Rank, scratch: str, pid: int, aliased: str | None, started_at: str
+) -> None:
     global _inherited
+    Process.is_child, Process.started_at = True, started_at
     if aliased:
         sys.meta_path.append(_AliasFinder(aliased))
     if _inherited:
@@ -74,6 +79,7 @@ def _inherit(kind: Callable[..., Any], job: Job, rank: Rank, scratch: str, pid: 
         kind(job, rank, Path(scratch), pid).attach()
     else:
         report_failures()
+        watch_files(scratch)
 
 
 class _AliasFinder:
@@ -87,7 +93,7 @@ class _AliasFinder:
 
 
 def _needs_session(job: Job) -> bool:
-    return not all(key.startswith(("env.", "ascend.")) for key in job.settings)
+    return bool(job.watch or job.listing_orders) or not all(key.startswith(("env.", "ascend.")) for key in job.settings)
 
 
 def _set_up_spawned(session: Host, name: str) -> None:

@@ -17,6 +17,7 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.broken import require_numpy
 from repro_audit.worker.children import watch_children
 from repro_audit.worker.imports import Imports
+from repro_audit.worker.outside.setup import set_up_outside
 from repro_audit.worker.process import prepare_process
 from repro_audit.worker.restart import restart_for_numpy
 from repro_audit.worker.seeding import Entropy, seed_python
@@ -77,6 +78,7 @@ class Session:
             self.imports.after(framework.module, functools.partial(self._adopt, name))
         threading.setprofile(self._enter_thread)
         watch_children(self)
+        set_up_outside(self.job, str(self.scratch), self.rank.number, self.imports)
 
     def start_tracing(self) -> None:
         """Called just before the user's own code starts."""

@@ -28,6 +28,7 @@ from repro_audit.audit.check.rounding import (
     write_summary,
 )
 from repro_audit.compare.bundles import bundles_agree, compare_bundles
+from repro_audit.compare.outside import differing_files
 from repro_audit.compare.results import Comparison, Detail
 from repro_audit.compare.tolerance import matches
 from repro_audit.errors import AuditError, suggest
@@ -154,6 +155,8 @@ class BaselineStore:
             tensors=[entry for entry in manifest.tensors if selects(entry.name)],
             others={name: text for name, text in manifest.others.items() if selects(name)},
             observed=manifest.observed,
+            # A file outside the project is in another place on each machine.
+            files=[replace(file, source="") for file in manifest.files if not file.path.startswith(("/", "~/"))],
         )
 
     def _is_complete(self, baseline: Recorded, run: Recorded, steps: Callable[[], Sequence[Step]]) -> bool:
@@ -190,6 +193,7 @@ class BaselineStore:
             comparison=comparison,
             definition=redefined(baseline, run.manifest),
             environment=environment_changes(baseline, run),
+            files=[file.path for file in differing_files(baseline.manifest, run.manifest)],
             doubts=doubts_about(baseline, run),
             newly_seen=newly_seen(baseline, run.manifest),
         )

@@ -55,6 +55,8 @@ class Outcome(Struct, kw_only=True):
     # What changed from the baseline to this run.
     definition: list[Change] = []
     environment: list[Change] = []
+    # The data and source files that differ from those that the baseline's run read.
+    files: list[str] = []
     # Causes, other than a change to the workload, that nothing here rules out.
     doubts: list[Doubt] = []
     # Nearest first. Only where this class has no baseline of its own.

@@ -15,6 +15,7 @@ from repro_audit.audit.explain.fix import find_fix
 from repro_audit.audit.explain.flags import flags_that_matter
 from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.nondeterminism import diagnose
+from repro_audit.audit.explain.outside.findings import add_sources_of_causes, add_sources_of_nondeterminism
 from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability
 from repro_audit.audit.explain.sides import kind_of, revision, shown_choices
 from repro_audit.audit.explain.sides.kind import Role
@@ -62,7 +63,8 @@ def explain_nondeterminism(
     result.origins = locate.of_suite(result.comparison) if cache.base.target.is_suite else diagnosis.origins
     result.origins_complete = False
     result.judgement = undecided("runs with the same settings give other bits")
-    if "unseeded-generator" in diagnosis.kinds:
+    add_sources_of_nondeterminism(cache, result, side, diagnosis)
+    if "unseeded-generator" in result.instability.kinds:
         result.judgement = Judgement(nature="random", refusal="The runs draw other random numbers.")
     result.fix = diagnosis.fix
     settings = diagnosis.fix.settings if diagnosis.fix else {}
@@ -93,6 +95,7 @@ def explain_difference(
     result.innocent = [key for key in differing_keys(a.choices, b.choices) if key not in keys]
     result.verdict = "explained" if causes else "unexplained"
     _narrow(cache, shadows, result, a, b)
+    add_sources_of_causes(cache, result, a, b)
 
     sides = {"A": a.choices, "B": b.choices}
     # Pinning the arithmetic can reconcile two places only if they differ in rounding.

@@ -18,7 +18,7 @@ from repro_audit.storage.trace import read_trace
 # What fresh memory holds in each try at tracing a difference. 0 leaves it as it comes.
 TRACE_POISONS = (POISONS[0], 0, 0)
 
-_REMEDIES: dict[str, tuple[bool | int, Nondeterminism]] = {
+REMEDIES: dict[str, tuple[bool | int, Nondeterminism]] = {
     "deterministic": (True, "race"),
     "seed": (0, "unseeded-generator"),
     "autotune": (False, "autotuning"),
@@ -33,6 +33,8 @@ class Diagnosis(Struct):
     fix: Fix | None = None
     # Set if runs agree so often anyway that no remedy could be told from luck: those that differed, and all of them.
     too_rare: tuple[int, int] | None = None
+    # The runs that were made, if a read of outside state may be behind the disagreement.
+    trials: RemedyTrials | None = None
 
 
 def diagnose(cache: RunCache, side: Control) -> Diagnosis:
@@ -48,18 +50,18 @@ def diagnose(cache: RunCache, side: Control) -> Diagnosis:
             if found and (allocations := _allocations(side)):
                 found.origins = allocations
             return Diagnosis(["uninitialised-memory"], found)
-        fix = _smallest_remedy(trials, _remedies(side, origins))
+        fix = _smallest_remedy(trials, remedies_for(side, origins))
         if not fix:
-            return Diagnosis(["unknown"], found)
-        kinds = [_REMEDIES[key][1] for key in fix]
+            return Diagnosis(["unknown"], found, trials=trials)
+        kinds = [REMEDIES[key][1] for key in fix]
         if "seed" in fix and not any(origin.reason == "random" for origin in origins):
             hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
             if trials.steady(hashing):
                 kinds[kinds.index("unseeded-generator")] = "hash-order"
     except TooRare as rare:
-        return Diagnosis(["unknown"], found, too_rare=(rare.differing, rare.total))
+        return Diagnosis(["unknown"], found, too_rare=(rare.differing, rare.total), trials=trials)
     seconds = cache.seconds(side.choices, side.choices | fix)
-    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.runs_with(fix)))
+    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.runs_with(fix)), trials=trials)
 
 
 def _smallest_remedy(trials: RemedyTrials, remedies: Settings) -> Settings | None:
@@ -97,13 +99,13 @@ def _allocations(side: Control) -> list[Origin]:
     return [Origin(step.op, source, "unwritten", "a", step) for source, step in lines.items()]
 
 
-def _remedies(side: Control, origins: list[Origin]) -> Settings:
+def remedies_for(side: Control, origins: list[Origin]) -> Settings:
     """The settings that could help and are not yet in force. The one that the trace points to comes first."""
     used = frameworks_of(manifest_of(side.plain))
     # Every process has a hash seed and may have threads. The other keys need a framework that has them.
     keys = [
         key
-        for key in _REMEDIES
+        for key in REMEDIES
         if key in ("seed", "threads")
         or any(name in used and meaning.way is not Way.UNSUPPORTED for name, meaning in meanings_of(key).items())
     ]
@@ -112,7 +114,7 @@ def _remedies(side: Control, origins: list[Origin]) -> Settings:
         keys.sort(key=lambda key: key != "seed")
     given = side.choices
     return {
-        key: _REMEDIES[key][0]
+        key: REMEDIES[key][0]
         for key in keys
-        if given.get(key) != _REMEDIES[key][0] and (key, key in given) != ("seed", True)
+        if given.get(key) != REMEDIES[key][0] and (key, key in given) != ("seed", True)
     }

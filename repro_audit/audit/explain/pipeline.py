@@ -10,20 +10,26 @@ from repro_audit.audit.explain.control import Control, add_repeats, add_trace
 from repro_audit.audit.explain.emit import check_emit_folder
 from repro_audit.audit.explain.findings import compared, explain_difference, explain_nondeterminism, is_in_program
 from repro_audit.audit.explain.nature import Shadows
+from repro_audit.audit.explain.outside.between import listing_sources, orders_of
 from repro_audit.audit.explain.reproduce_capture import reproduce
 from repro_audit.audit.explain.result import Emitted, Explanation
 from repro_audit.audit.explain.side import Side, target_for
 from repro_audit.audit.explain.sides import cache_for
+from repro_audit.audit.explain.sources import of_differing_file
+from repro_audit.compare.outside import differing_files, differing_listings
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, idle_keys
 from repro_audit.execute.runs import Progress, bits_of, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_target
 from repro_audit.protocol.job import Tracing
+from repro_audit.protocol.manifest import Manifest
+from repro_audit.shadow.result import Judgement
 from repro_audit.storage.trace import has_trace
 
 # The fewest runs of each side, by the number of sides. With one side, they are all the evidence that it is repeatable.
 REPEATS = {1: 4, 2: 2}
+_REORDERED = "The sides read their files in another order."
 
 
 def explain(
@@ -143,22 +149,42 @@ class Pipeline:
                     "they cannot name a file or code. To test them, give them as args= or arg.NAME=."
                 )
             comparable = same_arguments and not there.unstable and there.inputs == here.inputs
-            found = reproduce(self._cache, side.choices, side.capture, here) if comparable else None
+            listings = differing_listings(here, there)
+            # The other machine's listings are replayed, since no setting gives their order.
+            cache = cache_for(self._cache.runs, replace(self._cache.base, listing_orders=orders_of(listings, there)))
+            found = (
+                reproduce(cache if listings else self._cache, side.choices, side.capture, here) if comparable else None
+            )
             again = None if found is None else self._cache.run(found, f"side {name}, reproduced")
             if found is None or again is None:
                 missed.append(name)
                 continue
             side.choices, added = found, dict(found.items() - side.choices.items())
             self._controls[name] = Control(found, again)
-            if bits_of(again) != bits_of(side.capture):
-                # The run that matched was luck.
-                self._controls[name].disagreement = side.capture, again
-                return self._is_steady(name)
-            described = self._cache.describe(dict(sorted(added.items())))
-            self._result.notes.append(f"This machine gave the bits of {side.label} with {described}.")
+            if bits_of(again) != (wanted := bits_of(side.capture)):
+                if not (sources := listing_sources(self._cache, found, listings, there, wanted)):
+                    # The run that matched was luck.
+                    self._controls[name].disagreement = side.capture, again
+                add_repeats(self._cache, name, self._controls[name], REPEATS[1])
+                if not self._is_steady(name):
+                    return False
+                self._result.sources += (each for each in sources if each not in self._result.sources)
+            if added or not self._result.sources:
+                described = self._cache.describe(dict(sorted(added.items())))
+                self._result.notes.append(f"This machine gave the bits of {side.label} with {described}.")
         if missed:
             self._give_up(missed)
-        return not missed
+            return False
+        if self._result.sources and len({bits_of(side.plain) for side in self._controls.values()}) == 1:
+            self._result.verdict, self._result.judgement = "explained", Judgement(nature="data", refusal=_REORDERED)
+            return False
+        if not differing_listings(*self._manifests()):
+            # Both sides have one order, and it is only this machine that has another.
+            self._result.sources = []
+        return True
+
+    def _manifests(self) -> list[Manifest]:
+        return [manifest_of(side.capture or self._controls[name].plain) for name, side in self._sides.items()]
 
     def _give_up(self, missed: list[str]) -> None:
         result, target = self._result, self._cache.base.target
@@ -168,6 +194,7 @@ class Pipeline:
                 if not self._is_steady(name):
                     return
         result.verdict = "unexplained"
+        result.sources += map(of_differing_file, differing_files(*self._manifests()))
         result.judgement = self._shadows.judge_sides(
             *(
                 side.capture if side.capture and name in missed else self._controls[name]

@@ -6,13 +6,23 @@ from typing import Literal
 from msgspec import Struct
 
 from repro_audit.align.origins import Origins
+from repro_audit.audit.explain.sources import Source
 from repro_audit.compare.results import Comparison
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Value
 from repro_audit.shadow.result import Judgement
 
 Nondeterminism = Literal[
-    "race", "unseeded-generator", "hash-order", "autotuning", "uninitialised-memory", "passing", "unknown"
+    "race",
+    "unseeded-generator",
+    "hash-order",
+    "clock",
+    "directory-order",
+    "file",
+    "autotuning",
+    "uninitialised-memory",
+    "passing",
+    "unknown",
 ]
 
 
@@ -74,6 +84,8 @@ class Explanation(Struct, kw_only=True):
     comparison: Comparison | None = None
     instability: Instability | None = None
     causes: list[Cause] = []
+    # The reads of outside state that make the difference.
+    sources: list[Source] = []
     # Choices that differ between the sides and are not needed to turn A's bits into B's.
     innocent: list[str] = []
     # If `fusion` is a cause: the rewrites that all have to be off, and whether each moves the bits alone.

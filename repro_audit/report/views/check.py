@@ -63,6 +63,7 @@ def data(result: CheckResult) -> dict[str, Any]:
             **(origins_data(outcome.origins) if outcome.origins else {"origins": []}),
             "definition": outcome.definition,
             "environment": outcome.environment,
+            "files": outcome.files,
             "other_classes": outcome.other_classes,
             **_judged(outcome),
             "newly_seen": outcome.newly_seen,

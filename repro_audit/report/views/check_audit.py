@@ -7,7 +7,7 @@ from repro_audit.compare.tolerance import Tolerance
 from repro_audit.report.document import Block, Cell, Code, Heading, Table, Text
 from repro_audit.report.views.check_finding import changes_text, finding
 from repro_audit.report.views.diff_advice import hint_blocks, tolerance_blocks
-from repro_audit.report.views.diff_context import changes_table
+from repro_audit.report.views.diff_context import changes_table, files_text
 from repro_audit.report.views.diff_table import other_entries, table_of
 from repro_audit.report.views.diff_values import values_table
 from repro_audit.report.views.diff_words import summary
@@ -27,6 +27,8 @@ def audit_blocks(outcome: Outcome, everything: bool) -> list[Block]:
         return [*blocks, _changes("definition", outcome.definition, limit)]
     if outcome.newly_seen:
         return blocks
+    if outcome.files:
+        blocks.insert(1, Text(files_text(outcome.files), "warn"))
     if outcome.other_classes and outcome.verdict != "different":
         columns = ["baseline, nearest first", "outputs", ">probes moved", "versions under the probes"]
         blocks.append(Table(columns, [_class_row(other) for other in outcome.other_classes], limit))

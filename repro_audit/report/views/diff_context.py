@@ -24,11 +24,19 @@ def warnings_of(context: Context | None) -> list[Block]:
     for change in context.arguments:
         subject = "The arguments differ" if change.key == "args" else f"{change.key} differs"
         texts.append(f"{subject}: {change.a or 'none'} in A, {change.b or 'none'} in B.")
+    if context.files:
+        texts.append(files_text(context.files))
+    if context.listings:
+        texts.append(f"A folder's files were listed in another order at {some(context.listings)}.")
     for side, unstable in (("A", context.unstable_a), ("B", context.unstable_b)):
         if unstable:
             changed = f"{count(len(unstable), 'tensor')} changed between its own runs"
             texts.append(f"{side} is not repeatable: {changed} ({some(unstable, 3)}).")
     return [Text(text, "warn") for text in texts]
+
+
+def files_text(paths: Sequence[str]) -> str:
+    return f"Of the files that both runs read, {some(paths)} {'differs' if len(paths) == 1 else 'differ'}."
 
 
 def context_blocks(context: Context | None, everything: bool = False) -> list[Block]:
@@ -45,9 +53,9 @@ def context_blocks(context: Context | None, everything: bool = False) -> list[Bl
         for title, changes in sections
         if changes
     ]
-    if not blocks:
+    if not blocks and not (context.files or context.listings):
         return [Text("The workload, settings and environment are the same.", "dim")]
-    return [Heading("What differs in the setup"), *blocks]
+    return [Heading("What differs in the setup"), *blocks] if blocks else []
 
 
 def changes_table(title: str, changes: Sequence[Change], limit: int | None = CHANGE_ROWS) -> Table:

@@ -4,16 +4,18 @@ import shlex
 from typing import Any
 
 from repro_audit.audit.explain.result import Explanation, Fix, Instability, Nondeterminism
+from repro_audit.audit.explain.sources import Source
 from repro_audit.compare.context import Change
 from repro_audit.execute.run_cache import MEASURABLE_SECONDS
 from repro_audit.profiles.settings import Settings, value_text
 from repro_audit.report.document import Block, Case, Document, Heading, Text, Tone
-from repro_audit.report.text import count
+from repro_audit.report.text import count, some
 from repro_audit.report.views import explain_origins, nature
 from repro_audit.report.views.diff_context import changes_table, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.diff_table import other_entries, tensor_table
 from repro_audit.report.views.explain_causes import bisection_data, cause_blocks, cause_phrase
+from repro_audit.report.views.sources import source_blocks, sources_data, sources_phrase
 
 TENSORS_SHOWN = 4
 
@@ -21,10 +23,13 @@ _NONDETERMINISM: dict[Nondeterminism, str] = {
     "race": "a race between threads",
     "unseeded-generator": "an unseeded random number generator",
     "hash-order": "the hash order of a set",
+    "clock": "the clock",
+    "directory-order": "the order of a folder's files",
+    "file": "a file that changes between runs",
     "autotuning": "kernels that are chosen by timing",
     "uninitialised-memory": "uninitialised memory",
     "passing": "something that later runs did not show, such as a cache that the first run filled, or a rare race",
-    "unknown": "something that no setting stops, such as the clock, a file or a thread of its own",
+    "unknown": "something that no setting or replay stops, such as native code, another program or the network",
 }
 _TONES: dict[str, Tone] = {"identical": "good", "explained": "bad", "unexplained": "warn"}
 
@@ -35,11 +40,12 @@ def document(result: Explanation, everything: bool) -> Document:
     blocks: list[Block] = [
         *_second_lines(result),
         Text(f"{result.target}; {about}; {count(result.runs, 'run')}", "dim"),
+        *source_blocks(result.sources, everything),
     ]
     if result.comparison and result.verdict != "identical":
         limit = None if everything else TENSORS_SHOWN
         # Where runs showed the cause, it says more than a warning that the inputs or the arguments differ.
-        blocks += [] if result.causes else warnings_of(result.comparison.context)
+        blocks += [] if result.causes or result.sources else warnings_of(result.comparison.context)
         blocks += [tensor_table(result.comparison, limit)]
         blocks += [*other_entries(result.comparison, limit), *cause_blocks(result), *_environment(result, everything)]
     blocks += explain_origins.blocks(result, everything)
@@ -51,7 +57,8 @@ def document(result: Explanation, everything: bool) -> Document:
     if result.notes:
         blocks += [Heading("Notes"), *(Text(note, "warn") for note in result.notes)]
     headline = _headline(result)
-    sources = [origin["source"] or "" for origin in explain_origins.data(result)["origins"]]
+    sources = [source.source for source in result.sources if source.source]
+    sources += [origin["source"] or "" for origin in explain_origins.data(result)["origins"]]
     outcome = Case(result.target, "failed", headline, sources[0] if sources else "")
     cases = [Case(result.target, "passed") if result.passed else outcome]
     return Document("explain", headline, "good" if result.passed else _TONES[result.verdict], blocks, cases)
@@ -67,6 +74,7 @@ def data(result: Explanation) -> dict[str, Any]:
         "innocent": result.innocent,
         **bisection_data(result.bisection),
         "not_repeatable": instability and {"side": instability.side.lower() or None, "kinds": instability.kinds},
+        "sources": sources_data(result.sources),
         **explain_origins.data(result),
         "origins_complete": result.origins_complete,
         "fix": fix and fix.settings,
@@ -96,7 +104,7 @@ def _second_lines(result: Explanation) -> list[Block]:
         return lines
     if explain_origins.nature_leads(result):
         lines.append(Text(_verdict(result)))
-    elif not result.instability:
+    elif not result.instability and (result.causes or not result.sources or found.origins):
         lines.append(Text(nature.headline(found), "dim" if found.nature == "undecided" else "plain"))
     if result.allow_rounding:
         lines.append(
@@ -114,7 +122,11 @@ def _verdict(result: Explanation) -> str:
         )
     title = result.verdict.upper()
     if result.instability:
-        return f"{title}: {_instability(result.instability)}"
+        return f"{title}: {_instability(result.instability, result.sources)}"
+    if result.sources and not result.causes:
+        if files := [source.what for source in result.sources if not source.replayed]:
+            return f"{title}: no setting on this machine accounts for the difference, but {some(files, 3)}"
+        return f"{title}: A and B differ through {sources_phrase(result.sources)}"
     if not result.causes:
         return f"{title}: A and B differ, and no setting on this machine accounts for it"
     first = result.origins.origins[:1] if result.origins and not explain_origins.nature_leads(result) else []
@@ -126,8 +138,10 @@ def _verdict(result: Explanation) -> str:
     return f"{title}: {cause_phrase(result)}{start}"
 
 
-def _instability(found: Instability) -> str:
+def _instability(found: Instability, sources: list[Source]) -> str:
     who = f"side {found.side}" if found.side else "the workload"
+    if sources:
+        return f"{who} disagrees with itself, from {sources_phrase(sources)}"
     if found.too_rare:
         differing, total = found.too_rare
         return f"{who} disagrees with itself, too rarely ({differing} of {total} runs) to tell a remedy from luck"
@@ -158,6 +172,8 @@ def _environment(result: Explanation, everything: bool) -> list[Block]:
 
 def _fix(result: Explanation) -> list[Block]:
     if result.fix is None:
+        if result.sources:
+            return []
         if result.instability:
             return [Heading("Fix"), Text("That memory has to be written before it is read. No setting does that.")]
         if own := [cause.key for cause in result.causes if cause.in_program]:
@@ -166,7 +182,8 @@ def _fix(result: Explanation) -> list[Block]:
             return [Heading("Fix"), Text("No setting is a fix: the difference is more than rounding.")]
         return [Heading("Fix"), Text("No settings that were tried make both sides agree.")]
     proof = f"{result.fix.runs} runs agreed" if result.instability else "both sides then give the same bits"
-    blocks: list[Block] = [Heading("Fix"), Text(set_flags(result.fix.settings), "good")]
+    title = "Fix by a setting, which holds only under repro-audit or an exported profile" if result.sources else "Fix"
+    blocks: list[Block] = [Heading(title), Text(set_flags(result.fix.settings), "plain" if result.sources else "good")]
     blocks.append(Text(f"Verified: {proof}. {_cost(result.fix)}"))
     if result.instability and len(result.sides) > 1:
         blocks.append(Text("Add it to this command to compare A with B.", "dim"))

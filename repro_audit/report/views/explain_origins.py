@@ -18,6 +18,8 @@ def nature_leads(result: Explanation) -> bool:
     """Whether the question is about two programs. Between two settings, rounding is what the user expects."""
     if result.judgement is None or result.instability or result.verdict == "identical":
         return False
+    if result.sources and not result.causes:
+        return False
     return result.judgement.is_fault or result.allow_rounding or any(cause.in_program for cause in result.causes)
 
 

@@ -14,6 +14,7 @@ from repro_audit.report.text import count, shape_text, some
 from repro_audit.report.views import left_out
 from repro_audit.report.views.diff_table import other_entries, tensor_table
 from repro_audit.report.views.settings import settings_data, settings_table
+from repro_audit.report.views.sources import seen_blocks, seen_data
 from repro_audit.storage.capture import precision_notes
 
 TENSORS_SHOWN = 12
@@ -36,6 +37,7 @@ def document(result: RunResult, everything: bool) -> Document:
         ]
     if result.difference and manifest.observed:
         blocks.append(Text("If one of these is not a result, --leave-out GLOB leaves it out.", "dim"))
+    blocks += seen_blocks(result.sources_seen, everything)
     if manifest.target.is_suite:
         blocks.append(_by_family(manifest))
     if everything or (not manifest.target.is_suite and not result.difference):
@@ -74,6 +76,7 @@ def data(result: RunResult) -> dict[str, Any]:
         "settings": settings_data(manifest.settings),
         "skipped": manifest.skipped,
         "needs_seed": result.needs_seed,
+        "sources": seen_data(result.sources_seen),
         "left_out": manifest.left_out,
         "notes": _notes(manifest),
         "environment": manifest.environment,

@@ -1,0 +1,1 @@
+"""Finds which reads of outside state make a difference, by replaying them."""

@@ -1,0 +1,39 @@
+"""Adds to a run's manifest what its processes logged of outside state."""
+
+from contextlib import suppress
+from copy import replace
+from pathlib import Path
+
+import msgspec
+
+from repro_audit.execute.files_read import digested
+from repro_audit.execute.spec import RunSpec
+from repro_audit.profiles.secrets import Scrubber
+from repro_audit.protocol.manifest import Manifest
+from repro_audit.protocol.outside import LOG, LogLine, Read
+
+_DECODER = msgspec.json.Decoder(LogLine)
+
+
+def with_outside_state(manifest: Manifest, spec: RunSpec, scratch: Path) -> Manifest:
+    if not spec.target.is_users_code:
+        return manifest
+    lines: list[LogLine] = []
+    with suppress(FileNotFoundError), (scratch / LOG).open("rb") as log:
+        for line in log:
+            # A child process may have been ended in the middle of a line.
+            with suppress(msgspec.DecodeError):
+                lines.append(_DECODER.decode(line))
+    reads: dict[str, Read] = {}
+    for read in (line.read for line in lines if line.read):
+        if read.id not in reads or (read.called_at and not reads[read.id].called_at):
+            reads[read.id] = read
+    listings = {line.listing.id: line.listing for line in reversed(lines) if line.listing}
+    scrubber = Scrubber(spec.target.args, spec.settings)
+    return replace(
+        manifest,
+        files=digested([line.file for line in lines if line.file], spec, (scratch / "job").stat().st_ctime_ns),
+        listings=[replace(each, folder=scrubber.text(each.folder)) for each in reversed(listings.values())],
+        reads=list(reads.values()),
+        tables=[line.table for line in lines if line.table],
+    )

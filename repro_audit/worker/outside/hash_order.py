@@ -1,0 +1,111 @@
+"""The hooks of rewritten code: sets, `hash()` and data frames. Holding one of them is the change that is advised."""
+
+import builtins
+import itertools
+import numbers
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from repro_audit.protocol.digests import short_hex
+from repro_audit.protocol.outside import LogLine, TableRows
+from repro_audit.worker.outside.files import append
+from repro_audit.worker.outside.log import Log, Reader
+from repro_audit.worker.outside.place import Callers
+from repro_audit.worker.outside.rewriting import HASH, SET, TABLE, rewrite_users_code
+from repro_audit.worker.sources import is_users
+from repro_audit.worker.trace.contents import look_up
+
+# Only the first few data frames that one call returns are digested.
+MAX_TABLES = 8
+# A set counts as one of numbers, whose order is the same in every run, if this many of its members are.
+_SAMPLED_MEMBERS = 32
+
+
+class _TableKind(NamedTuple):
+    row_hashes: Callable[[Any], Any]
+    sorted: Callable[[Any], Any]
+    advice: str
+
+
+_KEEP_ORDER = "Sort the result here, or pass maintain_order=True to the group_by, unique or join."
+_TABLES = {
+    ("polars", "DataFrame"): _TableKind(lambda df: df.hash_rows(), lambda df: df.sort(df.columns), _KEEP_ORDER),
+    ("polars", "Series"): _TableKind(lambda series: series.hash(), lambda series: series.sort(), _KEEP_ORDER),
+    ("pandas", "DataFrame"): _TableKind(
+        lambda df: sys.modules["pandas"].util.hash_pandas_object(df, index=False),
+        lambda df: df.sort_values(list(df.columns), ignore_index=True),
+        "Sort the result here, with sort_values() or the query's ORDER BY.",
+    ),
+}
+
+
+def watch_hash_order(log: Log) -> None:
+    hooks = _Hooks(log)
+    vars(builtins).update({SET: hooks.set, HASH: hooks.hash, TABLE: hooks.table})
+    rewrite_users_code(log.watch)
+
+
+class _Hooks:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._tables: Counter[str] = Counter()
+
+    def set(self, value: Any, code: str, callee: tuple[str, ...]) -> Any:
+        if type(value) not in (set, frozenset) or len(value) < 2:
+            return value
+        members = list(itertools.islice(value, _SAMPLED_MEMBERS))
+        if all(isinstance(member, numbers.Number) for member in members) or _is_users(callee):
+            return value
+        key = None if _can_sort(members) else repr
+        advice = f"Write sorted({code}{', key=repr' * bool(key)})."
+        site = self._log.site(Reader("hash-order", f"the order of the set {code}", advice), Callers.USER)
+        return sorted(value, key=key) if site and site.held else value
+
+    def hash(self, function: Callable[[Any], int], value: Any) -> int:
+        live = function(value)
+        if function is not hash or isinstance(value, numbers.Number):
+            return live
+        advice = "Use a hash that is the same in every process, such as zlib.crc32(repr(value).encode())."
+        site = self._log.site(Reader("hash-order", "hash(), which each process salts anew", advice), Callers.USER)
+        return zlib.crc32(repr(value).encode(errors="replace")) if site and site.held else live
+
+    def table(self, value: Any, code: str, methods: str) -> Any:
+        kind = _TABLES.get((str(type(value).__module__).partition(".")[0], type(value).__name__))
+        if kind is None:
+            return value
+        reader = Reader("hash-order", f"the order of the rows of {code}", kind.advice)
+        if not (site := self._log.site(reader, Callers.USER)):
+            return value
+        try:
+            if self._tables[site.read.id] < MAX_TABLES:
+                self._tables[site.read.id] += 1
+                hashes = kind.row_hashes(value).to_numpy().copy()
+                ordered = short_hex(hashes)
+                hashes.sort()
+                # Rows that were shuffled on purpose are not put right by sorting them.
+                read = replace(site.read, verifiable={"sample", "shuffle"}.isdisjoint(methods.split()))
+                append(self._log.scratch, LogLine(table=TableRows(read, code, ordered, short_hex(hashes))))
+        except Exception:
+            # Each library has errors of its own for the columns that it cannot hash.
+            return value
+        return kind.sorted(value) if site.held else value
+
+
+def _is_users(callee: tuple[str, ...]) -> bool:
+    """A set that is passed to the user's own function is seen there, if that function iterates over it."""
+    frame = sys._getframe(2)
+    function = look_up(callee, frame.f_locals, frame.f_globals) if callee else None
+    module = sys.modules.get(str(getattr(function, "__module__", "")))
+    return is_users(getattr(module, "__file__", None) or "<none>")
+
+
+def _can_sort(members: list[Any]) -> bool:
+    try:
+        sorted(members)
+    except TypeError:
+        return False
+    return not any(isinstance(member, frozenset) for member in members)
