@@ -1,0 +1,207 @@
+"""Programs with a switch. `# line: NAME` marks where the difference between its two positions enters."""
+
+import math
+import multiprocessing
+import random
+
+import numpy as np
+
+
+def data(*shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+
+
+def product(x, y, split):
+    return x[:, :7] @ y[:7] + x[:, 7:] @ y[7:] if split else x @ y
+
+
+def half_precision(b):
+    x = product(data(16, 16, dtype="float16"), data(16, 16, dtype="float16", seed=1), b)
+    return x / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+
+
+def half_precision_epsilon(b):
+    x, eps = product(data(16, 16, dtype="float16"), data(16, 16, dtype="float16", seed=1), b), 2e-5 if b else 1e-5
+    return x / np.sqrt(x.var(1, keepdims=True) + eps)  # line: half_precision_epsilon
+
+
+def other_seed(b):
+    return np.tanh(np.random.default_rng(b).normal(size=50))  # line: other_seed
+
+
+def other_python_seed(b):
+    random.seed(b)
+    return data(20) * random.random()  # line: other_python_seed
+
+
+def other_split(b):
+    from sklearn.model_selection import train_test_split
+
+    train, _ = train_test_split(data(40, 3) / 3, random_state=int(b))  # line: other_split
+    return train.mean(0)
+
+
+def other_file(b):
+    np.savetxt("readings.txt", data(30, seed=b), "%.4f")
+    return np.exp(np.loadtxt("readings.txt")).sum()  # line: other_file
+
+
+def other_table_file(b):
+    import pandas as pd
+
+    with open("table.csv", "w") as file:
+        file.write("k,v\n" + "".join(f"{row % 3},{row * 0.37 + b * (row == 5):.2f}\n" for row in range(30)))
+    return pd.read_csv("table.csv").groupby("k").v.mean()  # line: other_table_file
+
+
+def prices(dtype):
+    return np.array([0.1, 0.3, 0.7, 9.99, 12.3, 0.3, 4.1, 9.99] * 3, dtype)
+
+
+def exact_tie(b, dtype):
+    x = prices(dtype)
+    return np.where(x >= 9.99 if b else x > 9.99, x * 0.9, x).sum()  # line: exact_tie
+
+
+def exact_tie_in_table(b):
+    import pandas as pd
+
+    table = pd.DataFrame({"price": prices("float64")})
+    return table[table.price >= 9.99 if b else table.price > 9.99].price.mean()  # line: exact_tie_in_table
+
+
+def binned(b):
+    x = np.arange(200) / 100
+    return np.floor(x * 100) * data(200, dtype="float64") * (1 + b * 1e-9)  # line: binned
+
+
+def flipped_branch(b):
+    x = data(64) / 3
+    totals = x.sum(), x[::-1].cumsum()[-1]
+    if totals[b] < (float(totals[0]) + float(totals[1])) / 2 + np.float64(0):  # line: flipped_branch
+        return x * 2
+    return np.exp(x)
+
+
+def boundary(b):
+    u = np.linspace(0, 1, 40, dtype="float32") ** 2
+    for _ in range(5):
+        u[1:-1] = (u[2:] + u[:-2]) / 2
+        u[-1] = u[-3] if b else u[-2]  # line: boundary
+    return u
+
+
+def rows_of_history(b):
+    history = np.empty((60, 3))
+    history[0] = 1.1, 0.9, 1.3
+    for step in range(59):
+        x, y, z = history[step]
+        slope = np.array([10 * (y - x), x * (28 - z) - y, x * y - (2.667 if b else 8 / 3) * z])  # line: rows_of_history
+        history[step + 1] = history[step] + 0.01 * slope
+    return history
+
+
+def one_pass_variance(b):
+    x = data(500, dtype="float64") + 1e5
+    return np.mean(x * x) - np.mean(x) ** 2 if b else x.var()  # line: one_pass_variance
+
+
+def rolling_history(b):
+    import pandas as pd
+
+    readings = pd.Series(data(200, dtype="float64"))
+    readings[3] = 300.0 if b else 0.0
+    shape = readings.rolling(20).kurt()  # line: rolling_history
+    return shape.tail(50).to_numpy()
+
+
+def components(b):
+    from sklearn.decomposition import PCA
+
+    x = data(50, 4) * np.arange(1, 5, dtype="float32")
+    centred = x - x.mean(0)
+    return centred @ np.linalg.eigh(centred.T @ centred)[1] if b else PCA().fit_transform(x)
+
+
+def orders(library):
+    rng = np.random.default_rng(0)
+    shop = rng.integers(0, 6, 80)
+    rows = {"shop": shop, "day": rng.permutation(80), "amount": rng.gamma(2, 9, 80), "tax": rng.random(80)}
+    return library.DataFrame(rows), library.DataFrame({"shop": np.arange(5), "rate": rng.random(5)})
+
+
+def report(b, change):
+    import pandas as pd
+
+    table, rates = orders(pd)
+    other = {change} if b else ()
+    table = table.merge(rates, on="shop", how="inner" if "merge" in other else "left")  # line: merge
+    table = table.fillna(0.5 if "fillna" in other else 0.25)  # line: fillna
+    table = table.sort_values("amount" if "sort" in other else "day")  # line: sort
+    table["trend"] = (
+        (table.amount * table.rate)
+        .rolling(4 if "rolling" in other else 5, min_periods=1)  # line: rolling
+        .mean()
+    )
+    return table.groupby(table.day % 6 if "groupby" in other else "shop").trend.mean().to_numpy()  # line: groupby
+
+
+def polars_report(b, change, lazy=False):
+    import polars as pl
+
+    table, rates = (each.lazy() if lazy else each for each in orders(pl))
+    other = {change} if b else ()
+    table = table.join(rates, on="shop", how="left", maintain_order="left")
+    table = table.fill_null(0.5 if "fill_null" in other else 0.25)  # line: fill_null
+    table = table.sort("amount" if "polars_sort" in other else "day")  # line: polars_sort
+    income = pl.col("rate") * pl.col("amount") / 3 if "rewrite" in other else pl.col("amount") / 3 * pl.col("rate")
+    trend = income.rolling_mean(4 if "window" in other else 5, min_samples=1)  # line: window
+    return table.select("tax", trend=trend).lazy().collect()
+
+
+def pandas_or_polars(b):
+    import pandas as pd
+    import polars as pl
+
+    table, _ = orders(pl if b else pd)
+    if b:
+        return table.group_by("shop").agg(pl.col("amount").std()).sort("shop")["amount"].to_numpy()
+    return table.groupby("shop").amount.std().to_numpy()
+
+
+def integrated(b, rate=0.3):
+    from scipy.integrate import solve_ivp
+
+    def slope(t, y):
+        damping = (rate if b else 0.3) * y[1]  # line: integrated
+        return [y[1], -math.sin(y[0]) - damping if b else -(damping + np.sin(y[0])) * 3 / 3]
+
+    return solve_ivp(slope, (0, 5), data(2, dtype="float64"), t_eval=[1, 3, 5]).y
+
+
+def in_a_pool(b):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        x = product(data(16, 16), data(16, 16, seed=1), b)
+        return np.stack(pool.map(np.tanh, x)) * 3  # line: in_a_pool
+
+
+def through_records(b):
+    records = np.zeros(16, [("x", "f4")])
+    records["x"] = product(data(16, 16), data(16, 1, seed=1), b)[:, 0]  # line: through_records
+    return np.exp(records["x"] / 9)  # line: through_records
+
+
+def through_bits(b):
+    x = product(data(16, 16), data(16, 16, seed=1), b)
+    return (x.view("u4") & 0x7FFFFFFF).view("f4") / 3  # line: through_bits
+
+
+def around_torch(b, scale=1.0):
+    import torch
+
+    x = data(16, 16, dtype="float64")
+    x = (x - x.mean(0)) / x.std(0) * (scale if b else 1.0)  # line: around_torch
+    weights = data(16, 16, seed=1)
+    if b:
+        return np.tanh(x.astype("float32") @ weights).sum(0)
+    return torch.tanh(torch.tensor(x, dtype=torch.float32) @ torch.from_numpy(weights)).numpy().sum(0)
