@@ -12,6 +12,7 @@ from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.matching import MOSTLY, Matching
 from repro_audit.shadow.result import Reason
 from repro_audit.shadow.sites import Site
+from repro_audit.shadow.upstream import lost_shadow_before, other_selection
 
 # So many ops at the start of a site have to be the same for the sides to count as written alike.
 _ALIKE = 4
@@ -30,9 +31,18 @@ def blame(site: Site, matching: Matching) -> Finding:
         return leaves
     if not (ops_a and ops_b):
         side, head = int(bool(ops_b)), (ops_a or ops_b)[0]
-        return _lookup(matching.graphs[side], side, head) or on_side("other-values", side, head)
+        found = on_side("other-values", side, head)
+        # The other side may run this line too, and get a value that both have by chance.
+        others = (matching.graphs[1 - side].line == matching.graphs[side].line[head]).nonzero()[0].tolist()
+        pair = (*others, head) if side else (head, *others)
+        cause = lost_shadow_before(matching, found) or (other_selection(matching, *pair) if len(pair) == 2 else None)
+        return cause or _lookup(matching.graphs[side], side, head) or found
     follower = Follower(matching)
     found = _between(matching, follower, ops_a, ops_b)
+    if found.reason in _VAGUE and (lost := lost_shadow_before(matching, found)):
+        return lost
+    if found.reason in _VAGUE and (selection := other_selection(matching, ops_a[0], ops_b[0])):
+        return selection
     if found.reason == "other-values" and (scaled := _scaled(matching, ops_a, ops_b)):
         return scaled
     if found.reason in _VAGUE and found.b is not None and not follower.is_new_line(found.b):

@@ -19,6 +19,7 @@ from repro_audit.shadow.origins import loader_origin, origin_at, origins_of
 from repro_audit.shadow.precision import absorbing_addition, less_accurate, where_error_enters
 from repro_audit.shadow.result import Judgement, Nature, Origin, Reason, undecided
 from repro_audit.shadow.search import Search
+from repro_audit.shadow.upstream import leaking_op
 
 _LOGIC: tuple[Reason, ...] = (
     "arguments",
@@ -138,7 +139,9 @@ class Decision:
             found.worse = worse
             found.origins = [*filter(None, [where_error_enters(self._matching, side, starts)]), *found.origins]
         elif not flip:
-            found.origins = list(filter(None, [absorbing_addition(self._graphs, compared.nodes(moved))]))
+            ends = compared.nodes(moved)
+            origin = absorbing_addition(self._graphs, ends) or leaking_op(self._matching, ends)
+            found.origins = [origin] if origin else []
         return found
 
     def _is_certain(self, found: Finding) -> bool:

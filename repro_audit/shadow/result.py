@@ -29,6 +29,7 @@ Reason = Literal[
     "error",  # the rounding error of the less accurate side enters here
     "overflow",  # that side's result is too large for its dtype
     "absorbed",  # an addition rounds much of its smaller operand away
+    "leak",  # its rounding depends on elements that differ, though the exact results that are used do not
     "tie",  # a near tie fell the other way
 ]
 

@@ -19,7 +19,7 @@ from repro_audit.shadow.blame import blame
 from repro_audit.shadow.compared import Starts
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.follow import Follower
-from repro_audit.shadow.graph import FLOAT32_UNIT, Graph
+from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT, Graph
 from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
 from repro_audit.shadow.numbers import python_error
 from repro_audit.shadow.result import Argument
@@ -64,6 +64,8 @@ class Search:
 
     def has_rounded_constants(self) -> bool:
         """Whether a side has weights or constants that may be the other side's, rounded or folded in float32."""
+        if self._only_float64():
+            return False
         for region, match in zip(self.regions, self.matching.sides, strict=True):
             # Rounding changes nearly every element. An input with a few other elements is other data.
             if any(region.graph.own_unit[x] >= FLOAT32_UNIT and match.share[x] < MOSTLY for x in region.leaves):
@@ -143,7 +145,7 @@ class Search:
 
     def _constant_unit(self, found: Finding) -> float:
         """The precision of the tensors that hold the constants, or float32's for plain numbers."""
-        units = [FLOAT32_UNIT]
+        units = [FLOAT64_UNIT if self._only_float64() else FLOAT32_UNIT]
         for graph, node in zip(self.matching.graphs, (found.a, found.b), strict=True):
             if node is not None and "constant" in arguments_of(graph, node):
                 units += [
@@ -152,6 +154,10 @@ class Search:
                     if graph.kind[source] == Kind.INPUT and graph.size[source] == 1
                 ]
         return max(units)
+
+    def _only_float64(self) -> bool:
+        """With no narrower value on either side, nothing explains a constant that has lost digits."""
+        return all(graph.own_unit.max(initial=0) <= FLOAT64_UNIT for graph in self.matching.graphs)
 
     def _nearly_equal(self, a: int, b: int) -> bool:
         x, y = self._first.nodes[a], self._second.nodes[b]

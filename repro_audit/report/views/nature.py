@@ -30,6 +30,7 @@ _CLAIMS: dict[Reason, str] = {
     "rounded-constant": "{op} gets a rounded form of the other side's values",
     "hidden": "{op} gives another result from what seem to be the same inputs",
     "creep": "the shadows creep apart",
+    "leak": "the rounding of {op} depends on inputs that differ, though in exact arithmetic the outputs do not",
     "overflow": "{op} overflows in {side}",
     "error": "the error of {side} enters at {op}",
 }

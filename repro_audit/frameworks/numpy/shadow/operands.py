@@ -32,6 +32,7 @@ _DTYPES = ("dtype", "dtypes", "otypes")
 _QUIET = ("verbose", "disp")
 # These have no bearing on the values, or reach the graph in another way.
 _UNRECORDED = frozenset({*_SEEDS, *_DTYPES, *_QUIET, "out", "copy", "order", "n_jobs", "subok", "casting", "inplace"})
+_KEYS = ("by", "on", "index", "columns")
 _NOT_PLAIN = object()
 
 
@@ -226,6 +227,8 @@ def arguments_of(store: Store, callee: Callee, args: tuple[Any, ...], kwargs: di
     names = (*callee.parameters, *(f"argument {number}" for number in range(len(callee.parameters), len(args))))
     named = dict(callee.defaults) | dict(zip(names, args, strict=False)) | kwargs
     plain = ((name, _plain(store, value)) for name, value in named.items() if name not in _UNRECORDED)
+    # A table's keys may be the names of columns on one side, and computed values on the other.
+    plain = ((name, "computed keys" if value is _NOT_PLAIN and name in _KEYS else value) for name, value in plain)
     return tuple((name, value) for name, value in plain if value is not _NOT_PLAIN)
 
 

@@ -6,7 +6,7 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from types import GeneratorType
 from typing import Any
 
@@ -14,11 +14,12 @@ import numpy as np
 
 from repro_audit.frameworks.numpy.shadow import decisions
 from repro_audit.frameworks.numpy.shadow.callees import Callee, Route, operator_callee
+from repro_audit.frameworks.numpy.shadow.identities import Twin
 from repro_audit.frameworks.numpy.shadow.memory import same_bits
 from repro_audit.frameworks.numpy.shadow.operands import Materialised, Operands, arguments_of
 from repro_audit.frameworks.numpy.shadow.replay import MUTATORS, NO_SHADOW, Randomness, inner_op, repeat
 from repro_audit.frameworks.numpy.shadow.results import Results
-from repro_audit.frameworks.numpy.shadow.store import Store
+from repro_audit.frameworks.numpy.shadow.store import Store, has_twins
 from repro_audit.frameworks.numpy.shadow.tables import is_table
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind
 from repro_audit.worker.sources import is_users
@@ -60,8 +61,10 @@ class Op:
             return result
         args = self._with_lists_for_generators()
         operands = self._operands = Operands(store)
-        with np.errstate(all="ignore"):
-            self._wide = operands.of_call(callee, self._args, self._kwargs)
+        try:
+            self._wide = _quietly(operands.of_call, callee, self._args, self._kwargs)
+        except Exception:  # the program's objects may be of any kind, and it has to run all the same
+            operands.repeatable, operands.has_values, self._wide = False, True, ([], {})
         is_numpy = not (
             operands.objects or operands.calls_back or callee.op.startswith(("scipy", "sklearn", "pandas", "polars"))
         )
@@ -76,8 +79,10 @@ class Op:
                 result = self._function(*args, **self._kwargs)
         finally:
             thread.running, thread.paused = outer, False
-        with np.errstate(all="ignore"):
-            self._shadow(result)
+        try:
+            _quietly(self._shadow, result)
+        except Exception:
+            self._lose(result)
         is_followed = isinstance(result, _ONE_SHOT) and id(result) in store.twins.entries
         return followed(store, result) if is_followed and callee.name != "iter" else result
 
@@ -120,6 +125,16 @@ class Op:
             self._update(results, self._args[0], shadow is not NO_SHADOW)
         if not (self._args and result is self._args[0]):
             results.bind(result, shadow)
+
+    def _lose(self, result: Any) -> None:
+        store = self._store
+        if self._changes_object(result):
+            store.lose(self._args[0])
+        call = Call(self._op_name(), Kind.LOST, store.here())
+        if has_twins(type(result)):
+            store.twins.put(result, Twin(None, store.recorder.add(call, None, self._operands.nodes)))
+        with suppress(Exception):
+            Results(store, call, self._callee.name, self._operands).bind(result, NO_SHADOW)
 
     def _repeated(self, result: Any) -> tuple[Any, Kind]:
         shadow = self._repeat(self._operands, *self._wide)
@@ -187,6 +202,11 @@ class Op:
 
     def _margin(self, axis: Any, actual: Any, shadow: Any) -> float:
         return decisions.margin(self._callee.name, self._wide[0], axis, actual, shadow)
+
+
+def _quietly(function: Callable[..., Any], *args: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return function(*args)
 
 
 def call_method(name: str, /, receiver: Any, *args: Any, **kwargs: Any) -> Any:

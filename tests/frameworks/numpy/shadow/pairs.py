@@ -67,7 +67,14 @@ def exact_tie_in_table(b):
     import pandas as pd
 
     table = pd.DataFrame({"price": prices("float64")})
-    return table[table.price >= 9.99 if b else table.price > 9.99].price.mean()  # line: exact_tie_in_table
+    dear = table[table.price >= 9.99 if b else table.price > 9.99]  # line: exact_tie_in_table
+    return dear.price.mean()
+
+
+def other_threshold(b):
+    x = data(300) / 3
+    kept = x[x > (0.11 if b else 0.1)]  # line: other_threshold
+    return np.log(kept).mean()
 
 
 def binned(b):
