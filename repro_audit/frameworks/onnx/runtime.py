@@ -33,6 +33,11 @@ class OnnxAdapter(Adapter):
             from repro_audit.frameworks.onnx.trace import Tracer
 
             tracer = Tracer(self.recorder)
+        shadows = None
+        if self.session.shadows:
+            from repro_audit.frameworks.onnx.shadow.hooks import Shadows
+
+            shadows = Shadows(self.session.shadows, self.session)
         create = ort.InferenceSession.__init__
 
         @functools.wraps(create)
@@ -55,6 +60,8 @@ class OnnxAdapter(Adapter):
                 self._check(instance)
                 if tracer:
                     tracer.watch(instance, path_or_bytes, kwargs["disabled_optimizers"])
+                if shadows:
+                    shadows.watch(instance, path_or_bytes)
 
         ort.InferenceSession.__init__ = create_with_settings
 

@@ -1,0 +1,26 @@
+"""The source lines that exporters record in a node."""
+
+import re
+from typing import Any
+
+from repro_audit.protocol.shadow import Place
+from repro_audit.worker.shadow.places import source_of
+
+# A Python traceback, whose innermost frame comes last, and TorchScript's form, whose innermost frame comes first.
+_TRACEBACK_FRAME = re.compile(r'File "(.+?)", line (\d+)')
+_SCRIPT_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ", re.MULTILINE)
+_LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|^<")
+_PASSES_OPS_ON = re.compile(r"torch[/\\](_|fx|jit|onnx|export|nn[/\\](functional|modules[/\\]module)\.py)|^<")
+
+
+def place_of(node: Any, caller: Place) -> Place:
+    """`caller` is the line that runs the session, which stands in if the exporter recorded none of the user's."""
+    text = "\n".join((node.doc_string, *(entry.value for entry in node.metadata_props if "stack_trace" in entry.key)))
+    name, inner = node.name or next(filter(None, node.output), ""), ""
+    for filename, line in _TRACEBACK_FRAME.findall(text)[::-1] or _SCRIPT_FRAME.findall(text):
+        # The file need not exist here, since the model may have been exported on another machine.
+        if not _LIBRARY.search(filename):
+            return Place(source_of(filename, int(line)), inner, name)
+        if not (inner or _PASSES_OPS_ON.search(filename)):
+            inner = source_of(filename, int(line))
+    return Place(caller.source, inner, name)
