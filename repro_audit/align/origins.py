@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from repro_audit.align.gaps import worst_gap
 from repro_audit.align.pairing import NO_STEP, Array, Pairing
-from repro_audit.protocol.trace import Gap, Step, gc_paused
+from repro_audit.protocol.trace import Gap, Group, Inside, Step, gc_paused
 from repro_audit.protocol.trace_index import FIRST_INF, FIRST_NAN, FUSED, HAS_GAP, NAMED, RESET, Index
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.trace import has_trace, index_for, read_trace
@@ -29,8 +29,9 @@ from repro_audit.storage.trace_values import stored_values
 # same-inputs: the same op, given the same bits, gave other bits. random: it is a random number generator.
 # other-ops: from the same values, one side runs ops that the other does not. unwritten: it allocated memory that was
 # read before it was written. arguments, inputs: it was given other plain arguments, or tensors that no step made.
-# unseen: as same-inputs, but it has more inputs than the trace can see.
-Reason = Literal["same-inputs", "random", "other-ops", "unwritten", "arguments", "inputs", "unseen"]
+# unseen: as same-inputs, but it has more inputs than the trace can see. compiled: it is a group of ops inside
+# compiled code, which gives other bits compiled than op by op.
+Reason = Literal["same-inputs", "random", "other-ops", "unwritten", "arguments", "inputs", "unseen", "compiled"]
 Side = Literal["a", "b"]
 Measure = Callable[[Side, Step, Step], Gap | None]
 
@@ -56,6 +57,14 @@ class Origin(Struct):
     closer_a: int = 0
     closer_b: int = 0
     reruns: int = 0
+    # For compiled code in a replay: the search inside it on this side and on the other, and whether the sides' results
+    # differ without compiling too.
+    inside: Inside | None = None
+    other_inside: Inside | None = None
+    differs_op_by_op: bool = False
+    # For a group of ops: the group, and the compiled function that it is in.
+    group: Group | None = None
+    within: Origin | None = None
 
 
 class FirstSpecial(Struct):
@@ -245,6 +254,7 @@ def _grouped(origins: list[Origin]) -> list[Origin]:
         key: Hashable = (origin.op, origin.source, origin.reason, origin.step.phase)
         group = groups.setdefault(key, origin)
         group.count += group is not origin
+        group.inside = group.inside or origin.step.inside
         modules[key][origin.step.module] = None
         if gap := origin.gap:
             error_a, error_b = (gap.errors or (0, 0))[:: 1 if origin.side == "b" else -1]

@@ -29,6 +29,8 @@ class Tracing:
     unless_in: str = ""
     # A capture with values: measure each op against it, then carry on from its values.
     follow: str = ""
+    # In a replay, look inside each compiled step that gives a value which this capture's trace lacks.
+    search_against: str = ""
     # Save what is needed to run one step alone: its op, the digests of its inputs, and the folder.
     extract: tuple[str, tuple[str, ...], str] | None = None
     # Record calls into the frameworks without intercepting their ops.

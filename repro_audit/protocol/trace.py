@@ -79,6 +79,8 @@ class Group:
     modules: list[str] = field(default_factory=list)
     # If the compiled result is the exact one rounded once: the dtype that the op-by-op run rounds to in between.
     skipped_rounding: str = ""
+    # It leads to a result for which the other side has the op-by-op value.
+    confirmed: bool = False
 
 
 @dataclass

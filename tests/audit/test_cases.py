@@ -36,7 +36,7 @@ KNOWN = {
         "default", "onednn=false", ["onednn"], "aten.convolution", "F.conv2d",
         ({}, {"before": "import torch; torch.backends.mkldnn.enabled = False"}),
     ),
-    "torch_compile_bf16": Case("compile=false", "default", ["compile"], "compiled gated_residual", "@torch.compile"),
+    "torch_compile_bf16": Case("compile=false", "default", ["compile"], "aten.mul + aten.add", "active * gate + skip"),
     "torch_fp16_overflow": Case("default", "fp16", ["autocast"], "aten.mm", "F.linear(x, w_up)"),
     "torch_batch_size": Case(
         "env.BATCH_SIZE=16", "env.BATCH_SIZE=1", ["env.BATCH_SIZE"], "aten.mm", "F.linear",

@@ -124,7 +124,7 @@ def _limit(result: Explanation, causes: list[Cause], surprises: int) -> float:
         # Each run that was excused gave luck a second try.
         return LIMIT_IN_DOUBT / (1 << 2 * surprises)
     origins = result.origins.origins if result.origins and result.origins_complete else []
-    seen = origins and origins[0].reason in ("same-inputs", "other-ops")
+    seen = origins and origins[0].reason in ("same-inputs", "other-ops", "compiled")
     return LIMIT if seen or all(cause.in_program for cause in causes) else LIMIT_IN_DOUBT
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import replace
 
+from repro_audit.align.compiled import needs_other_search, with_groups
 from repro_audit.align.origins import Origin, Origins, find_origins, origins_between
 from repro_audit.audit.explain.control import Control
 from repro_audit.compare.results import Comparison, TensorDiff
@@ -44,7 +45,8 @@ def locating(cache: RunCache, a: Control, b: Control) -> Iterator[Callable[[], L
     if any(step.rank is not None for step in (origin.step for origin in plain.origins)):
         yield lambda: (plain, False)
         return
-    spec = cache.spec(follower.choices, tracing=Tracing(follow=str(values.folder), coarse=a.tracing.coarse))
+    following = Tracing(follow=str(values.folder), search_against=str(values.folder), coarse=a.tracing.coarse)
+    spec = cache.spec(follower.choices, tracing=following)
 
     with cache.runs.run_in_background(spec, "replaying with the other side's values") as result:
 
@@ -56,11 +58,23 @@ def locating(cache: RunCache, a: Control, b: Control) -> Iterator[Callable[[], L
             found = find_origins(*(steps[::-1] if swapped else steps), replayed="a" if swapped else "b")
             if not found.origins:
                 return plain, False
+            searched: list[Step] = []
+            if needs_other_search(found.origins) and any(step.kind == "fused" for step in steps[0]):
+                searched = _searched(cache, leader, replace(following, search_against=str(replay.folder)))
             # What was inherited, and where Inf and NaN began, are facts about the real runs.
-            found = replace(found, inherited=0, specials=plain.specials)
+            found = replace(found, origins=with_groups(found.origins, searched), inherited=0, specials=plain.specials)
             return found, bits_of(replay) == bits_of(leader.plain) and not found.unmeasured
 
         yield located
+
+
+def _searched(cache: RunCache, side: Control, tracing: Tracing) -> list[Step]:
+    """The side's searched steps. It follows its own trace, so they have the inputs that they had in the replay."""
+    try:
+        capture = cache.runs.run(cache.spec(side.choices, tracing=tracing), "looking inside compiled code")
+    except AuditError:
+        return []
+    return [step for step in read_trace(capture) if step.inside]
 
 
 def _has_smaller_batches(a: Bundle, found: Origins) -> bool:

@@ -16,6 +16,13 @@ from repro_audit.storage.tensor import SMALL_BYTES, Array, Tensor
 
 _KEYS = torch._C.DispatchKey
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPES.items() if hasattr(torch, name)}
+# These only copy, pick or cast their inputs' values.
+MOVES = frozenset(
+    """
+    _to_copy clone copy cat stack index index_select gather embedding constant_pad_nd repeat flip roll relu clamp
+    max_pool2d_with_indices to_mkldnn _to_dense lift_fresh_copy select_backward slice_backward masked_fill where
+    """.split()  # noqa: SIM905
+)
 
 
 class OpFacts(NamedTuple):
@@ -45,6 +52,11 @@ def facts_of(func: Any) -> OpFacts:
         func.is_view or torch.Tag.inplace_view in func.tags or name == "aten._unsafe_view",
         frozenset(key for pair in written for key in pair),
     )
+
+
+def draws(func: Any) -> bool:
+    """Attention ops are tagged as random because they can apply dropout, but they seldom do."""
+    return torch.Tag.nondeterministic_seeded in func.tags and "attention" not in facts_of(func).base
 
 
 class Mode(TorchDispatchMode):  # type: ignore[misc]

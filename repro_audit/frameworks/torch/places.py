@@ -4,7 +4,7 @@ import os
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -33,10 +33,14 @@ class Places:
         place = self._from_stack()
         if (node := torch._C._current_autograd_node()) is not None:
             return self._forward.get(node._sequence_nr(), place)._replace(phase="backward")
-        self._forward.setdefault(torch._C._autograd._get_sequence_nr() - 1, place)
-        if len(self._forward) > REMEMBERED_NODES:
-            self._forward.popitem(last=False)
+        self.remember((torch._C._autograd._get_sequence_nr() - 1,), place)
         return place
+
+    def remember(self, autograd_nodes: Iterable[int], place: Place) -> None:
+        for number in autograd_nodes:
+            self._forward.setdefault(number, place)
+            if len(self._forward) > REMEMBERED_NODES:
+                self._forward.popitem(last=False)
 
     def _from_stack(self) -> Place:
         source = phase = ""

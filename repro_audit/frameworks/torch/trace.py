@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -14,7 +15,7 @@ from repro_audit.frameworks.torch import dispatch, small_ops
 from repro_audit.frameworks.torch.compiling import around_inductor
 from repro_audit.frameworks.torch.dispatch import OpFacts, peek, tensors_in, with_tensors
 from repro_audit.frameworks.torch.memory import UNWRITTEN, Memory
-from repro_audit.frameworks.torch.places import Places
+from repro_audit.frameworks.torch.places import Place, Places
 from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.worker.trace.events import CALLBACKS
@@ -22,13 +23,9 @@ from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.recorder import Recorder
 from repro_audit.worker.trace.step_facts import Reruns, args_text, specials
 
-# These only copy, pick or cast their inputs' values.
-_MOVES = frozenset(
-    """
-    _to_copy clone copy cat stack index index_select gather embedding constant_pad_nd repeat flip roll relu clamp
-    max_pool2d_with_indices to_mkldnn _to_dense lift_fresh_copy select_backward slice_backward masked_fill where
-    """.split()  # noqa: SIM905
-)
+if TYPE_CHECKING:
+    from repro_audit.frameworks.torch.compiled_call import CompiledCall
+
 # These replace all of their first argument, or take only its shape.
 _IGNORE_FIRST = frozenset(
     """
@@ -87,6 +84,8 @@ class _Tracer:
         self._memory = Memory()
         self._places = Places()
         self._in_compiled = False
+        # In a replay: the compiled calls that gradients have reached, by the numbers of their autograd nodes.
+        self._in_backward: weakref.WeakValueDictionary[int, CompiledCall] = weakref.WeakValueDictionary()
 
     def op_called(self, func: Any, facts: OpFacts, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         recorder, plan = self._recorder, _plan_for(func)
@@ -153,38 +152,69 @@ class _Tracer:
 
     def watch_compiler(self) -> None:
         """Each graph that Dynamo hands to a compiler becomes one step."""
+        from repro_audit.frameworks.torch.compiled_call import CapturedGraph, CompiledCall
+
         graph_class = sys.modules["torch._dynamo.output_graph"].OutputGraph
         compile_graph = graph_class.call_user_compiler
 
         def compile_and_watch(output_graph: Any, graph: Any, *rest: Any) -> Any:
             name = f"compiled {output_graph.root_tx.f_code.co_name}"
+            captured = CapturedGraph(graph, output_graph.compiler_fn) if self._recorder.options.follow else None
             compiled = compile_graph(output_graph, graph, *rest)
-            return functools.wraps(compiled)(lambda *inputs: self._compiled_called(name, graph, compiled, inputs))
+            return functools.wraps(compiled)(
+                lambda *inputs: self._compiled_called(
+                    name, compiled, inputs, captured and CompiledCall(captured, inputs)
+                )
+            )
 
         graph_class.call_user_compiler = compile_and_watch
 
     def inductor_ran(self, run: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
         if self._in_compiled:
             return run(inputs)
-        return self._fused("compiled backward", list(inputs), lambda: run(inputs), Reruns())
+        node, returned, reruns = torch._C._current_autograd_node(), [], Reruns()
+        if call := node and self._in_backward.pop(node._sequence_nr(), None):
+            reruns = _compiled_reruns(call, functools.partial(call.backward, returned))
 
-    def _compiled_called(self, name: str, graph: Any, compiled: Any, inputs: Sequence[Any]) -> Any:
-        def uncompiled(*given: Any) -> Any:
-            with torch.no_grad(), torch.random.fork_rng(devices=[]):
-                return graph(*with_tensors(tuple(inputs), iter(given)))
+        def backward() -> list[Any]:
+            returned.extend(results := run(inputs))
+            return results  # type: ignore[no-any-return]
 
-        def again() -> list[Tensor]:
-            return _values(uncompiled(*(x.detach().clone() for x in tensors_in(inputs))))
+        step = self._fused_step("compiled backward")
+        return self._fused(step, list(inputs), backward, lambda results: list(tensors_in(results)), reruns)
 
-        reruns = Reruns(functools.partial(_widened, uncompiled, inputs), again)
-        return self._fused(name, inputs, lambda: compiled(*inputs), reruns)
+    def _compiled_called(self, name: str, compiled: Any, inputs: Sequence[Any], call: CompiledCall | None) -> Any:
+        step, given = self._fused_step(name), list(tensors_in(inputs))
+        versions, first = list(map(_version, given)), torch._C._autograd._get_sequence_nr()
 
-    def _fused(self, name: str, inputs: Sequence[Any], run: Callable[[], Any], reruns: Reruns) -> Any:
+        def results_of(returned: Any) -> list[Any]:
+            """A compiled optimiser step returns nothing, and its results are the inputs that it wrote."""
+            outputs = list(tensors_in(returned))
+            written = [position for position, x in enumerate(given) if _version(x) != versions[position]]
+            autograd_nodes = range(first, torch._C._autograd._get_sequence_nr())
+            self._places.remember(autograd_nodes, Place(step.source, step.module, ""))
+            if call:
+                call.written = written
+                call.await_gradients(outputs, lambda: self._in_backward.update(dict.fromkeys(autograd_nodes, call)))
+            return [*outputs, *(given[position] for position in written)]
+
+        reruns = Reruns()
+        if call:
+            wide = functools.partial(_widened, call.on_other_inputs, call.inputs)
+            reruns = _compiled_reruns(call, call.forward)._replace(in_float64=wide)
+        return self._fused(step, inputs, lambda: compiled(*inputs), results_of, reruns)
+
+    def _fused_step(self, name: str) -> Step:
         source, module, phase = self._places.here()
+        return Step(name, source, module, "fused", phase)
+
+    def _fused(
+        self, step: Step, inputs: Any, run: Callable[[], Any], results_of: Callable[[Any], list[Any]], reruns: Reruns
+    ) -> Any:
         self._in_compiled = True
         try:
             # Generated code may reuse its inputs' memory, or update them, without a word.
-            return self._run(Step(name, source, module, "fused", phase), inputs, run, reruns=reruns, in_place=True)
+            return self._run(step, inputs, run, results_of, reruns, in_place=True)
         finally:
             self._in_compiled = False
             self._memory.forget_digests()
@@ -250,7 +280,7 @@ def _plan_for(func: Any) -> _Plan | None:
     if func.namespace in ("profiler", "prim") or facts.base == "detach":
         return None
     kind = _kind(func, facts)
-    random = kind != "view" and torch.Tag.nondeterministic_seeded in func.tags and "attention" not in facts.base
+    random = kind != "view" and dispatch.draws(func)
     unusual = facts.writes or facts.base in (*_IGNORE_FIRST, *_REAL_RESULTS, *_UPDATE_STATISTICS)
     return _Plan(kind, random, func.namespace == "aten" and kind in ("compute", "move") and not unusual)
 
@@ -262,12 +292,20 @@ def _kind(func: Any, facts: OpFacts) -> Kind:
         return "empty" if "empty" in facts.base else "view"
     if "c10d" in func.namespace or facts.base.startswith(_SCRATCH_READERS):
         return "opaque"
-    return "move" if facts.base in _MOVES or facts.base == "_local_scalar_dense" else "compute"
+    return "move" if facts.base in dispatch.MOVES or facts.base == "_local_scalar_dense" else "compute"
 
 
 def _is_quantised(func: Any, args: Sequence[Any]) -> bool:
     """Such an op has no float64 form."""
     return "quantize" in func.name() or any(x.is_quantized for x in tensors_in(args))
+
+
+def _version(x: Any) -> int:
+    return 0 if x.is_inference() else int(x._version)
+
+
+def _compiled_reruns(call: CompiledCall, run: Callable[..., list[Any]]) -> Reruns:
+    return Reruns(uncompiled=lambda: _values(run()), graph=lambda: call.recorded(run))
 
 
 def _no_specials() -> tuple[bool, bool]:

@@ -10,7 +10,7 @@ from repro_audit.shadow.result import Judgement
 
 # Every origin has every field, whichever way it was found.
 _UNKNOWN: dict[str, Any] = dict.fromkeys(
-    ("inner_source", "rank", "elements", "mismatches", "max_ulp", "median_ulp", "scale_ulp", "closer")
+    ("inner_source", "rank", "elements", "mismatches", "max_ulp", "median_ulp", "scale_ulp", "closer", "compiled")
 ) | {"arguments": [], "modules": []}
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from repro_audit.align.origins import Origin, Origins, Reason
 from repro_audit.report.document import Block, Heading, Text
 from repro_audit.report.text import count, some
+from repro_audit.report.views import compiled
 from repro_audit.report.views.diff_words import share_text, short_figure
 
 SHOWN = 6
@@ -18,6 +19,7 @@ _REASONS: dict[Reason, str] = {
     "arguments": "same inputs, but other plain arguments or weights, which no traced op made",
     "inputs": "its input differs already, and no traced op made it",
     "unseen": "different output; the inputs that the trace can see are the same",
+    "compiled": "other bits compiled than op by op",
 }
 
 
@@ -66,6 +68,8 @@ def _origin_data(origin: Origin) -> dict[str, Any]:
             for name in ("elements", "mismatches", "max_ulp", "median_ulp", "scale_ulp")
         },
         "closer": _closer(origin),
+        "compiled": compiled.data(origin),
+        **({"inner_source": origin.group.ops[-1].inner_source or None} if origin.group else {}),
     }
 
 
@@ -87,6 +91,11 @@ def _place(op: str, source: str, phase: str, modules: list[str], times: int = 1)
 
 
 def _details(origin: Origin) -> list[str]:
+    inside, measured = compiled.lines(origin), _reason_and_figures(origin)
+    return [*inside, *measured[1:]] if origin.group else [*measured, *inside]
+
+
+def _reason_and_figures(origin: Origin) -> list[str]:
     gap, other = origin.gap, "A" if origin.side == "b" else "B"
     reason = _REASONS[origin.reason].format(other=other, reader=f"{origin.step.op} at {origin.step.source}")
     if gap is None or origin.reason in ("unwritten", "random"):

@@ -52,7 +52,7 @@ class Recorder:
         if options.follow:
             from repro_audit.worker.trace.replay import Replay
 
-            self._replay = Replay(Path(options.follow))
+            self._replay = Replay(Path(options.follow), options.search_against)
         # What stops the tracers, at the end and in a forked child.
         self.on_close: list[Callable[[], None]] = []
         os.register_at_fork(after_in_child=self._leave_to_parent)

@@ -19,13 +19,17 @@ from repro_audit.worker.trace.step_facts import Reruns, attempt, short_digest
 
 
 class Replay:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, search_against: str) -> None:
         self._folder = folder
         steps = [step for step in checked_steps(folder) if step.outputs]
         self._known = {output.digest for step in steps for output in step.outputs}
         self._given = self._known.union(*(step.inputs for step in steps))
         self._batches = Batches(folder, steps)
-        self._inspector = Inspector(self._given)
+        self._inspector = None
+        if search_against:
+            self._inspector = Inspector(
+                steps if Path(search_against) == folder else checked_steps(Path(search_against))
+            )
         self._waiting: dict[Hashable, deque[Step]] = defaultdict(deque)
         self._named: dict[str, deque[Output]] = defaultdict(deque)
         for step in steps:
@@ -37,7 +41,7 @@ class Replay:
     def follow(self, step: Step, results: Sequence[Tensor], reruns: Reruns) -> list[Array | None]:
         if not step.outputs:
             return []
-        if reruns.graph:
+        if reruns.graph and self._inspector:
             step.inside = self._inspector.inspect(step, reruns.graph)
         same_inputs, same_place = (self._next(key) for key in (step.content, step.place))
         theirs = self._counterparts(step, results, same_inputs or same_place, reruns)

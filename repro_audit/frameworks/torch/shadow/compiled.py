@@ -5,7 +5,6 @@ the shadows, and those are then attached to what the kernels return.
 """
 
 import copy
-import re
 import sys
 from typing import Any
 
@@ -14,11 +13,9 @@ import torch
 from repro_audit.frameworks.torch.dispatch import tensors_in, unhooked
 from repro_audit.frameworks.torch.shadow.memory import has_memory
 from repro_audit.frameworks.torch.shadow.mode import Shadows
-from repro_audit.frameworks.torch.shadow.places import place_in
+from repro_audit.frameworks.torch.shadow.places import place_of_node
 from repro_audit.frameworks.torch.shadow.plans import plan_of
 from repro_audit.protocol.shadow import Call, Kind
-
-_FRAME = re.compile(r'File "(.*)", line (\d+)')
 
 
 def watch_inductor(shadows: Shadows) -> None:
@@ -81,9 +78,8 @@ def _interpreted(graph: Any, inputs: list[Any], shadows: Shadows) -> Any:
 
     class Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         def run_node(self, node: Any) -> Any:
-            frames = [(file, int(line)) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
             backward = torch._C._current_autograd_node() is not None
-            shadows.fixed_place = place_in(frames[::-1], "backward" if backward else "") if frames else None
+            shadows.fixed_place = place_of_node(node, "backward" if backward else "")
             return super().run_node(node)
 
     try:

@@ -2,9 +2,11 @@
 
 import functools
 import os
+import re
 import sys
 from collections import OrderedDict
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -14,6 +16,7 @@ from repro_audit.worker.shadow.places import line_of, source_of
 from repro_audit.worker.sources import is_plumbing, is_users
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 _MODULE_CAST = torch.nn.Module._apply.__code__
 # These only pass an op on, so their lines say nothing about it.
@@ -62,14 +65,15 @@ class ShadowPlaces:
         return Place(line_of(user) if user else "", line_of(library) if library else "", module, phase)
 
 
-def place_in(frames: list[tuple[str, int]], phase: str) -> Place:
-    """The place of a recorded stack, whose innermost file and line come first."""
+def place_of_node(node: Any, phase: str) -> Place | None:
+    """The place of a node of an FX graph, if its stack was recorded."""
+    frames = [(file, int(line)) for file, line in _FRAME.findall(node.meta.get("stack_trace") or "")]
     inner = ""
-    for filename, line in frames:
+    for filename, line in reversed(frames):
         if _role(filename) == _USER:
             return Place(source_of(filename, line), inner, "", phase)
         inner = inner or (source_of(filename, line) if _role(filename) else "")
-    return Place("", inner, "", phase)
+    return Place("", inner, "", phase) if frames else None
 
 
 def label_of(tensor: object) -> str:

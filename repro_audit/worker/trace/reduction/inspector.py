@@ -1,6 +1,6 @@
 """Decides which compiled steps of a replay are searched, keeps the budget, and describes what was found."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.trace import COMPILATIONS_PER_GRAPH, COMPILATIONS_PER_RUN, Group, Inside, Member, Step
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.trace.compiled_graph import Graph, Node, Part, Result, TooLargeError
-from repro_audit.worker.trace.reduction.search import Found, OutOfBudgetError, Search
+from repro_audit.worker.trace.reduction.search import Found, OutOfBudgetError, Search, leading_to
 from repro_audit.worker.trace.step_facts import attempt, short_digest
 
 # A compiler computes in float32 or with an FMA, which now and then rounds otherwise than float64 does.
@@ -19,15 +19,15 @@ ROUNDED_ONCE_SHARE = 0.98
 
 
 class Inspector:
-    def __init__(self, theirs: Collection[str]) -> None:
-        """`theirs` are the digests of all the values in the other side's trace."""
-        self._theirs = theirs
+    def __init__(self, other_side: Sequence[Step]) -> None:
+        self._made = {output.digest for step in other_side for output in step.outputs}
+        self._theirs = self._made.union(*(step.inputs for step in other_side))
         self._searched: set[Hashable] = set()
         self._budget = COMPILATIONS_PER_RUN
 
     def inspect(self, step: Step, run_op_by_op: Callable[[], Graph]) -> Inside | None:
         """Each compiled function is searched once, the first time that it gives a value which the other side lacks."""
-        differing = [index for index, output in enumerate(step.outputs) if output.digest not in self._theirs]
+        differing = [index for index, output in enumerate(step.outputs) if output.digest not in self._made]
         key = (step.place, *(output.dtype for output in step.outputs))
         if not differing or key in self._searched:
             return None
@@ -52,7 +52,7 @@ class Inspector:
         if not moved:
             inside.ending = "same"
             return
-        inside.other_is_op_by_op = len(moved) == len(differing) and all(self._is_theirs(graph, each) for each in moved)
+        inside.other_is_op_by_op = all(self._is_theirs(graph, graph.results[index]) for index in differing)
         targets = {result.node for result in moved if result.node is not None}
         search = Search(graph, targets, min(self._budget, COMPILATIONS_PER_GRAPH))
         inside.untested = list(dict.fromkeys(_member(graph.nodes[index]) for index in search.inseparable))
@@ -61,7 +61,10 @@ class Inspector:
         finally:
             self._budget -= search.compilations
             inside.compilations = search.compilations
-            inside.groups = [_group(graph, each) for each in sorted(search.found, key=lambda each: each.twins[0][::-1])]
+            ends = (result.node for result in moved if result.node is not None and self._is_theirs(graph, result))
+            confirmed = leading_to(graph, ends)
+            for found in sorted(search.found, key=lambda each: each.twins[0][::-1]):
+                inside.groups.append(_group(graph, found, found.members[-1] in confirmed))
 
     def _is_theirs(self, graph: Graph, result: Result) -> bool:
         """A trace has no digest of a view, so the value that it is a view of stands for it."""
@@ -78,7 +81,7 @@ def _member(node: Node) -> Member:
     return Member(node.op, node.source, node.inner_source, node.phase, node.rounds)
 
 
-def _group(graph: Graph, found: Found) -> Group:
+def _group(graph: Graph, found: Found, confirmed: bool) -> Group:
     members, last = found.members, found.members[-1]
     plain = graph.values(last)
     exact = attempt(lambda: graph.run_in_float64(Part(members, (last,))))
@@ -94,6 +97,7 @@ def _group(graph: Graph, found: Found) -> Group:
         count=len(found.twins),
         modules=list(dict.fromkeys(filter(None, (graph.nodes[twin[-1]].module for twin in found.twins)))),
         skipped_rounding=min(between, key=lambda dtype: dtype.itemsize).name if rounded_once and between else "",
+        confirmed=confirmed,
     )
 
 

@@ -43,10 +43,7 @@ class Search:
         self._graph, self._nodes = graph, graph.nodes
         self._targets = targets
         self._budget = budget
-        self._suspects = set(targets)
-        for index in reversed(range(len(self._nodes))):
-            if index in self._suspects:
-                self._suspects.update(self._nodes[index].inputs, self._nodes[index].after)
+        self._suspects = leading_to(graph, targets)
         self.inseparable = sorted(index for index in self._suspects if not self._nodes[index].separable)
         # The suspects that are not the last op of a group that was found.
         self._open = self._suspects.difference(self.inseparable)
@@ -172,6 +169,15 @@ class Search:
     def _differs(self, node: int, compiled: Sequence[Tensor]) -> bool:
         pairs = zip(self._graph.values(node), compiled, strict=True)
         return any(a.dtype == b.dtype and a.shape == b.shape and short_digest(a) != short_digest(b) for a, b in pairs)
+
+
+def leading_to(graph: Graph, ends: Iterable[int]) -> set[int]:
+    """These nodes, and all that they depend on."""
+    found = set(ends)
+    for index in reversed(range(len(graph.nodes))):
+        if index in found:
+            found.update(graph.nodes[index].inputs, graph.nodes[index].after)
+    return found
 
 
 def _batches(candidates: list[tuple[Members, Hashable]]) -> Iterator[list[tuple[Members, Hashable]]]:
