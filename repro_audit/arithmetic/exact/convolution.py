@@ -8,8 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from repro_audit.arithmetic.exact.arrays import Array, Arrays
-from repro_audit.arithmetic.exact.products import factor, multiply, spans
+from repro_audit.arithmetic.exact.products import Factor, multiply, spans
 
 # A matmul with fewer rows than this runs below its full speed.
 _FEWEST_ROWS = 512
@@ -39,12 +41,12 @@ def convolve(xp: Arrays, images: Array, filters: Array, axes: Sequence[Axis], gr
     if 0 in result.shape or not depth:
         result[...] = 0.0
         return result.reshape(count, len(filters), *positions)
-    weights = factor(xp, xp.packed(xp.permute(filters, (0, *spatial, 1)), "float64").reshape(groups, -1, depth))
+    weights = Factor(xp, xp.packed(xp.permute(filters, (0, *spatial, 1)), "float64").reshape(groups, -1, depth))
     pixels = max(xp.block(images) // (groups * max(depth, result.shape[2])), _FEWEST_ROWS // groups)
     for some in spans(count, pixels // math.prod(positions)):
         for lines in spans(positions[0], pixels // math.prod(positions[1:])):
             tile = xp.packed(windows[:, some, lines], "float64")
-            sums = multiply(xp, weights, factor(xp, tile.reshape(groups, -1, depth)), dtype)
+            sums = multiply(xp, weights, Factor(xp, tile.reshape(groups, -1, depth)), dtype)
             sums = sums.reshape(groups, -1, *tile.shape[1 : 2 + rank])
             result[some, :, :, lines] = xp.permute(sums, (2, 0, 1, *range(3, 3 + rank)))
     return result.reshape(count, len(filters), *positions)
@@ -58,9 +60,11 @@ def convolve_transposed(
     Positions that are a whole number of strides apart meet the same taps, so each such set is one plain convolution.
     """
     taps = filters.shape[2:]
-    filters = filters.reshape(groups, len(filters) // groups, *filters.shape[1:]).swapaxes(1, 2)
-    filters = filters.reshape(groups * filters.shape[1], filters.shape[2], *taps)
-    result = xp.empty((len(maps), len(filters), *size), dtype, maps)
+    channels, outputs = groups * filters.shape[1], len(filters) // groups
+    # As [channel, *taps, output], which is the order that `convolve` reads them in.
+    filters = filters.reshape(groups, outputs, math.prod(filters.shape[1:])).swapaxes(1, 2)
+    filters = xp.packed(filters, xp.dtype(filters)).reshape(channels, *taps, outputs)
+    result = xp.empty((len(maps), channels, *size), dtype, maps)
     for phases in itertools.product(*(range(min(axis.stride, n)) for axis, n in zip(axes, size, strict=True))):
         where = (..., *(slice(phase, None, axis.stride) for phase, axis in zip(phases, axes, strict=True)))
         chosen, moves = filters, []
@@ -70,11 +74,11 @@ def convolve_transposed(
             if not offsets:
                 result[where] = 0.0
                 break
-            chosen = chosen[(slice(None),) * (2 + number) + (list(offsets),)]
+            chosen = xp.take(chosen, xp.from_host(np.array(list(offsets)), maps), 1 + number)
             after = len(range(phase, size[number], axis.stride)) + max(offsets.values()) - maps.shape[2 + number]
             moves.append(Axis(1, axis.dilation // math.gcd(axis.stride, axis.dilation), -min(offsets.values()), after))
         else:
-            result[where] = convolve(xp, maps, chosen, moves, groups, dtype)
+            result[where] = convolve(xp, maps, xp.lib.moveaxis(chosen, -1, 1), moves, groups, dtype)
     return result
 
 
@@ -96,10 +100,10 @@ def filter_gradient(
     depth = maps.shape[2]
     step = max(xp.block(images) // depth, min(outputs, 128)) // math.prod(taps)
     for some in spans(groups, step // channels):
-        gradients = factor(xp, maps[some])
+        gradients = Factor(xp, maps[some])
         for part in spans(channels, step):
             tile = xp.packed(windows[some, part], "float64")
-            sums = multiply(xp, gradients, factor(xp, tile.reshape(len(tile), -1, depth)), dtype)
+            sums = multiply(xp, gradients, Factor(xp, tile.reshape(len(tile), -1, depth)), dtype)
             result[some, :, part] = sums.reshape(len(tile), outputs, -1, *taps)
     return result.reshape(groups * outputs, channels, *taps)
 

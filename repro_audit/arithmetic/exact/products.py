@@ -9,7 +9,6 @@ short that their products add without any error.
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from repro_audit.arithmetic.exact import NoExactForm
 from repro_audit.arithmetic.exact.arrays import Array, Arrays
@@ -20,23 +19,28 @@ from repro_audit.arithmetic.exact.sums import sum_rows, unravel
 _REDO_COST = 100
 # Longer dot products are added up in runs, which shortens the longest chain of additions and so tightens the bound.
 _RUN = 512
+# With up to this many rows, a product is bound by memory and not by arithmetic.
+_THIN = 16
 # Between these, no product of two float64 slices can underflow or overflow.
 _FLOAT64_RANGE = 2.0**-400, 2.0**400
 
 
-class Factor(NamedTuple):
-    """One operand in float64, as [batch, rows, K]. Both operands have the axis that is summed over last."""
+class Factor:
+    """One operand, as [batch, rows, K]. Both operands have the axis that is summed over last."""
 
-    values: Array
-    norms: Array
-    finite: bool
+    def __init__(self, xp: Arrays, rows: Array) -> None:
+        self._xp, self.rows, self.wide, self.finite = xp, rows, xp.cast(rows, "float64"), True
+        if xp.dtype(rows) == "float32" and rows.shape[2] <= 1 << 15:
+            # These take half the time, and are within 0.2% unless a square overflows or underflows.
+            self.norms = xp.cast(xp.norms(rows), "float64")
+            if xp.largest(self.norms + self.norms**-1) < 2.0**48:
+                return
+        self.norms = xp.norms(self.wide)
+        # Only the norms of float64 operands can overflow.
+        self.finite = math.isfinite(xp.largest(self.norms)) or math.isfinite(xp.largest(self.wide))
 
-
-def factor(xp: Arrays, rows: Array) -> Factor:
-    values = xp.cast(rows, "float64")
-    norms = xp.norms(values)
-    # Only the norms of float64 operands can overflow.
-    return Factor(values, norms, math.isfinite(xp.largest(norms)) or math.isfinite(xp.largest(values)))
+    def gather(self, batch: Array, row: Array) -> Array:
+        return self._xp.take(self.rows[0], row, 0) if len(self.rows) == 1 else self.rows[batch, row]
 
 
 def matmul(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
@@ -48,17 +52,17 @@ def matmul(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
         return result
     b, block = b.swapaxes(1, 2), xp.block(a)
     if batch * max(m * k, n * k, m * n) <= block:
-        return multiply(xp, factor(xp, a), factor(xp, b), dtype)
+        return multiply(xp, Factor(xp, a), Factor(xp, b), dtype)
     # The smaller operand is widened once and kept. The larger one passes by in tiles.
     result = xp.empty((batch, m, n), dtype, a)
-    rows = max(block // k, 512 if min(m, n) > 16 else 1)
+    rows = max(block // k, 512 if min(m, n) > _THIN else 1)
     small_step = min(m, n, rows, math.isqrt(block))
     large_step = min(rows, max(1, block // small_step))
     for some in spans(batch, block // max(m * k, n * k, m * n)):
         small, large = (a[some], b[some]) if m <= n else (b[some], a[some])
-        kept = [(span, factor(xp, small[:, span])) for span in spans(min(m, n), small_step)]
+        kept = [(span, Factor(xp, small[:, span])) for span in spans(min(m, n), small_step)]
         for span in spans(max(m, n), large_step):
-            passing = factor(xp, large[:, span])
+            passing = Factor(xp, large[:, span])
             for kept_span, kept_factor in kept:
                 if m <= n:
                     result[some, kept_span, span] = multiply(xp, kept_factor, passing, dtype)
@@ -85,41 +89,21 @@ def spans(length: int, step: int) -> Iterator[slice]:
 
 def multiply(xp: Arrays, left: Factor, right: Factor, dtype: str) -> Array:
     """[batch, left's rows, right's rows]. No axis may be empty."""
-    a, b = left.values, right.values
+    depth = left.rows.shape[2]
     if not (left.finite and right.finite):
-        return _with_infinities(xp, a, b, dtype)
+        return _with_infinities(xp, left.wide, right.wide, dtype)
     if dtype == "float64":
-        _check_range(a)
-        _check_range(b)
-        columns = _slices(xp, b)
-        return round_parts(xp, [_product(x, y) for x in _slices(xp, a) for y in columns], dtype)
-    if a.shape[2] == 1:
-        return narrow(xp, a * b.swapaxes(1, 2) + 0.0, dtype)
-    estimate, relative_error = _estimate(xp, a, b)
-    by_row, by_column = left.norms * relative_error, right.norms.swapaxes(1, 2)
-    result = narrow(xp, xp.add_product(estimate, by_row, by_column), dtype).reshape(-1)
-    unsure = undecided(xp, narrow(xp, xp.add_product(estimate, -by_row, by_column), dtype), result)
-    if _is_many(unsure, result, a):
+        rows, columns = (_slices(xp, _within_range(x.wide)) for x in (left, right))
+        return round_parts(xp, [_product(x, y) for x in rows for y in columns], dtype)
+    if depth == 1:
+        return narrow(xp, left.wide * right.wide.swapaxes(1, 2) + 0.0, dtype)
+    estimate, bound = _estimate(xp, left.wide, right.wide)
+    result, unsure = _round_tile(xp, estimate, left.norms * bound, right.norms.swapaxes(1, 2), dtype)
+    if _is_many(unsure, result, depth):
         result, unsure = _settle_many(xp, left, right, estimate, result, unsure, dtype)
-    for some in spans(len(unsure), xp.block(a) // (4 * a.shape[2])):
-        batch, row, column = unravel(unsure[some], estimate.shape)
-        terms = _rows(xp, a, batch, row)
-        terms *= _rows(xp, b, batch, column)
-        result[unsure[some]] = sum_rows(xp, terms, dtype)
+    for some in spans(len(unsure), xp.block(result) // depth):
+        result[unsure[some]] = _redo(xp, left, right, unravel(unsure[some], estimate.shape), dtype)
     return result.reshape(estimate.shape)
-
-
-def _product(a: Array, b: Array) -> Array:
-    return a @ b.swapaxes(-1, -2)
-
-
-def _rows(xp: Arrays, x: Array, batch: Array, row: Array) -> Array:
-    return xp.take(x[0], row, 0) if len(x) == 1 else x[batch, row]
-
-
-def _is_many(unsure: Array, result: Array, a: Array) -> bool:
-    """Whether more matmuls cost less than redoing the undecided elements one by one."""
-    return len(unsure) * _REDO_COST > 2 * len(result) + 2000 and len(unsure) * a.shape[2] > 1 << 15
 
 
 def _estimate(xp: Arrays, a: Array, b: Array) -> tuple[Array, float]:
@@ -127,14 +111,58 @@ def _estimate(xp: Arrays, a: Array, b: Array) -> tuple[Array, float]:
     (batch, m, k), n = a.shape, b.shape[1]
     if k <= 2 * _RUN:
         return _product(a, b), _bound(k)
-    run = max(_RUN, math.isqrt(k))
-    count = k // run
-    estimate = _product(a[:, :, count * run :], b[:, :, count * run :])
+    length = max(_RUN, math.isqrt(k))
+    count = k // length
+    estimate = _product(a[:, :, count * length :], b[:, :, count * length :])
     for some in spans(count, xp.block(a) // (batch * m * n)):
-        runs = (x[:, :, some.start * run : some.stop * run].reshape(batch, x.shape[1], -1, run) for x in (a, b))
-        partial = _product(*(x.swapaxes(1, 2) for x in runs))
+        cut = (x[:, :, some.start * length : some.stop * length].reshape(*x.shape[:2], -1, length) for x in (a, b))
+        partial = _product(*(x.swapaxes(1, 2) for x in cut))
         estimate += partial[:, 0] if partial.shape[1] == 1 else partial.sum(1)
-    return estimate, _bound(run + count)
+    return estimate, _bound(length + count)
+
+
+def _round_tile(xp: Arrays, estimate: Array, by_row: Array, by_column: Array, dtype: str) -> tuple[Array, Array]:
+    """As `round_within`, with an error of `by_row * by_column`. It takes a few rows at a time, to stay in the cache."""
+    (batch, m, n), step = estimate.shape, xp.block(estimate) // 8
+    if batch * m * n <= max(step, n):
+        high = narrow(xp, xp.add_product(estimate, by_row, by_column), dtype).reshape(-1)
+        return high, undecided(xp, narrow(xp, xp.add_product(estimate, -by_row, by_column), dtype), high)
+    result, unsure, start = xp.empty((batch * m * n,), dtype, estimate), [], 0
+    for some in spans(batch, step // (m * n)):
+        for rows in spans(m, step // n):
+            values, indices = _round_tile(xp, estimate[some, rows], by_row[some, rows], by_column[some], dtype)
+            result[start : start + len(values)] = values
+            unsure.append(indices + start)
+            start += len(values)
+    return result, xp.lib.concatenate(unsure)
+
+
+def _redo(xp: Arrays, left: Factor, right: Factor, where: tuple[Array, ...], dtype: str) -> Array:
+    """Single elements of the product, exactly."""
+    batch, row, column = where
+    terms = xp.cast(left.gather(batch, row), "float64")
+    terms *= right.gather(batch, column)
+    count, depth = terms.shape
+    if count * depth < 1 << 17:
+        return sum_rows(xp, terms, dtype)
+    # Adding in short runs takes one pass, and its bound is so much tighter that it decides most of them.
+    length = math.isqrt(depth)
+    whole = depth // length * length
+    estimate = terms[:, :whole].reshape(count, -1, length).sum(2).sum(1) + terms[:, whole:].sum(1)
+    error = left.norms[batch, row, 0] * right.norms[batch, column, 0] * _bound(2 * length + 3)
+    result, unsure = round_within(xp, estimate, error, dtype)
+    if len(unsure):
+        result[unsure] = sum_rows(xp, terms[unsure], dtype)
+    return result
+
+
+def _is_many(unsure: Array, result: Array, depth: int) -> bool:
+    """Whether more matmuls cost less than redoing the undecided elements one by one."""
+    return len(unsure) * _REDO_COST > 2 * len(result) + 2000 and len(unsure) * depth > 1 << 15
+
+
+def _product(a: Array, b: Array) -> Array:
+    return a @ b.swapaxes(-1, -2)
 
 
 def _bound(additions: int) -> float:
@@ -146,7 +174,7 @@ def _settle_many(
     xp: Arrays, left: Factor, right: Factor, estimate: Array, result: Array, unsure: Array, dtype: str
 ) -> tuple[Array, Array]:
     """Flat results, and the few indices that are still undecided."""
-    a, b = left.values, right.values
+    a, b = left.wide, right.wide
     bound = _bound(a.shape[2])
     (a_head, a_rest), (b_head, b_rest) = _split(xp, a), _split(xp, b)
     short = [not xp.largest(rest) for rest in (a_rest, b_rest)]
@@ -162,7 +190,7 @@ def _settle_many(
             error = xp.norms(a_head) * xp.norms(b_rest).swapaxes(1, 2) + xp.norms(a_rest) * right.norms.swapaxes(1, 2)
             error = error * bound + abs(estimate) * (4 * UNIT)
         result, unsure = round_within(xp, estimate, error, dtype)
-        if not _is_many(unsure, result, a):
+        if not _is_many(unsure, result, a.shape[2]):
             return result, unsure
     rows, columns = [a_head, *_slices(xp, a_rest, 0)], [b_head, *_slices(xp, b_rest, 0)]
     if len(rows) * len(columns) * len(result) > len(unsure) * _REDO_COST:
@@ -189,16 +217,17 @@ def _slices(xp: Arrays, x: Array, at_least: int = 1) -> list[Array]:
     return heads
 
 
-def _check_range(x: Array) -> None:
+def _within_range(x: Array) -> Array:
     least, greatest = _FLOAT64_RANGE
     if ((abs(x) > greatest) | ((abs(x) < least) & (x != 0))).any():
         raise NoExactForm("a float64 product takes magnitudes from 2^-400 to 2^400")
+    return x
 
 
 def _with_infinities(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
     """Infinite terms are counted and not multiplied, because some kernels skip a term that has a zero factor."""
     lib = xp.lib
-    left, right = (factor(xp, lib.where(lib.isfinite(x), x, 0.0)) for x in (a, b))
+    left, right = (Factor(xp, lib.where(lib.isfinite(x), x, 0.0)) for x in (a, b))
     result = multiply(xp, left, right, dtype)
     a_sign, b_sign = (xp.cast(x > 0, "float64") - xp.cast(x < 0, "float64") for x in (a, b))
     a_special, b_special = (xp.cast(~lib.isfinite(x), "float64") for x in (a, b))

@@ -18,6 +18,7 @@ WORKING = {
     torch.float16: torch.float32,
 }
 _INTEGERS = {8: torch.int64, 4: torch.int32, 2: torch.int16}
+_RUN = 128
 _NANS = {torch.float64: 0x7FF8 << 48, torch.float32: 0x7FC0 << 16, torch.bfloat16: 0x7FC0, torch.float16: 0x7E00}
 
 
@@ -48,7 +49,15 @@ class TorchArrays:
         return x.view(torch.float64)
 
     def nonzero(self, x: Tensor) -> Tensor:
-        return x.nonzero().view(-1)
+        if len(x) < 1 << 15 or x.is_floating_point() or not x.is_contiguous():
+            return x.nonzero().view(-1)
+        # The kernel is slow, so runs of zeros are first ruled out by a vectorised maximum of their bytes.
+        whole = len(x) // _RUN * _RUN
+        runs = x[:whole].view(-1, _RUN)
+        occupied = runs.view(torch.uint8).amax(1).nonzero().view(-1)
+        run, offset = runs.index_select(0, occupied).nonzero().unbind(1)
+        found = occupied[run] * _RUN + offset
+        return found if whole == len(x) else torch.cat([found, x[whole:].nonzero().view(-1) + whole])
 
     def empty(self, shape: Sequence[int], dtype: str, like: Tensor) -> Tensor:
         return like.new_empty(shape, dtype=getattr(torch, dtype))
@@ -66,10 +75,16 @@ class TorchArrays:
         return x.permute(axes)
 
     def take(self, x: Tensor, index: Tensor, axis: int) -> Tensor:
+        if x.ndim == 2 and not axis and x.stride(0) == 1 and not x.is_contiguous():
+            # Walk the memory in its own order. `index_select` is the quicker, but it first makes its input contiguous.
+            return (
+                x.T.index_select(1, index) if x.T.is_contiguous() else x.T.gather(1, index.expand(x.shape[1], -1))
+            ).T
         return x.index_select(axis, index)
 
     def largest(self, x: Tensor) -> float:
-        return float(torch.maximum(x.amax(), -x.amin()))
+        least, greatest = x.aminmax() if x.is_contiguous() else (x.amin(), x.amax())
+        return float(max(greatest.item(), -least.item()))
 
     def norms(self, x: Tensor) -> Tensor:
         return torch.linalg.vector_norm(x, dim=-1, keepdim=True)

@@ -44,6 +44,9 @@ class _Replacements:
                 self._undo.close()
 
     def _install(self) -> None:
+        # Once glibc has freed a block of this size, it keeps smaller ones. It would otherwise hand the float64 copies of
+        # each op back to the system, and fault them in again for the next.
+        torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
         library = torch.library.Library("aten", "IMPL")
         self._undo.callback(library._destroy)
         for name in COMPOSITES:

@@ -24,13 +24,16 @@ def positions_in(shape: Sequence[int], like: Tensor) -> Tensor:
 def scatter_sum(count: int, index: Tensor, rows: Tensor, base: Tensor = None) -> Tensor:
     """`count` rows: those of `base`, or zeros, plus each of `rows` at its index, rounded once."""
     working(rows.dtype)
-    if base is None and count <= 8 * len(index):
+    if base is None and count <= 2 * len(index):
         return sums.scattered_total(XP, count, index, rows, name_of(rows.dtype))
     # Only the rows that are written to take part, so the others keep their bits.
     result = rows.new_zeros((count, *rows.shape[1:])) if base is None else base.clone()
     if count <= 8 * len(index):
         is_touched = index.new_zeros(count, dtype=torch.bool).index_fill_(0, index, True)
-        touched, slots = is_touched.nonzero()[:, 0], (is_touched.cumsum(0) - 1)[index]
+        touched = is_touched.nonzero()[:, 0]
+        slots = (
+            index.new_empty(count).index_copy_(0, touched, positions_in(touched.shape, index)).index_select(0, index)
+        )
     else:
         touched, slots = index.unique(return_inverse=True)
     if base is not None:
