@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from repro_audit.audit.fingerprint import Prober, fingerprint_in
+from repro_audit.audit.fingerprint import EXACT_CLASS, Prober, fingerprint_in
 from repro_audit.errors import not_installed
 from repro_audit.execute.interpreter import is_own
 from repro_audit.execute.runs import Progress, Runs, manifest_of, runs_in
@@ -41,7 +41,8 @@ def describe(
         spec = RunSpec(target=Target("suite"), settings=settings, **worker)
         manifest = Prober(runs).probe(spec, wanted or installed)
     missing = [name for name in FRAMEWORKS if name not in installed]
-    return EnvResult(profiles, fingerprint_in(manifest), manifest.environment, _gpus(), missing, manifest.notes)
+    fingerprint = EXACT_CLASS if settings.get("arithmetic") == "exact" else fingerprint_in(manifest)
+    return EnvResult(profiles, fingerprint, manifest.environment, _gpus(), missing, manifest.notes)
 
 
 def _installed(runs: Runs, python: str) -> list[str]:

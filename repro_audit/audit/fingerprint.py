@@ -18,6 +18,8 @@ from repro_audit.worker import probes
 
 # Besides the frameworks themselves, the libraries that compute the probes.
 _UNDER_THE_PROBES = ("libc", "cuda", "cudnn")
+# Under exact arithmetic every machine computes the same, so there is nothing to measure.
+EXACT_CLASS = Fingerprint(f"exact-{exact.VERSION:08x}", probes.VERSION, {})
 
 
 class Prober:
@@ -29,9 +31,8 @@ class Prober:
 
     def class_of(self, spec: RunSpec, manifest: Manifest) -> Fingerprint:
         """The class in which the run that left `manifest` took place."""
-        if version := manifest.environment.get(exact.VERSION_KEY):
-            # Every machine computes the same, so there is nothing to measure.
-            return Fingerprint(f"exact-{int(version):08x}", probes.VERSION, {})
+        if spec.settings.get("arithmetic") == "exact":
+            return EXACT_CLASS
         device = spec.device or manifest.environment["device"]
         return fingerprint_in(self.probe(replace(spec, device=device), frameworks_in(manifest.environment)))
 

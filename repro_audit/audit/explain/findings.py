@@ -11,7 +11,7 @@ from repro_audit.audit.explain.confirm import confirm
 from repro_audit.audit.explain.control import Control, add_trace
 from repro_audit.audit.explain.emit import emit
 from repro_audit.audit.explain.first_commit import first_commit
-from repro_audit.audit.explain.fix import find_fix
+from repro_audit.audit.explain.fix import exact_fix, find_fix
 from repro_audit.audit.explain.flags import flags_that_matter
 from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.nondeterminism import diagnose
@@ -103,6 +103,8 @@ def explain_difference(
     if not (beyond_settings or any(cause.in_program for cause in causes)):
         worse = result.judgement.worse.side.upper() if result.judgement.worse else None
         result.fix = find_fix(cache, sides, dict(zip(sides, captures, strict=True)), keys, list(result.passes), worse)
+    elif result.judgement.nature == "rounding":
+        result.exact_fix = exact_fix(cache, sides, dict(zip(sides, captures, strict=True)))
     if result.fix:
         result.fix.settings = shown_choices(result.fix.settings)
     if emit_to and "batch_split" in keys:

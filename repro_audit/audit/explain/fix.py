@@ -8,12 +8,15 @@ from repro_audit.audit.explain.sides import kind_of
 from repro_audit.audit.explain.sides.kind import Role
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, describe
-from repro_audit.execute.runs import bits_of
+from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.interface.setting import ISA_LEVELS
 from repro_audit.profiles.layers import load_profile
 from repro_audit.profiles.settings import ISA_KEYS, Settings, setting_for
 from repro_audit.protocol.manifest import Value
+from repro_audit.registry import FRAMEWORKS, frameworks_in
 from repro_audit.storage.tensor import Bundle
+
+_AGAINST_EXACT = setting_for("arithmetic").conflicts["exact"]
 
 
 def find_fix(
@@ -41,7 +44,17 @@ def find_fix(
         fix = _verified(cache, sides, captures, candidate)
         if fix and not (worse and cache.bits(a | candidate) == bits_of(captures[worse])):
             return fix
-    return None
+    return exact_fix(cache, sides, captures)
+
+
+def exact_fix(cache: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle]) -> Fix | None:
+    """Exact arithmetic takes away differences of rounding that no switch reaches, such as those of a batch size."""
+    used = (frameworks_in(manifest_of(capture).environment) for capture in captures.values())
+    if not all(any(FRAMEWORKS[name].has_exact_ops for name in names) for names in used):
+        return None
+    if any(side.get(key) == value for side in sides.values() for key, value in _AGAINST_EXACT.items()):
+        return None
+    return _verified(cache, sides, captures, {"arithmetic": "exact"})
 
 
 def _candidates(a: Settings, b: Settings, causes: list[str], passes: list[str]) -> Iterator[Settings]:

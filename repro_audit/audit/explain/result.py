@@ -98,6 +98,8 @@ class Explanation(Struct, kw_only=True):
     # Carrying on from one side's values after each origin made the other side's outputs equal.
     origins_complete: bool = False
     fix: Fix | None = None
+    # Where the cause is in the program and only rounding differs: exact arithmetic, if both sides agree under it.
+    exact_fix: Fix | None = None
     emitted: Emitted | None = None
     notes: list[str] = []
     runs: int = 0

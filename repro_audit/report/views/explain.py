@@ -78,7 +78,8 @@ def data(result: Explanation) -> dict[str, Any]:
         **explain_origins.data(result),
         "origins_complete": result.origins_complete,
         "fix": fix and fix.settings,
-        "fix_time_ratio": fix and max(after / max(before, 1e-6) for before, after in fix.seconds.values()),
+        "fix_time_ratio": fix and _time_ratio(fix),
+        "exact_time_ratio": result.exact_fix and _time_ratio(result.exact_fix),
         "script": str(emitted.script) if emitted and emitted.script else None,
         "runs": result.runs,
         "tensors": compared.get("tensors", []),
@@ -171,6 +172,9 @@ def _environment(result: Explanation, everything: bool) -> list[Block]:
 
 
 def _fix(result: Explanation) -> list[Block]:
+    if fix := result.exact_fix:
+        verified = f"Verified: in exact arithmetic, both programs give the same bits. {_cost(fix)}"
+        return [Heading("Fix"), Text(set_flags(fix.settings), "good"), Text(verified)]
     if result.fix is None:
         if result.sources:
             return []
@@ -188,6 +192,10 @@ def _fix(result: Explanation) -> list[Block]:
     if result.instability and len(result.sides) > 1:
         blocks.append(Text("Add it to this command to compare A with B.", "dim"))
     return blocks
+
+
+def _time_ratio(fix: Fix) -> float:
+    return max(after / max(before, 1e-6) for before, after in fix.seconds.values())
 
 
 def _cost(fix: Fix) -> str:

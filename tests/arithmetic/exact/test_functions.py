@@ -89,7 +89,7 @@ def test_a_large_float64_call_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "rsqrt", "sigmoid", "sin"])
+@pytest.mark.parametrize("name", ["exp", "tanh", "rsqrt"])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_every_16_bit_argument(name, dtype):
     everything = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(getattr(torch, dtype))

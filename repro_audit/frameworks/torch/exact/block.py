@@ -12,13 +12,13 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
-from repro_audit.frameworks.torch.dispatch import facts_of
+from repro_audit.frameworks.torch.dispatch import facts_of, hide_from_dynamo
 from repro_audit.frameworks.torch.exact import optimizers, sampling
 from repro_audit.frameworks.torch.exact.mode import ExactMode, run_composite
 from repro_audit.frameworks.torch.exact.table import COMPOSITES
 from repro_audit.worker.exact import Refused
 
-_TRITON = "triton.runtime.jit"
+_DYNAMO, _TRITON = "torch._dynamo", "triton.runtime.jit"
 
 
 def is_active() -> bool:
@@ -44,9 +44,12 @@ class _Replacements:
                 self._undo.close()
 
     def _install(self) -> None:
-        # Once glibc has freed a block of this size, it keeps smaller ones. It would otherwise hand the float64 copies of
-        # each op back to the system, and fault them in again for the next.
+        # Once glibc has freed a block of this size, it keeps smaller ones. It would otherwise hand each op's float64
+        # copies back to the system, and fault them in again for the next op.
         torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+        hide_from_dynamo()
+        if _DYNAMO in sys.modules:
+            self._undo.enter_context(_run_eagerly())
         library = torch.library.Library("aten", "IMPL")
         self._undo.callback(library._destroy)
         for name in COMPOSITES:
@@ -58,6 +61,10 @@ class _Replacements:
                 )
                 for key in ("AutogradCPU", "AutogradCUDA"):
                     library.impl(op, _choosing(functools.partial(run_composite, name), own), key)
+        if hasattr(torch._C, "_jit_texpr_fuser_enabled"):
+            # In the releases that have TorchScript, its fused kernels would bypass the mode.
+            self._undo.callback(torch._C._jit_set_texpr_fuser_enabled, torch._C._jit_texpr_fuser_enabled())
+            torch._C._jit_set_texpr_fuser_enabled(False)
         for owner, name, replacement in [*optimizers.replacements(), *_functions()]:
             own = getattr(owner, name)
             setattr(owner, name, _choosing(replacement, own))
@@ -83,6 +90,11 @@ def _deterministic_outside_functional() -> bool:
     )
 
 
+def _run_eagerly() -> Any:
+    """The mode alone keeps torch.compile from compiling, but `fullgraph=True` would take that for an error."""
+    return torch.compiler.set_stance("force_eager")
+
+
 def _keep_subnormals(flushes: bool) -> bool:
     if flushes:
         raise Refused("torch.set_flush_denormal(True)", "each device flushes in its own way")
@@ -105,6 +117,7 @@ def for_the_whole_run(
 ) -> Callable[[], ExactMode]:
     """Prepare a worker, and return what makes the mode that each of its threads has to enter."""
     REPLACEMENTS.__enter__()
+    after_import(_DYNAMO, _run_eagerly)
     after_import(_TRITON, lambda: setattr(sys.modules[_TRITON].JITFunction, "run", _refuse_triton))
     return lambda: ExactMode(on_float_op)
 

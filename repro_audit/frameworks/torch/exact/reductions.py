@@ -23,20 +23,19 @@ from repro_audit.frameworks.torch.exact.table import (
 )
 
 
-def _takes_dtype(names: str, function: Formula) -> None:
+def _takes_dtype(name: str, function: Formula) -> None:
     """The op's `dtype` argument converts its input first."""
 
     def run(x: Tensor, *args: Any, dtype: Any = None, **kwargs: Any) -> Any:
-        if dtype is not None:
-            x = convert(x, dtype)
+        had_floats, x = x.is_floating_point(), convert(x, dtype or x.dtype)
         if not (x.is_floating_point() or x.is_complex()):
-            return NotImplemented
-        if x.is_complex() and names == "sum":
+            return getattr(torch.ops.aten, name)(x, *args, dtype=dtype, **kwargs) if had_floats else NotImplemented
+        if x.is_complex() and name == "sum":
             return torch.complex(run(x.real, *args, **kwargs), run(x.imag, *args, **kwargs))
         working(x.dtype)
         return convert(function(x, *args, **kwargs), x.dtype)
 
-    formula(names)(run)
+    formula(name)(run)
 
 
 def _over_dims(function: Formula) -> Formula:

@@ -24,15 +24,15 @@ TRANSFORMERS = {
     "Wav2Vec2ForCTC": (TEXT | {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}, {"input_values": (2, 12000)}),
 }  # fmt: skip
 TIMM = {
-    "test_vit": {},
-    "test_convnext": {},
+    "test_vit": {"drop_path_rate": 0.1},
+    "test_convnext": {"drop_path_rate": 0.1},
     "test_efficientnet": {},
     "test_nfnet": {},
     "test_mambaout": {},
     "mobilenetv3_small_050": {},
     "regnety_002": {},
     "swin_tiny_patch4_window7_224": {"img_size": 64, "embed_dim": 12, "depths": (2, 2), "num_heads": (3, 6), "window_size": 4},
-    "poolformer_s12": {"dims": (8, 16, 24, 32), "depths": (1, 1, 1, 1)},
+    "ghostnet_050": {},
     "xcit_nano_12_p16_224": {"depth": 1, "img_size": 64},
 }  # fmt: skip
 
@@ -69,6 +69,6 @@ def test_timm(name):
     timm, size = pytest.importorskip("timm"), 160 if name == "test_vit" else 64
     images = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
     check(
-        lambda: timm.create_model(name, num_classes=5, drop_path_rate=0.1, **TIMM[name]),
+        lambda: timm.create_model(name, num_classes=5, drop_rate=0.1, **TIMM[name]),
         lambda model: torch.nn.functional.cross_entropy(model(images), torch.tensor([1, 3])),
     )

@@ -76,18 +76,18 @@ def test_checkpointing_and_autocast():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-def test_compiled_and_scripted_code_is_exact_too():
+def test_compiled_code_runs_eagerly():
     def function(x):
         return (x @ x).tanh().sum(0)
 
-    x, compiled = torch.randn(64, 64) / 8, torch.compile(function, fullgraph=True, backend="aot_eager")
-    native, traced = compiled(x), torch.jit.trace(function, x)
+    def opaque_kernel(graph, examples):
+        return lambda x: (torch.zeros(64),)
+
+    x, compiled = torch.randn(64, 64) / 8, torch.compile(function, fullgraph=True, backend=opaque_kernel)
+    assert not compiled(x).any()
     with repro_audit.exact():
-        expected = function(x)
-        assert not torch.equal(expected, native)
-        assert torch.equal(compiled(x), expected)
-        assert torch.equal(torch.compile(lambda x: function(x), fullgraph=True)(x), expected)
-        assert all(torch.equal(traced(x), expected) for _ in range(4))
+        assert torch.equal(compiled(x), function(x))
+        assert torch.equal(torch.compile(lambda x: function(x), fullgraph=True, backend=opaque_kernel)(x), function(x))
 
 
 @pytest.mark.slow

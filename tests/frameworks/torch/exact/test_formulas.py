@@ -118,6 +118,7 @@ def test_the_rules_where_devices_disagree():
         assert (infinity.bfloat16() * 0).view(torch.int16).unique().tolist() == [0x7FC0]
         assert not torch.full((40,), -0.0).relu().signbit().any()
         assert torch.tensor([torch.nan, 1e30, -1e30, -2.5]).long().tolist() == [0, 2**63 - 1, -(2**63), -2]
+        assert torch.tensor([1.5, 2.5]).cumsum(0, dtype=torch.int32).tolist() == [1, 3]
         assert torch.tensor([1.0, 2, 2, 0, 2, 2]).topk(3).indices.tolist() == [1, 2, 4]
         slots, values = torch.arange(100_000) % 2, torch.arange(100_000.0)
         assert torch.zeros(2).index_put_((slots,), values).tolist() == [99_998, 99_999]

@@ -1,14 +1,13 @@
 """`-p exact` through the commands."""
 
 import collections
-import json
 import sys
 
 import numpy as np
 import pytest
 
 from repro_audit.arithmetic.exact import VERSION
-from tests.support import capture, same, write
+from tests.support import CPU, capture, same, write
 
 EXACT = "-p", "exact"
 # Only exact arithmetic gives 1 + 2^-23 for the sum of these, in any order.
@@ -93,6 +92,7 @@ def test_one_baseline_holds_on_other_kernels_and_threads(cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif("avx2" not in CPU, reason="needs AVX2")
 def test_explain_offers_it_where_no_switch_helps(cli, tmp_path):
     source = """
         import torch
@@ -101,9 +101,17 @@ def test_explain_offers_it_where_no_switch_helps(cli, tmp_path):
             return torch.cat([rows @ w for rows in x.split(batch)])
     """
     write(tmp_path, source)
-    sides = "-p", "deterministic", "-a", "arg.batch=1", "-b", "arg.batch=32"
-    fix = cli("explain", "work.py:main", *sides, "--json", "-").json["fix"]
-    assert fix["settings"] == {"arithmetic": "exact"} and fix["seconds"], json.dumps(fix)
+    explain = "explain", "work.py:main", "-p", "deterministic", "--json", "-"
+    found = cli(*explain, "-a", "arg.batch=1", "-b", "arg.batch=32").json
+    assert (found["nature"], found["fix"]) == ("rounding", None) and found["exact_time_ratio"] > 0
+    # No setting can reconcile two places that each force their own kernels.
+    write(
+        tmp_path,
+        "import torch\ndef main(): return torch.arange(9000.0).reshape(9, -1).sqrt().softmax(1).cumsum(1).std(1)",
+    )
+    places = (f"launcher=env ATEN_CPU_CAPABILITY={level}" for level in ("default", "avx2"))
+    found = cli(*explain, "-a", next(places), "-b", next(places)).json
+    assert found["fix"] == {"arithmetic": "exact"} and found["fix_time_ratio"] > 0
 
 
 @pytest.mark.slow
