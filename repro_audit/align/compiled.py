@@ -40,6 +40,8 @@ def with_groups(origins: Sequence[Origin], other_steps: Sequence[Step]) -> list[
             origin,
             inside=replace(own, groups=[] if other else [group for group in own.groups if group not in confirmed]),
             other_inside=other,
+            # A float64 rerun says nothing about accuracy if it drew only one side's random numbers.
+            reruns=0 if own.untested else origin.reruns,
             differs_op_by_op=bool(own.op_by_op) and other is None and origin.step.place in places,
         )
         if groups and _is_whole(own) and (own.other_is_op_by_op or (other and _is_whole(other))):
@@ -47,7 +49,11 @@ def with_groups(origins: Sequence[Origin], other_steps: Sequence[Step]) -> list[
         else:
             # What could not be tested is most often a random draw, which matters more than any rounding.
             result += [rest, *groups] if own.untested else [*groups, rest]
-    return result
+    # A compiled backward pass depends on forward ops too, and finds their groups again.
+    firsts: dict[Hashable, Origin] = {}
+    for origin in result:
+        firsts.setdefault(tuple(origin.group.ops) if origin.group else id(origin), origin)
+    return list(firsts.values())
 
 
 def _is_whole(search: Inside) -> bool:

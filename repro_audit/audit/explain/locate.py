@@ -59,7 +59,7 @@ def locating(cache: RunCache, a: Control, b: Control) -> Iterator[Callable[[], L
             if not found.origins:
                 return plain, False
             searched: list[Step] = []
-            if needs_other_search(found.origins) and any(step.kind == "fused" for step in steps[0]):
+            if needs_other_search(found.origins) and any(step.kind in ("fused", "opaque") for step in steps[0]):
                 searched = _searched(cache, leader, replace(following, search_against=str(replay.folder)))
             # What was inherited, and where Inf and NaN began, are facts about the real runs.
             found = replace(found, origins=with_groups(found.origins, searched), inherited=0, specials=plain.specials)

@@ -124,5 +124,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
 
 def _module_of(node: Any) -> str:
     """Dynamo writes the module h.0.mlp as L['self']._modules['h']._modules['0'].mlp, or in a similar way."""
-    paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return ".".join(re.findall(r"\w+", _MODULE_PREFIX.sub("", paths[-1]))) if paths else ""
+    path, kind = next(reversed((node.meta.get("nn_module_stack") or {}).values()), ("", None))
+    name = ".".join(re.findall(r"\w+", _MODULE_PREFIX.sub("", path)))
+    # A bare number says little.
+    return getattr(kind, "__name__", name) if name.isdigit() else name

@@ -158,7 +158,9 @@ class _Tracer:
         compile_graph = graph_class.call_user_compiler
 
         def compile_and_watch(output_graph: Any, graph: Any, *rest: Any) -> Any:
-            name = f"compiled {output_graph.root_tx.f_code.co_name}"
+            code = output_graph.root_tx.f_code
+            # Dynamo calls one of torch's own modules through a function of its own.
+            name = f"compiled {'forward' if code.co_filename.endswith('external_utils.py') else code.co_name}"
             captured = CapturedGraph(graph, output_graph.compiler_fn) if self._recorder.options.follow else None
             compiled = compile_graph(output_graph, graph, *rest)
             return functools.wraps(compiled)(

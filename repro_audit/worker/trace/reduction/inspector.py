@@ -55,7 +55,8 @@ class Inspector:
         inside.other_is_op_by_op = all(self._is_theirs(graph, graph.results[index]) for index in differing)
         targets = {result.node for result in moved if result.node is not None}
         search = Search(graph, targets, min(self._budget, COMPILATIONS_PER_GRAPH))
-        inside.untested = list(dict.fromkeys(_member(graph.nodes[index]) for index in search.inseparable))
+        untested = (graph.nodes[index] for index in search.inseparable)
+        inside.untested = list(dict.fromkeys(_member(node) for node in untested if node.rounds))
         try:
             inside.ending = "complete" if search.run() and search.found else "irreducible"
         finally:
