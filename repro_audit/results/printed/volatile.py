@@ -49,6 +49,9 @@ _MEMORY_NAME = r"(?:\w*_)?(?:(?:max)?rss|mem|memory|vram)(?:[ _](?:used|usage|al
 # What stands between a label and its value: `time: 1.5`, `'time': np.float64(1.5)`, `time was 1.5`.
 _LINK = r"""['"]?(?: *[:=] *| +(?:is |was |of )?)(?:[\w.]+\()?[\['"]? *"""
 _VALUES = rf"{_FRACTION}m?(?: *(?:,| |±|\+/-) *{_FRACTION}){{0,1000}}"
+# Without such a label, hexadecimal digits may be a checksum of a result.
+_RUN_ID = rf"\b(?:run|job|session|experiment)[ _-]?(?:uu)?id{_LINK}([0-9a-f]{{6,32}})\b(?![.-]\w)"
+_RUN_NAME = rf"\b(?:run|experiment)(?:s?/|{_LINK})([0-9a-f]{{32}}|[0-9a-f]{{8}})\b(?![.-]\w| [a-z]+s\b)"
 
 # Each has its reason, and whether it is doubtful. The first that claims a part of the line wins.
 # Where a pattern has a group, only the group is left out.
@@ -57,6 +60,8 @@ _PATTERNS = [
     for pattern, reason, doubtful in (
         (r"(?<!\d)\d{4}([-/])\d\d\1\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)?", None, False),
         (r"\b[0-9a-f]{8}-[0-9a-f]{4}-[147][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}\b", Reason.PROCESS, False),
+        (_RUN_ID, Reason.PROCESS, False),
+        (_RUN_NAME, Reason.PROCESS, False),
         (r"(?<= at )0x[0-9a-f]{6,16}\b|\b0x(?:0000)?[57f][0-9a-f]{11}\b", Reason.ADDRESS, False),
         (r"(?:\.py|\bline(?:no)?)(?::|\[line:|\", line )(\d+)\b", Reason.LOCATION, False),
         (rf"\b(?:p?pid|tid|(?:process|thread)[ _]?id(?:ent)?){_LINK}(\d+)\b", Reason.PROCESS, False),
