@@ -44,7 +44,7 @@ class Attempts:
         observer = Observer(self._spec, self._folder)
         may_trace = self._spec.target.is_script and not self._spec.target.collect and not observer.untraced_imports()
         tracing = self._job.tracing or (Tracing() if may_trace and observer.seems_silent() else None)
-        self._job = replace(self._job, observed=True, tracing=tracing)
+        self._job = replace(observer.watching_prints(self._job), observed=True, tracing=tracing)
         with observer.alone(self._progress, self._cancelled):
             manifest, has_result = self._run_compiling(observer)
             if may_trace and not has_result and not tracing:

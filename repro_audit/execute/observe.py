@@ -8,13 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import replace
 from pathlib import Path
 
 from repro_audit.errors import AuditError
 from repro_audit.execute.process import Finished
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import Scrubber, shown_target
-from repro_audit.protocol.job import MARKER
+from repro_audit.protocol.job import MARKER, Job
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.results.gather import Gathered, Observed, gather
@@ -25,6 +26,8 @@ from repro_audit.results.written.watcher import FileWatcher
 _PRIVILEGED = {"sudo", "doas", "su", "pkexec", "singularity", "apptainer", "podman", "firejail"}
 # What these do or draw is not in an op trace.
 _UNTRACED_MODULES = {"concurrent", "ctypes", "multiprocessing", "random", "secrets", "subprocess", "importlib", "runpy"}
+# These run a script's functions, or their own verbose ones, on threads.
+_THREADED_MODULES = {"threading", "concurrent", "multiprocessing", "asyncio", "joblib", "dask", "sklearn"}
 _MAY_HAVE_RESULTS = re.compile(rb"repro_audit|print|log|save|write|dump|\.to_?(?!\()|open\(|fit\(")
 
 
@@ -34,6 +37,11 @@ class Observer:
         script = Path(spec.folder, spec.target.path)
         self._script = script if spec.target.path.endswith(".py") else None
         self._source = Source(self._script)
+
+    def watching_prints(self, job: Job) -> Job:
+        """Watching slows every `print` a little, so it is asked for only where the source calls for it."""
+        uses_threads = bool(self._source.imports & _THREADED_MODULES)
+        return replace(job, uses_threads=uses_threads, bare_timings=self._source.bare_timings)
 
     def new_watcher(self) -> FileWatcher:
         words = [*self._spec.launcher.split(), *self._spec.target.args[:1]]

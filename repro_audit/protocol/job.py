@@ -16,6 +16,8 @@ PROGRESS = "progress"
 LOST = "lost"
 # The files that hold what the worker printed. Those of its Python child processes have the prefix.
 STREAMS, CHILDREN = ("stdout", "stderr"), "children"
+# The worker puts these control characters round a timing that the script prints with no label.
+TIMING_START, TIMING_END = "\x02", "\x03"
 
 
 class WorkloadError(AuditError):
@@ -86,6 +88,10 @@ class Job:
     observed: bool = False
     # For the inode of each of its streams, the pipe that its child processes print to.
     child_streams: dict[int, str] = field(default_factory=dict)
+    # Whether the script's threads may print.
+    uses_threads: bool = False
+    # For the real path and the line of each `print` that has a timing and no label: which arguments are timings.
+    bare_timings: dict[tuple[str, int], tuple[bool, ...]] = field(default_factory=dict)
     # A launcher may have started several workers.
     launched: bool = False
     # The emulator's command line, for a program that the worker starts.

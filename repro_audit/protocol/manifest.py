@@ -132,6 +132,8 @@ class Manifest:
     trace_gaps: list[str] = field(default_factory=list)
     # Whether some of the tensors are printed numbers or written files that the workload did not declare.
     observed: bool = False
+    # Their names, where the workload also declared some.
+    observed_names: list[str] = field(default_factory=list)
     # The fewest decimal places that one of its results was printed to.
     printed_decimals: int | None = None
     # What it printed or wrote that is not a result, with the reason.

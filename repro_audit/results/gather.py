@@ -51,9 +51,9 @@ def gather(
     source: Source,
     checkout: Checkout | None = None,
 ) -> Gathered:
-    """If the manifest holds results that the workload declared, only those that `--keep` names are added."""
+    """If the user named the results with `--collect`, only those that `--keep` names are added to them."""
     target, watcher = manifest.target, observed.watcher
-    declared = any(entry.file for entry in manifest.tensors)
+    declared = bool(target.collect)
     volatile = Volatile(watcher.started, time.time(), observed.pid, watcher.temporary)
     store, selection = ResultStore(folder, manifest, settings), Selection(target, declared)
     reading = Reading(
@@ -70,14 +70,17 @@ def gather(
         transcript.read(blocks_of(children), ordered=False)
         transcript.close()
     _add_files(watcher, target, reading)
-    added = len(store.tensors) > len(manifest.tensors)
+    added = len(store.tensors) + len(store.others) > len(manifest.tensors) + len(manifest.others)
     notes = [*store.notes, *selection.idle_globs(), *([BLIND] if watcher.is_blind and (added or not declared) else [])]
+    own = {*(entry.name for entry in manifest.tensors if entry.file), *manifest.others}
+    names = (*(entry.name for entry in store.tensors), *store.others) if own else ()
     manifest = replace(
         manifest,
         tensors=store.tensors,
         others=store.others,
         notes=notes,
         observed=added,
+        observed_names=[name for name in names if name not in own],
         printed_decimals=min(reading.decimals, default=None),
         left_out=selection.left_out(),
     )

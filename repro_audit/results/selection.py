@@ -30,7 +30,7 @@ class Reason(StrEnum):
 
 class Selection:
     def __init__(self, target: Target, declared: bool = False) -> None:
-        """With `declared`, the workload has named its results, so only what `--keep` matches is added to them."""
+        """With `declared`, `--collect` has named the results, so only what `--keep` matches is added to them."""
         self._globs = [(glob, True) for glob in target.keep] + [(glob, False) for glob in target.leave_out]
         self._declared = declared
         self._used: set[tuple[str, bool]] = set()

@@ -14,6 +14,7 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.broken import refuse_broken_framework
 from repro_audit.worker.distributions import imported_versions
 from repro_audit.worker.machine import describe_machine
+from repro_audit.worker.printing import watch_printing
 from repro_audit.worker.process import read_back_process, read_back_program
 from repro_audit.worker.session import Session
 from repro_audit.worker.sources import is_users
@@ -38,7 +39,7 @@ def run_session(session: Session) -> Manifest:
         )
     if session.job.target.runs_in_worker:
         session.attach()
-    failures = _watch_threads()
+    failures, printing = _watch_threads(), watch_printing(session.job)
     variables_read = watch_variables({key[4:] for key in session.settings if key.startswith("env.")})
     workload = prepare_target(session)
 
@@ -49,6 +50,8 @@ def run_session(session: Session) -> Manifest:
         refuse_broken_framework(error, session.imports.failures, session.job.target)
         raise
     seconds = session.clock() - started
+    for stream in printing:
+        stream.finish()
     if failures:
         raise failures[0]
     for known in FRAMEWORKS.values():

@@ -43,13 +43,13 @@ def test_a_program_and_a_function_that_returns_nothing_are_read_like_scripts(tmp
     assert capture(tmp_path, "work.py:main") == {"stdout: loss {}": 0.5}
 
 
-def test_declared_results_stand_alone_unless_more_is_kept(tmp_path):
+def test_a_recorded_value_hides_no_other_result_and_collect_does(tmp_path):
     script = write(
         tmp_path, "import repro_audit\nrepro_audit.record('a', 1)\nprint('b', 2)\nopen('c.txt', 'w').write('3')"
     )
-    got = capture(tmp_path, script)
-    assert got.keys() == {"a"} and got.manifest["left_out"] == {"stdout: *": "not declared", "c.txt": "not declared"}
-    assert capture(tmp_path, script, "--keep", "*").keys() == {"a", "stdout: b {}", "c.txt"}
+    assert capture(tmp_path, script).keys() == {"a", "stdout: b {}", "c.txt"}
+    got = capture(tmp_path, script, "--collect", "c.txt")
+    assert got.keys() == {"a", "c.txt"}
 
 
 @pytest.mark.parametrize(

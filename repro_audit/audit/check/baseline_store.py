@@ -10,7 +10,7 @@ from copy import replace
 from pathlib import Path
 
 from repro_audit.audit.check.config import Policy
-from repro_audit.audit.check.definition import newly_seen, redefined
+from repro_audit.audit.check.definition import covered_capture, newly_seen, not_covered, redefined
 from repro_audit.audit.check.other_classes import (
     distance_to,
     doubts_about,
@@ -197,6 +197,11 @@ class BaselineStore:
             doubts=doubts_about(baseline, run),
             newly_seen=newly_seen(baseline, run.manifest),
         )
+        if uncovered := not_covered(baseline, run.manifest):
+            outcome.notes.append(
+                f"The baseline holds only what the script records, so {len(uncovered):,} printed or written results, "
+                f"such as {uncovered[0]!r}, were not checked. `check --update` adds them."
+            )
         if outcome.definition or outcome.newly_seen:
             outcome.verdict = "stale"
         elif self._policy.allow_rounding and not outcome.passed:
@@ -207,7 +212,8 @@ class BaselineStore:
 
     def _compare(self, baseline: Recorded, run: Recorded) -> Comparison:
         # The manifests are not compared, because a baseline stores only a part of its manifest.
-        a, b = replace(baseline.capture, manifest=None), replace(run.capture, manifest=None, label="this run")
+        a = replace(baseline.capture, manifest=None)
+        b = replace(covered_capture(baseline, run), manifest=None, label="this run")
         return compare_bundles(a, b, self._policy.rules, Detail(rows=WHOLE))
 
     def _without_baseline(self, run: Recorded) -> Outcome:

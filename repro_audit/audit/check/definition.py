@@ -13,6 +13,7 @@ from repro_audit.protocol.manifest import Manifest, Target, Value
 from repro_audit.protocol.records import fields_of
 from repro_audit.protocol.trace import WHOLE_TRACE
 from repro_audit.storage.baseline import Recorded
+from repro_audit.storage.tensor import Bundle
 
 
 def redefined(baseline: Recorded, after: Manifest) -> list[Change]:
@@ -38,6 +39,25 @@ def newly_seen(baseline: Recorded, after: Manifest) -> list[str]:
     if after.observed and not before.observed and all(entry.name.endswith(WHOLE_TRACE) for entry in before.tensors):
         return [*(entry.name for entry in after.tensors), *after.others]
     return []
+
+
+def not_covered(baseline: Recorded, after: Manifest) -> list[str]:
+    """What a script printed and wrote, if its baseline is from a release that saw only what it recorded."""
+    before = baseline.manifest
+    if baseline.record.format > 1 or not after.observed or newly_seen(baseline, after):
+        return []
+    known = {*(entry.name for entry in before.tensors), *before.others}
+    return [name for name in after.observed_names if name not in known]
+
+
+def covered_capture(baseline: Recorded, run: Recorded) -> Bundle:
+    """The run's capture, without what `not_covered` names."""
+    uncovered = set(not_covered(baseline, run.manifest))
+    return replace(
+        run.capture,
+        tensors={name: tensor for name, tensor in run.capture.tensors.items() if name not in uncovered},
+        others={name: text for name, text in run.capture.others.items() if name not in uncovered},
+    )
 
 
 def departures(manifest: Manifest, spec: RunSpec) -> list[Change]:

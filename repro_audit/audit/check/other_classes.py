@@ -1,6 +1,6 @@
 """How a run's setup differs from a baseline's: its environment, and the probes that name its numerical class."""
 
-from repro_audit.audit.check.definition import newly_seen, redefined
+from repro_audit.audit.check.definition import covered_capture, newly_seen, redefined
 from repro_audit.audit.check.results import Doubt, OtherClass
 from repro_audit.audit.fingerprint import moves_probes
 from repro_audit.compare.bundles import bundles_agree
@@ -48,7 +48,7 @@ def other_class(baseline: Recorded, run: Recorded, rules: Rules) -> OtherClass:
     paired = [name for name in ours.probes if name in theirs.probes]
     return OtherClass(
         name=baseline.capture.folder.name,
-        matches=None if stale else bundles_agree(baseline.capture, run.capture, rules),
+        matches=None if stale else bundles_agree(baseline.capture, covered_capture(baseline, run), rules),
         probes_moved=[name for name in paired if theirs.probes[name] != ours.probes[name]],
         probes=len(paired),
         probes_unpaired=len(theirs.probes.keys() ^ ours.probes.keys()),

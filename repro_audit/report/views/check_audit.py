@@ -65,6 +65,9 @@ def _tolerances(comparison: Comparison) -> list[Block]:
     digests = [tensor for tensor in comparison.moved if tensor.problem == "digest"]
     if not digests:
         return tolerance_blocks(comparison, Tolerance.as_keys)
+    # A script's printed text, or an image that it wrote, is only ever a digest. No setting stores more of it.
+    if all(tensor.dtype == "uint8" and tensor.shape == (16,) and not tensor.estimate for tensor in digests):
+        return []
     if any(not tensor.tolerance.exact for tensor in digests):
         return [Text("The baseline was written without values, so the tolerance could not apply.", "warn")]
     held = "a sample of each large tensor" if any(tensor.estimate for tensor in digests) else "digests alone"

@@ -6,6 +6,7 @@ printed array, are one field.
 """
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from repro_audit.protocol.digests import short_hex
@@ -25,6 +26,8 @@ NUMBER = re.compile(
 )
 _BETWEEN = re.compile(r"[\s,\[\]]*")
 _ONLY_NUMBERS = re.compile(r"[-+\d\s.,\[\]()eE]*")
+# The key before a value, in `'wait': np.float64(1.5)`, `wait=1.5` or a printed Series.
+_KEY = re.compile(r"""(\w+)['"]?(?: *[:=] *|  +)(?:[\w.]+\()?\[? *$""")
 _CELL = re.compile(r"[^\s,;|]+")
 
 
@@ -70,9 +73,18 @@ class Layout(NamedTuple):
 def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Column, ...] = ()) -> Layout:
     slots = source.slots(line) if len(line) <= MAX_EXAMINED else None
     spans = volatile.spans(line) if len(line) <= MAX_EXAMINED and not _ONLY_NUMBERS.fullmatch(line) else []
-    spans = [span for span in spans if not (span.doubtful and _is_computed(span, slots or [], line))]
+    spans = [
+        span
+        for span in spans
+        if not (span.doubtful and (_is_computed(span, slots or [], line) or _has_computed_key(span, line, source)))
+    ]
     timed = [Span(*slot[:2], Reason.DURATION) for slot in slots or () if _is_timing(slot, line)]
-    for extra in (*timed, *_cells_in(columns, line)):
+    for extra in (
+        *timed,
+        *(Span(*part) for part in source.log_prefix(line[:300])),
+        *_cells_in(columns, line),
+        *_under_timed_keys(line, slots or [], source),
+    ):
         if not any(span.start < extra.end and extra.start < span.end for span in spans):
             spans.append(extra)
     fields, done = [], 0
@@ -122,16 +134,45 @@ def _number_fields(line: str, start: int, end: int) -> list[Field]:
 def _is_computed(span: Span, slots: list[Slot], line: str) -> bool:
     """Whether the script printed this from a value that no clock can have reached."""
     inside = [slot for slot in slots if slot.start < span.end and span.start < slot.end]
-    return bool(inside) and all(
-        slot.origin is Origin.COMPUTED
-        and re.fullmatch(r"[-+\d\s.:,\[\]e]+", line[slot.start : slot.end])
-        and (span.reason is not Reason.MACHINE)
-        for slot in inside
+    return (
+        bool(inside)
+        and all(
+            slot.origin is Origin.COMPUTED
+            # The text of a whole object, such as an optimiser's result, may hold a library's own timings.
+            and (
+                re.fullmatch(r"[-+\d\s.:,\[\]e]+", line[slot.start : slot.end])
+                or span.start <= slot.start < slot.end <= span.end
+            )
+            and (span.reason is not Reason.MACHINE)
+            for slot in inside
+        )
     )
 
 
+def _own_key(line: str, start: int, source: Source) -> str:
+    """The key that the value at `start` is printed under, if the script fills a dictionary's key of that name."""
+    match = _KEY.search(line, max(0, start - 80), start)
+    return match[1] if match and source.flow.has_key(match[1]) else ""
+
+
+def _has_computed_key(span: Span, line: str, source: Source) -> bool:
+    key = _own_key(line, span.start, source) if _ONLY_NUMBERS.fullmatch(line, span.start, span.end) else ""
+    return bool(key) and not source.flow.key_may_be_clock(key) and not SURELY_TIMED.search(key)
+
+
+def _under_timed_keys(line: str, slots: list[Slot], source: Source) -> Iterator[Span]:
+    """The timings in a printed dictionary, as in `{'fit': 0.31}`."""
+    computed = [slot for slot in slots if slot.origin is Origin.COMPUTED]
+    for number in NUMBER.finditer(line) if source.flow.reads_clock and len(line) <= MAX_EXAMINED else ():
+        key = _own_key(line, number.start(), source)
+        is_timed = key and source.flow.key_is_clock(key) and "[" not in line[number.start() - 1]
+        if is_timed and not any(slot.start <= number.start() < slot.end for slot in computed):
+            yield Span(*number.span(), Reason.DURATION)
+
+
 def _is_timing(slot: Slot, line: str) -> bool:
-    return slot.origin is Origin.CLOCK and bool(_ONLY_NUMBERS.fullmatch(line, slot.start, slot.end))
+    is_time = _ONLY_NUMBERS.fullmatch(line[slot.start : slot.end].replace(":", ""))
+    return slot.origin is Origin.CLOCK and bool(is_time)
 
 
 def _holds_more(slot: Slot, spans: list[Span], line: str) -> bool:

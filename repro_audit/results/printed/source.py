@@ -10,15 +10,19 @@ or order. Where that leaves any doubt the origin is UNKNOWN, and the look decide
 """
 
 import ast
+import os
 import re
 import string
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from repro_audit.results.printed.clock_flow import ClockFlow, called_name
+from repro_audit.results.printed.log_formats import log_formats
+from repro_audit.results.selection import Reason
 
 MAX_FILES = 200
 _PRINTERS = {"print", "pprint", "write", "echo", "log", "debug", "info", "warning", "error", "critical", "success"}
@@ -54,13 +58,25 @@ class Source:
 
     def __init__(self, script: Path | None = None) -> None:
         self.imports: set[str] = set()
-        trees = list(self._parsed(script)) if script else []
+        files = dict(self._parsed(script)) if script else {}
+        trees = list(files.values())
         calls = {called_name(node) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)}
         self._runs_others = bool(self.imports & {"subprocess", "ctypes", "cffi"} or calls & {"system", "savetxt"})
         self.flow = ClockFlow(trees)
+        self._log_formats = [found for tree in trees for found in log_formats(tree)]
+        self.bare_timings = {
+            (os.path.realpath(file), line): timed for file, tree in files.items() for line, timed in self._bare(tree)
+        }
         self._messages = sorted(
             {message for tree in trees for message in self._messages_in(tree)}, key=lambda message: -message.weight
         )
+
+    def log_prefix(self, line: str) -> list[tuple[int, int, Reason]]:
+        """Where a log format of the script's put a time or an id at the start of this line."""
+        for pattern, reasons in self._log_formats:
+            if match := pattern.match(line):
+                return [(*match.span(index), reason) for index, reason in enumerate(reasons, 1)]
+        return []
 
     def slots(self, line: str) -> list[Slot] | None:
         """The values in a line that the script printed itself. None if no statement of the script fits the line."""
@@ -76,7 +92,7 @@ class Source:
                 best, weight = slots, message.weight
         return best
 
-    def _parsed(self, script: Path) -> Iterator[ast.Module]:
+    def _parsed(self, script: Path) -> Iterator[tuple[Path, ast.Module]]:
         files = [script]
         for file in files:
             try:
@@ -85,7 +101,7 @@ class Source:
             except SyntaxError, ValueError, OSError, RecursionError:
                 self.imports.add(file.stem)
                 continue
-            yield tree
+            yield file, tree
             for module, level in _imported(tree):
                 root = file.parents[level - 1] if 0 < level <= len(file.parents) else script.parent
                 base = root.joinpath(*module.split("."))
@@ -94,6 +110,18 @@ class Source:
                 top = module.partition(".")[0]
                 if not (level or (root / f"{top}.py").exists() or (root / top / "__init__.py").exists()):
                     self.imports.add(top)
+
+    def _bare(self, tree: ast.Module) -> Iterator[tuple[int, tuple[bool, ...]]]:
+        """The line of each `print(loss, elapsed)`, whose output has no word to tell it from another's."""
+        calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call) and called_name(node) in _PRINTERS]
+        on_line = Counter(call.lineno for call in calls)
+        for call in calls:
+            parts = [[part for part in _parts(each) if not isinstance(part, str) or part.strip()] for each in call.args]
+            is_plain = not any(isinstance(part, str | ast.Starred) for each in parts for part in each)
+            if called_name(call) == "print" and on_line[call.lineno] == 1 and is_plain:
+                timed = tuple(len(each) == 1 and self.flow.is_clock(cast(ast.expr, each[0])) for each in parts)
+                if any(timed):
+                    yield call.lineno, timed
 
     def _messages_in(self, tree: ast.Module) -> Iterator[_Message]:
         verdicts = {id(call) for node in ast.walk(tree) if isinstance(node, ast.If) for call in _either_or(node)}

@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from repro_audit.protocol.job import TIMING_END, TIMING_START
 from repro_audit.results.selection import Reason
 
 BLOCK_BYTES = 1 << 18
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))|[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_MARKED_TIMING = re.compile(f"{TIMING_START}([^{TIMING_START}{TIMING_END}]{{0,4000}}){TIMING_END}")
 # As tqdm draws it: `train: 100%|████| 9/9 [00:01<00:00, 8.1it/s, loss=0.3]`.
 _TIMED_BAR = re.compile(
     r"(?:(?P<percent>\d{1,3})%\|[^|]*\| *\S+|(?<!\S)[\d.]+[a-zA-Z]*) "
@@ -56,11 +58,12 @@ def shown_lines(blocks: Iterable[str], accepts: Callable[[str, Reason], bool]) -
         if not in_warning and not _CLUES.search(block):
             yield from block.split("\n")
             continue
+        block = _MARKED_TIMING.sub(lambda match: match[1] if accepts("{} (no label)", Reason.DURATION) else "#", block)
         lines = block.split("\n")
-        skip_to = 0
+        # The line that a warning points at follows it, and may be the first of this block.
+        skip_to, in_warning = int(in_warning and lines[0].startswith("  ")), False
         for index, raw in enumerate(lines):
-            # The line that a warning points at follows it.
-            if index < skip_to or (in_warning and raw.startswith("  ") and not index):
+            if index < skip_to:
                 continue
             line = _last_drawn(raw, accepts) if _CLUES.search(raw) else raw
             if warning := _PYTHON_WARNING.match(line):

@@ -191,7 +191,10 @@ class Transcript:
         if not layout.has_words:
             return context
         if not layout.fields:
-            return _Context(f"{layout.name()[:_MAX_HEADING]} {{}}", timing_columns(line, self._reading.source))
+            # "Predicted cat" is a result, and what follows it must keep its name when it changes.
+            is_heading = not layout.computed or line.rstrip().endswith(":")
+            series = f"{layout.name()[:_MAX_HEADING]} {{}}" if is_heading else "{}"
+            return _Context(series, timing_columns(line, self._reading.source))
         return _Context(last_field if last_field and line.count("[") > line.count("]") else "{}", context.columns)
 
     def _note_result(self, line: str, layout: Layout, numbers: list[slice], name: str) -> None:

@@ -64,7 +64,7 @@ _PATTERNS = [
         (_RUN_NAME, Reason.PROCESS, False),
         (r"(?<= at )0x[0-9a-f]{6,16}\b|\b0x(?:0000)?[57f][0-9a-f]{11}\b", Reason.ADDRESS, False),
         (r"(?:\.py|\bline(?:no)?)(?::|\[line:|\", line )(\d+)\b", Reason.LOCATION, False),
-        (rf"\b(?:p?pid|tid|(?:process|thread)[ _]?id(?:ent)?){_LINK}(\d+)\b", Reason.PROCESS, False),
+        (rf"\b(?:p?pid|tid|(?:process|thread)[ _]?id(?:ent)?){_LINK}(\d+)\b(?!\.\d)", Reason.PROCESS, True),
         (r"\b(?:process|thread) \(?(\d{3,})\b(?!\.\d| [a-z]+s\b)", Reason.PROCESS, True),
         (r"(?-i:(?:PoolWorker|Process|Thread|PoolExecutor)-([\d_:]*\d))", Reason.PROCESS, False),
         (r"(?:\b(?:127\.0\.0\.1|localhost):)(\d{4,5})\b", Reason.PROCESS, False),

@@ -43,12 +43,19 @@ def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -
         head = file.read(_HEAD_BYTES)
     size = path.stat().st_size - offset
     if not size:
+        # A marker such as best_epoch_7.done says something by its name.
+        if appended_at is None and reading.selection.accepts(name):
+            reading.store.add_text(name, "empty")
         return
     is_text = b"\0" not in head and not re.match(rb"%PDF|<\?xml|<svg", head) and _is_utf8(head)
     # A .txt file with words in it is a log or a report, and not a table.
     is_log = is_text and path.suffix == ".txt" and re.search(rb"(?m)^[^#\n]*(?:[:=]|[A-Za-z]{4})", head)
     if appended_at is None and not is_log and reads_by_value(path) and (bundle := _opened(path)):
         _add_bundle(bundle, name, is_text, reading)
+        if bundle.comments:
+            transcript = Transcript(f"{name}:", reading)
+            transcript.read(["\n".join(bundle.comments)])
+            transcript.close()
     elif is_text and size <= MAX_TEXT_BYTES:
         _add_lines(path, name, appended_at, head, reading)
     elif reading.selection.accepts(name):
@@ -112,6 +119,6 @@ def _reason(key: str, tensor: Tensor | None, is_text: bool, reading: Reading) ->
     # An array called `time` in a binary file is an axis far more often than a timing.
     is_small = is_text or tensor is None or tensor.size == 1
     reason = reason_for_name(key)
-    if reason and (SURELY_TIMED.search(last) or (is_small and flow.key_may_be_clock(last))):
+    if reason and (SURELY_TIMED.search(last) or (is_small and flow.key_may_be_clock(last, in_file=True))):
         return reason
     return None

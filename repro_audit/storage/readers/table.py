@@ -29,6 +29,7 @@ MIN_SAMPLE_ROWS = 12
 SAMPLE_CHARACTERS = 1 << 17
 MAX_CELL_CHARACTERS = 1 << 24
 
+_COMMA_OR_TWO_POINTS = re.compile(r",|\.\d{3}\.")
 _HOLDS_A_VALUE = re.compile(r"\d\.\d|[=:(]\s*[+-]?(\d+(e[+-]?\d+)?|nan|inf)\W*$", re.IGNORECASE)
 
 
@@ -200,12 +201,10 @@ class _Table:
         if not self.line_numbers:
             return None
         bundle, header = self._bundle, self._layout.header
-        mark = parse.decimal_mark(cell for row in self._layout.body for cell in row.cells)
         numeric: dict[str, Numbers] = {}
-        for name, cells in self._named_columns():
+        for name, cells, numbers in self._parsed_columns():
             if (not header or self._dialect["delimiter"] == " ") and "..." in map(str.strip, cells):
                 raise NotTensors(f"{self._path}: '...' stands for values that were not printed.\nSave them all.")
-            numbers = parse.parse_column(cells, self.line_numbers, mark)
             if isinstance(numbers, Numbers):
                 numeric[name] = numbers
                 continue
@@ -232,8 +231,17 @@ class _Table:
             bundle.bare = True
         if self._empty_row:
             bundle.notes.append(f"{self._path}: {self._empty_row} is empty, and counts as a row of missing values.")
-        bundle.notes += self._skipped.notes()
+        self._skipped.report_in(bundle)
         return bundle
+
+    def _parsed_columns(self) -> Iterator[tuple[str, list[str], Numbers | int | None]]:
+        """Short columns are parsed many at a time, since a table may have thousands."""
+        in_doubt = any(_COMMA_OR_TWO_POINTS.search(batch) for batches in self._columns for batch in batches)
+        mark = parse.decimal_mark(cell for row in self._layout.body for cell in row.cells) if in_doubt else None
+        for group in itertools.batched(self._named_columns(), max(1, BATCH // len(self.line_numbers)), strict=False):
+            together = None if mark == "," or len(group) == 1 else parse.parse_plain([cells for _, cells in group])
+            for index, (name, cells) in enumerate(group):
+                yield name, cells, together[index] if together else parse.parse_column(cells, self.line_numbers, mark)
 
     def _named_columns(self) -> Iterator[tuple[str, list[str]]]:
         """A repeated title is numbered as pandas does: `x`, `x.1`."""

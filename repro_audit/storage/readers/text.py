@@ -25,7 +25,7 @@ def read(path: Path) -> Bundle:
             if found := table.read_table(file, path):
                 return found
             raise
-    bundle.notes += skipped.notes()
+    skipped.report_in(bundle)
     return bundle
 
 

@@ -71,6 +71,12 @@ def parse_column(cells: list[str], line_numbers: Sequence[int], table_mark: str 
     return numbers
 
 
+def parse_plain(columns: list[list[str]]) -> list[Numbers] | None:
+    """What `parse_column` gives for each, if every cell is an ordinary number or is missing. Otherwise None."""
+    words = ["nan" if word in MISSING else word for cells in columns for word in map(str.strip, cells)]
+    return None if _ZERO_PADDED.search("\0" + "\0".join(words) + "\0") else Numbers.of_columns(words, len(columns))
+
+
 def _with_decimal_points(words: list[str], table_mark: str | None) -> list[str]:
     """`1.234,5` and `1,234.5` become `1234.5`. `1,234` stays as it is, unless another cell says which it is."""
     mark = decimal_mark(words) or table_mark

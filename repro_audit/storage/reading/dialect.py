@@ -5,12 +5,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import duckdb
-
 from repro_audit.storage.reading.numbers import is_number
 
 # The sniffer prefers the separator that gives the most columns, so it would split `1,5;2,5` at its decimal commas.
 _DECIMAL_COMMA_ROW = re.compile(r"[-+\d,.eE ]*([;\t])[-+\d,.eE;\t ]*\n?")
+# Plain titles over plain numbers leave nothing to detect, and the sniffer takes seconds over thousands of columns.
+_PLAIN_TITLES, _PLAIN_NUMBERS = re.compile(r"[\w.,-]+\n"), re.compile(r"[-+\d.eE,]+\n?")
 # Tried in turn: a table from the first line on, one below a title, and one whose rows differ in length.
 _LAYOUTS = ("skip = 0", "strict_mode = true", "null_padding = true, strict_mode = false")
 
@@ -20,6 +20,11 @@ def sniff(lines: list[str], suffix: str) -> dict[str, Any]:
     sample = "".join(lines)
     if all(rows := [_DECIMAL_COMMA_ROW.fullmatch(line) for line in lines]) and rows[0]:
         return {"delimiter": rows[0][1]}
+    is_plain = _PLAIN_TITLES.fullmatch(lines[0]) and all(map(_PLAIN_NUMBERS.fullmatch, lines[1:]))
+    if is_plain and len({line.count(",") for line in lines}) == 1:
+        return {"delimiter": ","}
+    import duckdb
+
     # A copy is sniffed, since DuckDB takes a path for a pattern or a URL, and needs UTF-8.
     config: Any = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=config) as database:

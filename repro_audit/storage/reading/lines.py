@@ -9,6 +9,7 @@ from typing import NamedTuple, TextIO
 
 from repro_audit.storage.reading.base import NotTensors
 from repro_audit.storage.reading.formats import head_of
+from repro_audit.storage.tensor import Bundle
 
 # These start with # but are rows: a spreadsheet's `#N/A` or `#DIV/0!`, a column titled `#`, and `#ff0000,0.5`.
 _ROW_WITH_HASH = re.compile(r'#([A-Z/0]+[!?A](\W|$)|[,;|]|[^\s#].*[,;|\t][\s"]*[+-]?(\.?\d|nan|inf))')
@@ -42,22 +43,21 @@ def is_comment(text: str) -> bool:
 
 
 class SkippedLines:
-    """Counts the comments and titles of a file, which are not compared."""
+    """Collects the comments and titles of a file, which are not compared."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._first: Line | None = None
-        self._count = 0
+        self._lines: list[Line] = []
 
     def add(self, line: Line) -> None:
-        self._first = min(self._first or line, line)
-        self._count += 1
+        self._lines.append(line)
 
-    def notes(self) -> list[str]:
-        if self._first is None:
-            return []
-        more = f", and {self._count - 1:,} more" * (self._count > 1)
-        return [f"{self._path}: titles and comments are not compared: {self._first}, {self._first.quoted}{more}."]
+    def report_in(self, bundle: Bundle) -> None:
+        if lines := sorted(self._lines):
+            more = f", and {len(lines) - 1:,} more" * (len(lines) > 1)
+            note = f"{self._path}: titles and comments are not compared: {lines[0]}, {lines[0].quoted}{more}."
+            bundle.notes.append(note)
+            bundle.comments = [line.text for line in lines]
 
 
 def ragged(path: Path, line: Line, width: int, model: Line, expected: int) -> NotTensors:

@@ -13,7 +13,7 @@ from decimal import Decimal
 
 import numpy as np
 
-from repro_audit.storage.reading.decimals import read_decimals
+from repro_audit.storage.reading.decimals import Decimals, read_decimals
 from repro_audit.storage.tensor import Array
 
 # How far a value may be from its written number, in units of the last digit. Rounding gives up to 1/2, and the
@@ -40,6 +40,13 @@ def is_number(word: str) -> bool:
 
 def _normal(word: str) -> str:
     return word.lower().replace("\N{MINUS SIGN}", "-")
+
+
+def _ordinary(words: Sequence[str]) -> Decimals | None:
+    read = read_decimals(words) if len(words) >= _SMALLEST_BATCH else None
+    if read is None or read.errors.max() > SLACK or (np.abs(read.values[read.whole]) >= 2**53).any():
+        return None
+    return read
 
 
 class Numbers:
@@ -69,6 +76,16 @@ class Numbers:
         joined.too_precise = next((column.too_precise for column in columns if column.too_precise), None)
         return joined
 
+    @staticmethod
+    def of_columns(words: Sequence[str], count: int) -> list[Numbers] | None:
+        """`words` holds this many equally long columns, one after another. None if any word is unusual."""
+        if (read := _ordinary(words)) is None:
+            return None
+        columns = [Numbers() for _ in range(count)]
+        for column, *fields in zip(columns, *(field.reshape(count, -1) for field in read), strict=True):
+            column._extend(Decimals(*fields))
+        return columns
+
     def add(self, word: str, position: object) -> bool:
         """False if `word` is not a number."""
         if len(word) > MAX_LENGTH:
@@ -93,9 +110,11 @@ class Numbers:
 
     def add_ordinary(self, words: Sequence[str]) -> bool:
         """Add all the words at once. If any is unusual or too precise, add none and return False: use `add` then."""
-        read = read_decimals(words) if len(words) >= _SMALLEST_BATCH else None
-        if read is None or read.errors.max() > SLACK or (np.abs(read.values[read.whole]) >= 2**53).any():
-            return False
+        if read := _ordinary(words):
+            self._extend(read)
+        return read is not None
+
+    def _extend(self, read: Decimals) -> None:
         self.values.frombytes(read.values.tobytes())
         self.places.frombytes(read.places.tobytes())
         self.digits.frombytes(read.digits.tobytes())
@@ -103,7 +122,6 @@ class Numbers:
             self.integers = None
         elif self.integers is not None:
             self.integers.frombytes(read.values.astype(np.int64).tobytes())
-        return True
 
     def _add_decimal(self, word: str, whole: str, fraction: str | None, exponent: str | None) -> bool:
         if fraction is None and exponent is None:

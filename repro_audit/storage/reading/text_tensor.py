@@ -92,7 +92,8 @@ class TextTensor(ArrayTensor, Untyped):
             digits = digits[(nearest != floats) & (digits > 0)]
         needed = math.ceil(1 + (dtype.mantissa_bits + 1) * math.log10(2))
         # Shortest round-trip spellings are mostly one or two digits under the most that a format needs.
-        if not digits.size or (int(np.median(digits)) >= needed - 2 and digits.max() >= needed - 1):
+        digits.sort()
+        if not digits.size or (digits[(digits.size - 1) // 2] >= needed - 2 and digits[-1] >= needed - 1):
             return []
         hint = "" if chosen else " If these are float32 values, pass --dtype float32."
         return [f"too few digits to carry ULPs: {dtype.name} needs up to {needed}. Smaller differences are lost.{hint}"]

@@ -51,7 +51,9 @@ def test_secrets_reach_no_file_and_may_change(project):
     assert check("FAKEother67890xyz").code == 0
     project.write("train.py", SCRIPT.replace("0.86", "0.38"))
     failed = check("FAKEother67890xyz", "--json", "captures.json")
-    files = [path for pattern in ("repro-baselines/**/*", "captures/**/*", "*.json") for path in project.root.glob(pattern)]
+    files = [
+        path for pattern in ("repro-baselines/**/*", "captures/**/*", "*.json") for path in project.root.glob(pattern)
+    ]
     assert failed.code == 1 and "FAKE" not in failed.out
     assert [path for path in files if path.is_file() and b"FAKE" in path.read_bytes()] == []
 

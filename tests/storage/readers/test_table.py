@@ -159,3 +159,13 @@ def test_two_levels_of_titles_and_many_rows():
     values = np.random.default_rng(0).standard_normal((20_000, 2))
     pd.DataFrame(values, columns=pd.MultiIndex.from_product([["loss"], ["mean", "std"]])).to_csv("a.csv", index=False)
     assert contents("a.csv") == {"loss.mean": values[:, 0].tolist(), "loss.std": values[:, 1].tolist()}
+
+
+def test_the_columns_of_a_wide_table_keep_their_own_types(tmp_path):
+    from repro_audit.storage.readers import open_bundle
+
+    rows = [[f"c{i}" for i in range(300)], *([str(row), f"{row}.5", "NA" if row else "1"] * 100 for row in range(3))]
+    (path := tmp_path / "wide.csv").write_text("".join(",".join(row) + "\n" for row in rows))
+    whole, halves, gaps = (open_bundle(str(path)).tensors[f"c{i}"].load() for i in (297, 298, 299))
+    assert whole.dtype == "int64" and whole.tolist() == [0, 1, 2] and halves.tolist() == [0.5, 1.5, 2.5]
+    assert repr(gaps.tolist()) == "[1.0, nan, nan]"
