@@ -17,6 +17,7 @@ from repro_audit.report.views.diff_table import (
     moved_ops,
     name_lists,
     other_entries,
+    printed_values,
     table_of,
     tensor_table,
 )
@@ -127,6 +128,7 @@ def comparison_blocks(comparison: Comparison, everything: bool) -> list[Block]:
         *sides,
         *_remarks(comparison),
         *context_blocks(comparison.context, everything),
+        *printed_values(comparison, None if everything else TABLE_ROWS),
         *_tensors(comparison, everything),
         *other_entries(comparison, None if everything else TABLE_ROWS),
         *hint_blocks(comparison, everything),

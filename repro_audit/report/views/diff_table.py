@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from repro_audit.compare.results import Comparison, TensorDiff
 from repro_audit.report.document import Block, Case, Cell, Heading, Table, Text, Tone
 from repro_audit.report.text import count, some
+from repro_audit.report.views.diff_values import is_printed, values_table
 from repro_audit.report.views.diff_words import name_text, problem_text, rank_text, share_text, short_figure, summary
 
 TABLE_ROWS = 15
@@ -18,6 +19,12 @@ _FAR_SCALE_ULP = 1024
 def tensor_table(comparison: Comparison, limit: int | None = TABLE_ROWS) -> Table:
     """The tensors that are not identical, worst first."""
     return table_of(comparison.moved, limit)
+
+
+def printed_values(comparison: Comparison, limit: int | None, sides: tuple[str, str] = ("A", "B")) -> list[Block]:
+    """The old and new values of a script's printed numbers, to go before the table of distances."""
+    printed = [tensor for tensor in comparison.moved[:limit] if is_printed(tensor)]
+    return [values_table(printed, limit, sides)] if printed and len(comparison.tensors) > 1 else []
 
 
 def table_of(tensors: Sequence[TensorDiff], limit: int | None) -> Table:

@@ -1,4 +1,4 @@
-"""The table of old and new values, for comparisons with a baseline."""
+"""The table of old and new values, for comparisons with a baseline and for printed numbers."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,15 @@ from repro_audit.report.document import Table
 from repro_audit.report.views.diff_words import short_figure, value_texts
 
 _STATISTICS = ("mean", "rms", "min", "max")
+# A computed float64 needs 16 or 17 digits, but for a chance of about 1 in 10,000.
+_PRINTED_DIGITS = 12
+
+
+def is_printed(tensor: TensorDiff) -> bool:
+    """Whether its differing values are short decimals, as printed ones are. Their distance in ULP says nothing."""
+    values = [value for row in tensor.rows for value in (row.a, row.b)] if tensor.dtype == "float64" else []
+    is_short = all(isinstance(value, float) and float(f"{value:.{_PRINTED_DIGITS}g}") == value for value in values)
+    return bool(values) and is_short and not tensor.widened
 
 
 def values_table(tensors: Sequence[TensorDiff], limit: int | None, sides: tuple[str, str] = ("A", "B")) -> Table:
@@ -32,7 +41,12 @@ def _rows(tensor: TensorDiff) -> Iterator[list[str]]:
         row = max(rows, key=lambda row: (not row.passes, row.ulp is None, abs(row.b - row.a)))
         unit = f" {known.dtype}" * (known.dtype not in (known.dtype_a, known.dtype_b))
         ulp = f"{short_figure(row.ulp)}{unit}" if row.ulp is not None and DTYPES[known.dtype].inexact else ""
-        yield [_element_name(tensor, row.index), *_texts(known, row), *_change(row.a, row.b), ulp]
+        yield [
+            _element_name(tensor, row.index),
+            *_texts(known, row),
+            *_change(row.a, row.b),
+            ulp * (not is_printed(known)),
+        ]
     if estimate and estimate.a and estimate.b:
         pairs = [(name, getattr(estimate.a, name), getattr(estimate.b, name)) for name in _STATISTICS]
         # Beside an element, the mean and the RMS are enough. Without one, any statistic that moved is the evidence.

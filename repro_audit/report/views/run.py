@@ -12,7 +12,7 @@ from repro_audit.protocol.trace import WHOLE_TRACE
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, shape_text, some
 from repro_audit.report.views import left_out
-from repro_audit.report.views.diff_table import other_entries, tensor_table
+from repro_audit.report.views.diff_table import other_entries, printed_values, tensor_table
 from repro_audit.report.views.settings import settings_data, settings_table
 from repro_audit.report.views.sources import seen_blocks, seen_data
 from repro_audit.storage.capture import precision_notes
@@ -32,6 +32,7 @@ def document(result: RunResult, everything: bool) -> Document:
     if result.difference:
         blocks += [
             Heading("Changed between runs"),
+            *printed_values(result.difference, None if everything else TENSORS_SHOWN, ("one run", "another")),
             tensor_table(result.difference, None if everything else TENSORS_SHOWN),
             *other_entries(result.difference, None if everything else TENSORS_SHOWN),
         ]

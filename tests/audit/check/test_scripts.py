@@ -1,5 +1,6 @@
 """`check` on a script as people write it: its result is what it prints and writes."""
 
+import json
 import re
 import shutil
 
@@ -26,6 +27,21 @@ def test_a_printed_score_that_drops_fails_with_both_values(project):
     project.write("train.py", SCRIPT.replace("0.86", "0.38"))
     done = project.check()
     assert done.code == 1 and re.search(r"R2.*: 0\.86 -> 0\.38 \(-55\.8%\)", done.out)
+    assert re.search(r"0\.86 +0\.38 +-0\.48 +-55\.8% *\n", done.out)
+
+
+def test_an_older_baseline_of_recorded_values_passes_until_it_is_updated(project):
+    source = "import repro_audit\nrepro_audit.record('w', 1.5)\n"
+    project.write("train.py", source)
+    project.configure("any_class = true", target="train.py")
+    project.accept()
+    record = project.root / "repro-baselines/model/any/audit.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 1}))
+    project.write("train.py", source + "print('R2', 0.43 * 2)")
+    assert "were not checked" in project.audit(code=0)["notes"][0]
+    assert project.audit("--update", code=0)["verdict"] == "updated"
+    project.write("train.py", source + "print('R2', 0.19 * 2)")
+    assert project.audit(code=1)["verdict"] == "different"
 
 
 def test_keep_and_leave_out_are_part_of_the_definition(project):

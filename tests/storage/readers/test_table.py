@@ -162,8 +162,6 @@ def test_two_levels_of_titles_and_many_rows():
 
 
 def test_the_columns_of_a_wide_table_keep_their_own_types(tmp_path):
-    from repro_audit.storage.readers import open_bundle
-
     rows = [[f"c{i}" for i in range(300)], *([str(row), f"{row}.5", "NA" if row else "1"] * 100 for row in range(3))]
     (path := tmp_path / "wide.csv").write_text("".join(",".join(row) + "\n" for row in rows))
     whole, halves, gaps = (open_bundle(str(path)).tensors[f"c{i}"].load() for i in (297, 298, 299))
