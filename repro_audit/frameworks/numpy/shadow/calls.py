@@ -8,7 +8,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from types import CodeType, FunctionType
+from types import BuiltinMethodType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,9 @@ class Calls:
         """The call, ready to be made."""
         if self._pending:
             self._pending.pop(id(sys._getframe(1)), None)
+        is_container_method = type(function) is BuiltinMethodType and type(function.__self__) in (list, dict, set)
+        if is_container_method and function.__name__ != "extend" and self.store.thread.replaying is None:
+            return partial(function, *args, **kwargs)
         call, finish = self._prepare(function, args, kwargs)
         if finish:
             self._pending[id(sys._getframe(1))] = finish

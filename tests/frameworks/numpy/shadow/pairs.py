@@ -203,6 +203,18 @@ def through_bits(b):
     return (x.view("u4") & 0x7FFFFFFF).view("f4") / 3  # line: through_bits
 
 
+def after_the_graph(b):
+    """The shadows go on when nothing more is recorded."""
+    from repro_audit.worker import session
+
+    x, total = data(300) / 3, np.float32(0)
+    session.current().shadows._truncated = True
+    for index in range(300)[:: -1 if b else 1]:
+        total += x[index] * x[index] / 7
+        x[index] = total - total + x[index] * 3
+    return total, x
+
+
 def around_torch(b, scale=1.0):
     import torch
 
