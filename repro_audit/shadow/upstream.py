@@ -30,7 +30,7 @@ def other_selection(matching: Matching, a: int, b: int) -> Finding | None:
     Each side's rows are mostly the other's too, so no value is lost until something adds them up.
     """
     (first, second), follower = matching.graphs, Follower(matching)
-    waiting, seen = [(a, b)], set()
+    waiting, seen = [(a, b)], set[tuple[int, int]]()
     while waiting and len(seen) < _MOST_PAIRS:
         a, b = pair = waiting.pop()
         if pair in seen or not follower.same_op(a, b):

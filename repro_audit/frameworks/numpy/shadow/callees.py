@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from repro_audit.frameworks.numpy.shadow.identities import per_class
 from repro_audit.protocol.shadow import Kind
 from repro_audit.worker.sources import is_users
 
@@ -133,7 +134,7 @@ def operator_callee(name: str) -> Callee:
     return Callee(Route.OP, op, name, kind, parameters.get(name, ("self", "other")))
 
 
-@functools.cache
+@per_class
 def is_own_class(kind: type) -> bool:
     return is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "<unknown>")
 

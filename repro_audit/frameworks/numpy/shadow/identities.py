@@ -1,8 +1,10 @@
 """The shadows of scalars and of libraries' objects, found by the identity of the program's own object."""
 
 import copy
+import functools
 import sys
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,6 +12,11 @@ from repro_audit.protocol.shadow import UNRECORDED
 
 Entry = TypeVar("Entry")
 _FIRST_SWEEP = 4096
+
+
+def per_class(function: Callable[[type], Entry]) -> Callable[[type], Entry]:
+    """`functools.cache`, whose type annotations refuse a class as the argument."""
+    return functools.cache(function)
 
 
 class Number(NamedTuple):

@@ -6,9 +6,8 @@ import functools
 import hashlib
 import math
 import sys
-import weakref
 from collections.abc import Iterator, KeysView, ValuesView
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.frameworks.numpy.shadow.callees import LIBRARIES, Callee, is_own_class
 from repro_audit.frameworks.numpy.shadow.identities import Twin
 from repro_audit.frameworks.numpy.shadow.memory import format_of, wide_dtype
-from repro_audit.frameworks.numpy.shadow.store import Store, extends_library, has_twins
+from repro_audit.frameworks.numpy.shadow.store import LibraryCall, Store, extends_library, has_twins
 from repro_audit.frameworks.numpy.shadow.tables import is_table, library_of, wide_table_dtype
 from repro_audit.protocol.shadow import Arguments, Call, Kind
 from repro_audit.storage.tensor import Array
@@ -40,16 +39,13 @@ class Materialised(list[Any]):
     """The items of a generator, which the program's call and its shadow each get as a generator again."""
 
 
-class Operands:
+class Operands(LibraryCall):
     """With `own_decisions`, masks and indices keep the program's own values."""
 
     def __init__(self, store: Store, own_decisions: bool = False) -> None:
+        super().__init__()
         self._store = store
         self._own_decisions = own_decisions
-        # In the order of the operands, and each once.
-        self.nodes: dict[int, None] = {}
-        # Whether any operand is more than a constant.
-        self.has_values = False
         self.constant_depth = 0
         self.repeatable = True
         # An operand holds data that has no shadow, as an image or a record array does.
@@ -60,9 +56,6 @@ class Operands:
         self.objects: list[tuple[Any, Twin]] = []
         self.generators: list[Any] = []
         self.calls_back = False
-        # The user's functions that have returned to the library, and the arrays that they have made in the replay.
-        self.returned: set[CodeType] = set()
-        self.fresh: weakref.WeakValueDictionary[int, Array] | None = None
         self._plain_numbers: list[Any] = []
 
     def of_call(

@@ -137,7 +137,7 @@ def repeat(
             stack.enter_context(warnings.catch_warnings(action="ignore"))
             if randomness:
                 stack.enter_context(randomness.repeated())
-                stack.enter_context(redirect_stdout(_Silenced(sys.stdout)))  # type: ignore[type-var]
+                stack.enter_context(redirect_stdout(_Silenced(sys.stdout)))
             return call()
     except (Exception, Unrepeatable):  # a library may refuse float64, or these values, with any error
         return NO_SHADOW

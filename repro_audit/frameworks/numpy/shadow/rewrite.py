@@ -31,7 +31,7 @@ BINARY = {
     ast.BitOr: "or_",
     ast.BitXor: "xor",
 }
-IN_PLACE = {node: "i" + name.rstrip("_") for node, name in BINARY.items()}
+IN_PLACE: dict[type[ast.AST], str] = {node: "i" + name.rstrip("_") for node, name in BINARY.items()}
 COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
-import functools
 import math
 import threading
+import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from types import CodeType
+from typing import Any
 
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.callees import LIBRARIES, is_own_class
-from repro_audit.frameworks.numpy.shadow.identities import Identities, Number, Twin
+from repro_audit.frameworks.numpy.shadow.identities import Identities, Number, Twin, per_class
 from repro_audit.frameworks.numpy.shadow.memory import Memory, format_of, value_of
 from repro_audit.frameworks.numpy.shadow.tables import (
     is_table,
@@ -27,9 +28,6 @@ from repro_audit.worker.shadow.places import place_here
 from repro_audit.worker.shadow.recorder import ShadowRecorder
 from repro_audit.worker.shadow.values import Tracked
 
-if TYPE_CHECKING:
-    from repro_audit.frameworks.numpy.shadow.operands import Operands
-
 # Values of these types never have a shadow.
 INERT = frozenset({int, bool, str, bytes, type(None), list, tuple, dict, set, slice, range, type, type(len)})
 # The libraries' objects that only describe something, or that stand for a file.
@@ -39,16 +37,29 @@ _NOWHERE = Place()
 _DEEPEST_ATTRIBUTE = 4
 
 
+class LibraryCall:
+    """What a library call shares with the user's functions that it calls."""
+
+    def __init__(self) -> None:
+        # Of its operands, in their order, and each once.
+        self.nodes: dict[int, None] = {}
+        # Whether any operand is more than a constant.
+        self.has_values = False
+        # The user's functions that have returned to the library, and the arrays that they have made in the replay.
+        self.returned: set[CodeType] = set()
+        self.fresh: weakref.WeakValueDictionary[int, Array] | None = None
+
+
 class ThreadState(threading.local):
-    # The operands of the library call that is running, and may call the user's code.
-    running: Operands | None = None
+    # The library call that is running, and may call the user's code.
+    running: LibraryCall | None = None
     # That call has come back to one function twice, and its further calls are not recorded.
     paused = False
-    # The operands of the call that is being repeated on shadows.
-    replaying: Operands | None = None
+    # The call that is being repeated on shadows.
+    replaying: LibraryCall | None = None
 
 
-@functools.cache
+@per_class
 def has_twins(kind: type) -> bool:
     """Whether objects of this class are shadowed as a whole, as estimators, tables and sparse matrices are."""
     plain = (np.ndarray, np.generic, np.dtype, np.ufunc, type(np.sum), tuple, type, BaseException)
@@ -57,7 +68,7 @@ def has_twins(kind: type) -> bool:
     return not (kind.__name__.endswith(_NO_TWIN) or kind.__module__.startswith(_NO_TWIN_MODULES))
 
 
-@functools.cache
+@per_class
 def extends_library(kind: type) -> bool:
     """A user's own estimator, say."""
     return is_own_class(kind) and any(map(has_twins, kind.__mro__))

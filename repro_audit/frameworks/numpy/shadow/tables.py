@@ -1,22 +1,22 @@
 """What shadows need to know of the tables and columns of pandas and Polars."""
 
-import functools
 import sys
 from typing import Any
 
 import numpy as np
 
+from repro_audit.frameworks.numpy.shadow.identities import per_class
 from repro_audit.frameworks.numpy.shadow.memory import value_of
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow.values import Value, perturb
 
 
-@functools.cache
+@per_class
 def library_of(kind: type) -> str:
     return (kind.__module__ or "").partition(".")[0]
 
 
-@functools.cache
+@per_class
 def is_table(kind: type) -> bool:
     return library_of(kind) in ("pandas", "polars") and kind.__name__ in ("DataFrame", "Series")
 
