@@ -78,9 +78,11 @@ def printed_slack(values: Array, least_decimals: int) -> Array:
     if decimals <= 0:
         return np.zeros(len(values))
     digits = max(len(number.as_tuple().digits) for number in written)
+    # A long series shows its own format, and a file's may be coarser than any that was printed.
+    decimals = decimals if len(values) > _CANDIDATES else max(decimals, least_decimals)
     # A format keeps either a number of decimals or a number of digits.
     by_digits = np.nan_to_num(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), posinf=0)
-    step = np.maximum(10.0 ** -max(decimals, least_decimals), by_digits * (len(values) > 1))
+    step = np.maximum(10.0 ** -decimals, by_digits * (len(values) > 1))
     # NumPy and pandas write a float32 with as few digits as identify it, which is another number of them for each.
     narrow = values.astype(np.float32)
     if (narrow.astype(str).astype(np.float64) == values).mean() > 0.5:
