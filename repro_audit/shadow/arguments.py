@@ -69,6 +69,9 @@ def unmatched_pair(first: Graph, ops_a: list[int], second: Graph, ops_b: list[in
     in_a, in_b = list(scalars_of(first, ops_a)), list(scalars_of(second, ops_b))
     only_a = _unmatched(first, in_a, in_b, second if len(ops_a) > len(ops_b) else None)
     only_b = _unmatched(second, in_b, in_a, first if len(ops_b) > len(ops_a) else None)
+    kinds = [{op_name(graph.call(node)) for node in ops} for graph, ops in ((first, ops_a), (second, ops_b))]
+    # Sides that compute in different ways may spread a factor over their ops, so theirs have to be nearly the same.
+    alike = kinds[0] == kinds[1] or min(len(ops_a), len(ops_b)) == 1 or any(x.name == "scale" for x in (*in_a, *in_b))
     candidates = []
     for x, y in itertools.product(only_a, only_b):
         calls = first.call(x.node), second.call(y.node)
@@ -83,6 +86,8 @@ def unmatched_pair(first: Graph, ops_a: list[int], second: Graph, ops_b: list[in
         distance = abs(math.log10(abs(values[0] / values[1]))) / (8 if max(map(abs, values)) < 1e-2 else 1)
         if names[0] == names[1] and x.name not in _OPERANDS:
             distance = 0.0
+        elif _role(x.name, calls[0]) == "factor" and not alike and distance > 0.05:
+            continue
         if distance < 1.5 and _role(x.name, calls[0]) == _role(y.name, calls[1]):
             name = next((name for name in names if name not in _OPERANDS), names[1])
             candidates.append((distance, y.node, x.node, _argument(name, *values)))

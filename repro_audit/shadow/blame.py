@@ -18,6 +18,7 @@ from repro_audit.shadow.upstream import lost_shadow_before, other_selection
 _ALIKE = 4
 _RIVALS = 12
 _LARGEST_DENOMINATOR = 256
+_TABLE = 64
 _VAGUE = ("other-values", "other-op", "operands", "hidden")
 
 
@@ -45,9 +46,15 @@ def blame(site: Site, matching: Matching) -> Finding:
         return selection
     if found.reason == "other-values" and (scaled := _scaled(matching, ops_a, ops_b)):
         return scaled
+    # A small table of constants that only B has, and that a line of its own spells out, is the likeliest fault.
+    tables = [
+        x for x in _of_kind(second, site.nodes[1], leaves=True) if second.size[x] <= _TABLE and follower.is_new_line(x)
+    ]
+    if found.reason == "other-values" and tables:
+        return found._replace(b=tables[0], rivals=tuple(ops_b[:_RIVALS]))
     if found.reason in _VAGUE and found.b is not None and not follower.is_new_line(found.b):
         near = [*ops_b[:1], *(node for source in second.inputs[ops_b[0]] for node in chain_of(second, source)[:3])]
-        if new := [node for node in near if follower.is_new_line(node) and second.kind[node] not in LEAVES]:
+        if new := [node for node in near if follower.is_new_line(node) and matching.sides[1].share[node] != 1]:
             return Finding("other-values", found.a, new[0])
     return found
 

@@ -32,6 +32,15 @@ class Pairs(NamedTuple):
     other: Array
 
 
+class _Shares(NamedTuple):
+    share: Array
+    strain: Array
+    # Nodes, and those of the other side that contain them.
+    inside: Pairs
+    # Nodes that share most of their values with one of the same size, but not their sums.
+    changed: Array
+
+
 class SideMatch(NamedTuple):
     """For each node of one graph."""
 
@@ -59,20 +68,23 @@ class Matching:
 
     @functools.cached_property
     def sides(self) -> tuple[SideMatch, SideMatch]:
-        (share_a, strain_a, in_b), (share_b, strain_b, in_a) = self._shares(0), self._shares(1)
-        of_a = np.concatenate([self.twins.own, in_b.own, in_a.other])
-        of_b = np.concatenate([self.twins.other, in_b.other, in_a.own])
         a, b = self.graphs
+        in_a, in_b = self._shares(0), self._shares(1)
+        of_a = np.concatenate([self.twins.own, in_a.inside.own, in_b.inside.other])
+        of_b = np.concatenate([self.twins.other, in_a.inside.other, in_b.inside.own])
         real = np.isin(a.kind[of_a], _VALUES) & np.isin(b.kind[of_b], _VALUES)
-        for side, (share, own, other) in enumerate(((share_a, of_a, of_b), (share_b, of_b, of_a))):
-            theirs = self.graphs[1 - side]
+        for side, (found, own, other) in enumerate(((in_a, of_a, of_b), (in_b, of_b, of_a))):
             # The intermediate of a fused op is right, but the other side has no node to pair it with.
-            share[own[theirs.kind[other] == Kind.DETAIL]] = np.nan
-            share[own[real]] = 1.0
-            share[~self._informative(side)] = np.nan
-        real &= ~np.isnan(share_a[of_a]) & ~np.isnan(share_b[of_b])
+            found.share[own[self.graphs[1 - side].kind[other] == Kind.DETAIL]] = np.nan
+            found.share[own[real]] = 1.0
+            changed = np.setdiff1d(found.changed, self.twins[side])
+            found.share[changed] = np.minimum(found.share[changed], _CONTAINED)
+            found.share[~self._informative(side)] = np.nan
+        real &= ~np.isnan(in_a.share[of_a]) & ~np.isnan(in_b.share[of_b])
         groups = _components(a.count + b.count, of_a[real], of_b[real] + a.count)
-        return SideMatch(share_a, groups[: a.count], strain_a), SideMatch(share_b, groups[a.count :], strain_b)
+        return SideMatch(in_a.share, groups[: a.count], in_a.strain), SideMatch(
+            in_b.share, groups[a.count :], in_b.strain
+        )
 
     def differ(self, a: int, b: int, in_order: bool = True) -> bool | None:
         """Whether two nodes hold other values, or the same in another order. None if that cannot be told."""
@@ -129,8 +141,7 @@ class Matching:
                 same[index] = _overlap(own, int(mine[index]), other, int(theirs[index]), float(tolerance[index]))
         return Pairs(mine[same], theirs[same])
 
-    def _shares(self, side: int) -> tuple[Array, Array, Pairs]:
-        """Each node's share and strain, and the other side's nodes that contain it."""
+    def _shares(self, side: int) -> _Shares:
         own, other = self.graphs[side], self.graphs[1 - side]
         useful = np.flatnonzero(_distinctive(other.samples))
         useful = useful[np.argsort(other.samples[useful])]
@@ -181,10 +192,11 @@ class Matching:
         chosen[mine[best]] = theirs[best]
         squares = own.nodes["squares"][mine]
         changed = np.abs(squares - other.nodes["squares"][theirs]) > 2 * self.tolerances[side][mine] * squares
-        changed &= (chosen[mine] == theirs) & (own.size[mine] == other.size[theirs])
-        share[mine[changed]] = np.minimum(share[mine[changed]], _CONTAINED)
+        changed &= (own.size[mine] == other.size[theirs]) & (
+            (chosen[mine] == theirs) | (votes >= _CONTAINED * possible)
+        )
         contained |= (chosen[mine] == theirs) & (share[mine] >= ENTIRELY) & (votes >= 2)
-        return share, strain, Pairs(mine[contained], theirs[contained])
+        return _Shares(share, strain, Pairs(mine[contained], theirs[contained]), mine[changed])
 
     def _expected_windows(self, side: int) -> Array:
         """Where the other side runs the same line on larger tensors, it has sampled fewer of a node's values."""
