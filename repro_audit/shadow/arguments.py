@@ -134,7 +134,7 @@ def looks_rounded(value: float) -> bool:
 
 def is_literal(value: Any) -> bool:
     """Short enough that the program's text, and not arithmetic on a tensor's values, must have made it."""
-    return type(value) is not float or float(f"{value:.5g}") == value
+    return type(value) is not float or math.isclose(float(f"{value:.7g}"), value, rel_tol=1e-14)
 
 
 def _same(x: Any, y: Any) -> bool:

@@ -166,7 +166,12 @@ class Matching:
         mine, theirs = np.divmod(pairs, max(other.count, 1))
         window = self._expected_windows(side)
         best = np.argsort(votes, kind="stable")
-        window[mine[best]] = other.nodes["window"][theirs[best]]
+        most = np.zeros(own.count, np.int64)
+        most[mine[best]] = votes[best]
+        # Only a sample that each of its main counterparts would have kept can be missed.
+        main = 4 * votes >= most[mine]
+        window[mine] = FULL_WINDOW
+        np.minimum.at(window, mine[main], other.nodes["window"][theirs[main]])
         keys = _keys(values)
         checkable = keys < window[node]
         checked = count(node, checkable)

@@ -195,7 +195,7 @@ class Search:
 
 
 def _is_clear(findings: list[Finding]) -> bool:
-    return bool(findings) and findings[0].reason == "arguments"
+    return bool(findings) and findings[0].reason in ("arguments", "indices")
 
 
 def _shared_inputs(graph: Graph, match: SideMatch, nodes: list[int]) -> list[int]:

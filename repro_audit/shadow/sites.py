@@ -94,7 +94,11 @@ class Region:
             site.update(following)
             waiting += following
         self._inherit(first)
-        return sorted(node for node in site if self.lost[node])
+        # A single number that is made from constants alone, such as the seed of a backward pass, is a scratch value.
+        scratch = {
+            node for node in site if support and self.graph.size[node] == 1 and self.support[node] == frozenset()
+        }
+        return sorted(node for node in site - scratch if self.lost[node])
 
     def _inherit(self, node: int) -> None:
         waiting = [node]
@@ -118,7 +122,9 @@ def find_sites(a: Region, b: Region) -> list[Site]:
     # A value that is made from nothing, such as a table of angles, is a site only if both sides lost one of its size.
     unsupported = ({int(region.graph.size[node]) for node in region.fresh(frozenset())} for region in (a, b))
     shared = [
-        support for support in b.by_support if support in a.by_support and (support or set.intersection(*unsupported))
+        support
+        for support in b.by_support
+        if support in a.by_support and (support or set.intersection(*unsupported) - {1})
     ]
     for support in sorted(shared, key=len):
         while a.fresh(support) and b.fresh(support) and len(sites) < _MAX_SITES:
