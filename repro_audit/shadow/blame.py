@@ -67,6 +67,8 @@ def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: li
     # The same op may start both sides of a correct rewrite, so it only counts first if the next ones are the same too.
     same_start = names_a[:_ALIKE] == names_b[:_ALIKE]
     alike = same_start or min(len(names_a), len(names_b)) == 1
+    if twins and (followed is None or followed.reason == "other-values"):
+        followed = follower.where_sizes_part(*twins[0]) or followed
     if followed and alike:
         return followed
     if pair := unmatched_pair(first, ops_a, second, ops_b):

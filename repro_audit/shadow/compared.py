@@ -26,6 +26,8 @@ class Compared:
         self._runs = Run(a), Run(b)
         self.graphs = self._runs[0].graph, self._runs[1].graph
         self.steps = Steps(*self.graphs)
+        for graph, offset in zip(self.graphs, self.steps.offsets, strict=True):
+            graph.nodes["step"] += offset
         self.gaps: list[OutputGap] = []
         self.rearranged: list[Rearranged] = []
         # The outputs whose shadows, too, only changed sign or order.
@@ -59,14 +61,16 @@ class Compared:
         from_python = any(
             not gap.shadowed and (gap.gap is None or gap.gap > rounding) and not any(gap.nodes) for gap in gaps
         )
-        for graph, nodes in zip(self.graphs, starts, strict=True):
-            if graph.truncated and any(node < 0 for node in nodes):
-                last_step = [step.node for step in graph.steps if step.node >= 0][-1:]
-                nodes += last_step or range(max(graph.count - _LAST_NODES, 0), graph.count)
-            if from_python:
-                nodes += np.unique(graph.numbers["node"]).tolist()
-                nodes += graph.handed_over + [value.node for *_, value in graph.values if value.digest]
-        return starts
+        for graph, nodes in zip(self.graphs, starts, strict=True) if from_python else ():
+            nodes += np.unique(graph.numbers["node"]).tolist()
+            nodes += graph.handed_over + [value.node for *_, value in graph.values if value.digest]
+        if not any(
+            graph.truncated and min(nodes, default=0) < 0 for graph, nodes in zip(self.graphs, starts, strict=True)
+        ):
+            return starts
+        # One graph may reach further than the other, so start from the last step that both have.
+        a, b = (list(range(max(graph.count - _LAST_NODES, 0), graph.count)) for graph in self.graphs)
+        return self.steps.last_recorded() or (a, b)
 
     def _measure(self, a: Output, b: Output, resumed: bool) -> None:
         if resumed and a.shape != b.shape and len(a.shape) <= 1 >= len(b.shape) and a.candidates and b.candidates:

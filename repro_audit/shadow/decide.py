@@ -45,7 +45,9 @@ _DOUBTS: dict[Reason, str] = {
     "hidden": "the shadows part at {op}, though its inputs and arguments seem to be the same",
     "creep": "float64's own rounding has grown too large by {op}, and the sides run other ops after it",
 }
-_CREEP = "The program amplifies rounding so much that even its shadows creep apart."
+_CREEP = "The program amplifies rounding until even its shadows creep apart, so a later fault would not show."
+# Outputs may be this many times further apart than the parameters that they came from.
+_AMPLIFIED = 1e3
 # The sign and the order of these ops' vectors are arbitrary.
 _DECOMPOSITIONS = ("svd", "eig", "qr", "pca")
 
@@ -111,6 +113,9 @@ class Decision:
             return undecided(f"the shadows of {gap.name} differ, but no op was found at which they part")
         if parting.jumps:
             return undecided(f"the shadows jump apart at step {parting.step}, after the last op that was recorded")
+        assert self._compared.steps.curve
+        if gap.distance > _AMPLIFIED * max(self._compared.steps.curve.shadow_gaps):
+            return undecided(f"the shadows of {gap.name} are much further apart than those of the parameters")
         return self._rounding([_CREEP])
 
     def _rounding(self, notes: list[str] | None = None) -> Judgement:

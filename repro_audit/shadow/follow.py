@@ -44,6 +44,22 @@ class Follower:
             a, b = outcome
         return None
 
+    def where_sizes_part(self, a: int, b: int) -> Finding | None:
+        """Through results of other sizes, back to an op that makes them so from equal operands, as a stride does."""
+        first, second = self._first, self._second
+        while self.same_op(a, b):
+            pairs = [
+                (uncopied(first, x), uncopied(second, y))
+                for x, y in zip(first.inputs[a], second.inputs[b], strict=False)
+            ]
+            resized = [(x, y) for x, y in pairs if first.size[x] != second.size[y]]
+            if not resized:
+                arguments = tuple(differing(first, a, second, b))
+                computes = second.kind[b] == Kind.COMPUTE and pairs and second.own_unit[b]
+                return Finding("arguments", a, b, arguments) if arguments and computes else None
+            a, b = resized[0]
+        return None
+
     def only_in_a(self, node: int, consumer: int) -> Finding:
         """A runs `node`, and B goes straight on to `consumer`. Blame the line of B that should have the op."""
         first, second = self._first, self._second

@@ -16,8 +16,11 @@ def better_hints(compared: Compared, side: int, old: ShadowHints) -> ShadowHints
     if not steps.offsets[1 - side]:
         anchors &= graph.keys((graph.error > 0) & (graph.size > 1))
     from_step = old.from_step
-    if graph.truncated and (parting := steps.parting()):
-        step = parting.step - steps.offsets[side]
-        if step >= graph.nodes["step"].max() and parting.jumps:
-            from_step = max(step - 1, 0)
+    if (graph.truncated or other.truncated) and steps.curve:
+        parting = steps.parting()
+        # If the parameters agree to the end, the shadows part in what follows the training.
+        step = parting.step if parting else steps.end
+        recorded = min(each.nodes["step"].max(initial=0) for each in compared.graphs if each.truncated)
+        if step >= recorded and (parting is None or parting.jumps):
+            from_step = max(step - steps.offsets[side] - 1, 0)
     return ShadowHints(old.anchors | anchors, from_step)

@@ -59,7 +59,9 @@ class Search:
         sites = find_sites(*regions)
         blamed = [(site, self._qualified(blame(site, self.matching), site)) for site in sites]
         # A site that starts from other values on each side may only be a rewrite, so it needs more evidence.
-        kept = [found for at, (site, found) in enumerate(blamed) if site.exact or not at or found.reason == "arguments"]
+        # So does the first, if a graph was cut short, since the other side's last values are then missing from it.
+        whole = not (self._first.truncated or self._second.truncated)
+        kept = [x for at, (site, x) in enumerate(blamed) if site.exact or (whole and not at) or x.reason == "arguments"]
         return regions, sites, kept
 
     def has_rounded_constants(self) -> bool:
@@ -91,7 +93,7 @@ class Search:
                 same_line = self._first.line[a] == self._second.line[b]
                 if tag == "equal" and (same_line or a_end - a_start >= 3):
                     numbers = [each for each in differing(self._first, a, self._second, b) if _is_other_number(each)]
-                    if numbers and not self._from_python(numbers) and not self._only_misaligned(a, b):
+                    if numbers and not self._from_python(numbers) and not self._is_innocent(a, b):
                         yield Finding("arguments", a, b, tuple(numbers), by_value=False)
                 elif tag == "replace" and a_end - a_start == b_end - b_start == 1 and self._other_function(a, b):
                     yield Finding("other-op", a, b, by_value=False)
@@ -104,9 +106,22 @@ class Search:
                 if x is not None and y is not None and _is_other_number(argument := Argument("eps", x, y)):
                     yield Finding("arguments", a, b, (argument,))
 
-    def _only_misaligned(self, a: int, b: int) -> bool:
-        """Whether each side makes the other's call too, as it does if two different steps of a loop were paired."""
-        return self._second.makes_call(self._first.call(a)) and self._first.makes_call(self._second.call(b))
+    def _is_innocent(self, a: int, b: int) -> bool:
+        """Whether two steps of a loop were paired, or both calls were made already while the shadows still agreed."""
+        first, second = self._first, self._second
+        if first.nodes["step"][a] != second.nodes["step"][b]:
+            return True
+        if second.makes_call(first.call(a)) and first.makes_call(second.call(b)):
+            return True
+        parted = min(
+            (graph.nodes["step"][x] for graph, x in zip((first, second), self.first_lost(), strict=True) if x),
+            default=0,
+        )
+        earlier = (graph.nodes["call"][graph.nodes["step"] < parted] for graph in (first, second))
+        return all(
+            call in calls
+            for call, calls in zip((first.nodes["call"][a], second.nodes["call"][b]), earlier, strict=True)
+        )
 
     def _other_function(self, a: int, b: int) -> bool:
         """Two different functions of one tensor, such as two activations."""

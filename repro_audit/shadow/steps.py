@@ -16,6 +16,8 @@ from repro_audit.storage.tensor import Array
 
 # Shadows jump, rather than creep, if their gap grows this many times in one step.
 _JUMP = 1e3
+# Once they are further apart than this, a ReLU that flips makes them jump too.
+_STILL_CLOSE = 1e-8
 
 
 class Parting(NamedTuple):
@@ -57,10 +59,15 @@ class Steps:
         a, b = self._pairs[number - self.start]
         return [a.node], [b.node]
 
+    def last_recorded(self) -> tuple[list[int], list[int]] | None:
+        """The nodes of the last step that is in both graphs."""
+        return next((([a.node], [b.node]) for a, b in reversed(self._pairs) if min(a.node, b.node) >= 0), None)
+
     def parting(self) -> Parting | None:
         gaps = self.curve.shadow_gaps if self.curve else []
         apart = [at for at, gap in enumerate(gaps) if gap > AGREEMENT]
-        jumps = [at for at in apart if gaps[at] > _JUMP * max(gaps[at - 1] if at else 0, 1e-16)]
+        before = [0.0, *gaps]
+        jumps = [at for at in apart if before[at] < _STILL_CLOSE and gaps[at] > _JUMP * max(before[at], 1e-16)]
         return Parting(self.start + (jumps or apart)[0], bool(jumps)) if apart else None
 
     def _curve(self) -> Curve | None:
@@ -74,9 +81,6 @@ class Steps:
 
 def add_steps(found: Judgement, steps: Steps, gaps: list[OutputGap]) -> None:
     """Fill in the curves and the first step that differs. Steps are numbered as in the run that did not resume."""
-    for origin in found.origins:
-        if origin.step is not None:
-            origin.step += steps.offsets[origin.side == "b"]
     if steps.start:
         found.resumed = ("b" if steps.offsets[1] else "a", steps.start)
     if found.nature is None:

@@ -26,6 +26,12 @@ def layers(dtype="float32", split=False, eps=1e-5, slope=0.1, late_eps=1e-5, act
     return F.layer_norm(mixed @ second, [32], eps=late_eps)  # line: late_eps
 
 
+def pooled(ceil_mode=False):
+    x, weight, _ = start()
+    y = F.avg_pool2d(x.tanh()[None], 3, 2, ceil_mode=ceil_mode)  # line: ceil_mode
+    return F.conv2d(y.sin(), weight[None, None, :3, :3]).mean()
+
+
 def long_sum(chunks=1):
     torch.manual_seed(0)
     return sum(part.sum() for part in torch.randn(100_000).chunk(chunks))
@@ -192,11 +198,11 @@ def training(steps=8, slower_from=None, checkpoint=None, resume=False, forget_mo
     return {"weight": weight}
 
 
-def short_graph(limit, **options):
+def short_graph(limit, scale=0.5, **options):
     from repro_audit.worker.shadow import recorder
 
     recorder.MAX_NODES = limit
-    return training(**options)
+    return training(**options)["weight"].tanh() * scale  # line: afterwards
 
 
 def epoch_means(split=False, scale=1.0, count=4):

@@ -83,6 +83,10 @@ def test_a_bug_after_another_is_found_by_its_arguments(verdict):
     assert [origin.by_value for origin in found.origins] == [True, False, False]
 
 
+def test_an_op_whose_result_only_grows(verdict):
+    assert lines(verdict("pooled", ceil_mode=True)) == ["ceil_mode"]
+
+
 def test_a_reordered_sum_passes(verdict):
     assert_harmless(verdict("long_sum", chunks=37))
 
@@ -225,6 +229,13 @@ def test_a_difference_after_the_graphs_limit_is_found_by_a_second_run(shadowed, 
     assert (once.nature, once.first_step) == ("undecided", 30)
     found = verdict("short_graph", both, slower_from=30)
     assert (found.nature, found.first_step, lines(found)) == ("logic", 30, ["step"])
+
+
+def test_graphs_that_end_at_other_steps(verdict):
+    both = {"limit": 150, "steps": 40}
+    assert_harmless(verdict("short_graph", both, split=True))
+    found = verdict("short_graph", both, split=True, scale=0.6)
+    assert (found.nature, found.first_step, lines(found)) == ("logic", None, ["afterwards"])
 
 
 def test_a_resumed_run(shadowed, verdict, tmp_path):
