@@ -17,6 +17,7 @@ import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import core, execute, record
 from tensorflow.python.framework import op_def_library, ops
+from tensorflow.python.ops import handle_data_util
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.tensor import ArrayTensor, Tensor
@@ -47,7 +48,7 @@ def add(handler: Handler, session: Host, in_graphs: bool) -> None:
     inner = execute.execute
 
     def run_eagerly(op_name: Any, num_outputs: int, inputs: Any, attrs: Any, ctx: Any, name: Any = None) -> Any:
-        if getattr(_state, "busy", False) or session.hooks_suspended():
+        if is_busy() or session.hooks_suspended():
             return inner(op_name, num_outputs, inputs, attrs, ctx, name)
 
         def run(given: Sequence[Any]) -> list[Any]:
@@ -56,7 +57,7 @@ def add(handler: Handler, session: Host, in_graphs: bool) -> None:
 
         op = Op(op_name.decode() if isinstance(op_name, bytes) else op_name, inputs, attrs or (), run)
         # The op's wrapper tells the gradient tape about the op afterwards.
-        with _busy(True), record.stop_recording():
+        with unhandled():
             return handler(op) or None
 
     execute.execute = run_eagerly
@@ -74,7 +75,7 @@ def handled_outputs(operation: Any) -> list[Any]:
         same = all(new is old for new, old in zip(given, operation.inputs, strict=True))
         return list((operation if same else copy_of(operation, given)).outputs)
 
-    with _busy(True), record.stop_recording():
+    with unhandled():
         for handler in _graph_handlers:
             results = handler(Op(operation.type, list(operation.inputs), (), run))
             outputs = [old if new is old else _in_place_of(old, new) for old, new in zip(outputs, results, strict=True)]
@@ -92,13 +93,31 @@ def peek(value: Any) -> Tensor | None:
     return ArrayTensor(np.asarray(value._numpy()).view(dtype.storage), dtype) if dtype else None
 
 
+def variable_dtype(handle: Any) -> Any:
+    """None for the handle of another resource, such as an iterator."""
+    described = handle_data_util.get_handle_data(handle)
+    return tf.as_dtype(described.shape_and_type[0].dtype) if described and described.shape_and_type else None
+
+
+def is_busy() -> bool:
+    """Whether this thread is inside a handler, or inside `unhandled`."""
+    return getattr(_state, "busy", False)
+
+
+@contextmanager
+def unhandled() -> Iterator[None]:
+    """A block whose ops pass no handler and no gradient tape."""
+    with _busy(True), record.stop_recording():
+        yield
+
+
 def _no_fast_path(*args: Any) -> None:
     raise core._FallbackException
 
 
 def _add_to_graph(add_op: Callable[..., Any], op_type_name: str, name: Any = None, **keywords: Any) -> Any:
     structure, stateful, operation, outputs = add_op(op_type_name, name, **keywords)
-    if outputs and not stateful and not getattr(_state, "busy", False):
+    if outputs and not stateful and not is_busy():
         with operation.graph.as_default():
             outputs = handled_outputs(operation)
     return structure, stateful, operation, outputs
@@ -113,7 +132,7 @@ def _in_place_of(old: Any, new: Any) -> Any:
 
 @contextmanager
 def _busy(busy: bool) -> Iterator[None]:
-    before, _state.busy = getattr(_state, "busy", False), busy
+    before, _state.busy = is_busy(), busy
     try:
         yield
     finally:

@@ -52,6 +52,10 @@ class TensorFlowAdapter(Adapter):
             from repro_audit.frameworks.tensorflow.trace import Tracing
 
             intercept.add(Tracing(self.recorder), session, in_graphs=False)
+        if session.shadows:
+            from repro_audit.frameworks.tensorflow.shadow.hooks import install
+
+            install(session.shadows, session)
         if self.settings.get("compile") and session.job.target.kind != "suite":
             compiling.compile_users_functions()
             session.imports.after("keras", compiling.compile_keras_models)

@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
-from tensorflow.python.ops import handle_data_util
 
-from repro_audit.frameworks.tensorflow.intercept import Op, peek
+from repro_audit.frameworks.tensorflow.intercept import Op, peek, variable_dtype
 from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 from repro_audit.worker.sources import users_line
@@ -69,13 +68,8 @@ class Tracing:
                 returned[index] = tf.constant(values.view(returned[index].dtype.as_numpy_dtype))
         for (handle, _), values in zip(variables, replacements[len(shown) :], strict=False):
             if values is not None:
-                tf.raw_ops.AssignVariableOp(resource=handle, value=values.view(_dtype_of(handle).as_numpy_dtype))
+                tf.raw_ops.AssignVariableOp(resource=handle, value=values.view(variable_dtype(handle).as_numpy_dtype))
         return returned
-
-
-def _dtype_of(handle: Any) -> Any:
-    described = handle_data_util.get_handle_data(handle)
-    return tf.as_dtype(described.shape_and_type[0].dtype) if described and described.shape_and_type else None
 
 
 def _value(x: Any) -> Tensor | None:
@@ -83,7 +77,7 @@ def _value(x: Any) -> Tensor | None:
     if x.dtype != tf.resource:
         return peek(x)
     try:
-        dtype = _dtype_of(x)
+        dtype = variable_dtype(x)
         tensor = peek(tf.raw_ops.ReadVariableOp(resource=x, dtype=dtype)) if dtype else None
     except tf.errors.OpError:
         return None

@@ -1,0 +1,136 @@
+"""Installs the shadows, and follows values into TensorFlow and out of it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import constant_op, func_graph, ops
+
+from repro_audit.frameworks.tensorflow import intercept
+from repro_audit.frameworks.tensorflow.shadow.conversions import converted
+from repro_audit.frameworks.tensorflow.shadow.eager import Eager
+from repro_audit.frameworks.tensorflow.shadow.functions import call_function
+from repro_audit.frameworks.tensorflow.shadow.graphs import SOURCES
+from repro_audit.frameworks.tensorflow.shadow.places import MADE_AT, Source, source_here
+from repro_audit.frameworks.tensorflow.shadow.plans import Route, plan_of
+from repro_audit.frameworks.tensorflow.shadow.tensors import cell_of, shadow_of
+from repro_audit.protocol.shadow import Place
+from repro_audit.worker.shadow.values import Tracked
+
+if TYPE_CHECKING:
+    from repro_audit.worker.host import Host
+    from repro_audit.worker.shadow.recorder import ShadowRecorder
+
+_GRAPH_SOURCES = "_repro_audit_sources"
+
+
+def install(recorder: ShadowRecorder, host: Host) -> None:
+    hooks = Hooks(Eager(recorder), host)
+    intercept.add(hooks.handle, host, in_graphs=False)
+    recorder.finders.append(hooks.find)
+    hooks.after(constant_op, "convert_to_eager_tensor", hooks.converted)
+    hooks.after(ops.EagerTensor, "_numpy", hooks.read)
+    # NumPy reads a tensor through its buffer, which Python lets a class override from 3.12 on.
+    if sys.version_info >= (3, 12):
+        hooks.after(ops.EagerTensor, "__buffer__", hooks.read)
+    hooks.after(func_graph.FuncGraph, "_create_op_internal", _op_traced)
+    hooks.after(ops, "_create_graph_constant", _constant_traced)
+    hooks.after(atomic_function, "from_func_graph", _function_made)
+    host.imports.after("keras", hooks.watch_keras)
+
+
+class Hooks:
+    def __init__(self, eager: Eager, host: Host) -> None:
+        self._eager, self._tensors, self._recorder, self._host = eager, eager.tensors, eager.recorder, host
+
+    def after(self, owner: Any, name: str, then: Callable[..., None]) -> None:
+        """Call `then` with the result and the arguments of each of the program's own calls."""
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            returned = original(*args, **kwargs)
+            if self._recorder.active and not (intercept.is_busy() or self._host.hooks_suspended()):
+                with intercept.unhandled():
+                    then(returned, *args, **kwargs)
+            return returned
+
+        setattr(owner, name, tf.autograph.experimental.do_not_convert(watched))
+
+    def handle(self, op: intercept.Op) -> list[Any]:
+        plan = plan_of(op.type)
+        is_eager = all(isinstance(x, ops.EagerTensor) for x in op.inputs)
+        if not (self._recorder.active and is_eager) or (plan and plan.route is Route.PASS):
+            return op.run(op.inputs)
+        if plan is None:
+            return call_function(self._eager, op, self._source())
+        attributes = dict(zip(op.attrs[::2], op.attrs[1::2], strict=True))
+        return self._eager.run(plan, op.inputs, attributes, lambda: op.run(op.inputs), self._source())
+
+    def find(self, value: Any) -> Tracked | None:
+        keras = sys.modules.get("keras")
+        if keras and isinstance(value, keras.Variable):
+            value = value._value
+        if not isinstance(value, (ops.EagerTensor, tf.Variable)):
+            return None
+        with intercept.unhandled():
+            if isinstance(handle := getattr(value, "_handle", None), ops.EagerTensor):
+                value = self._tensors.read(handle, Place())
+            return self._tensors.tracked(value, Place()) if isinstance(value, ops.EagerTensor) else None
+
+    def converted(self, tensor: Any, value: Any, *args: Any, **kwargs: Any) -> None:
+        if tensor is not value:
+            converted(self._tensors, value, tensor, lambda: self._source().place)
+
+    def read(self, returned: Any, tensor: Any, *args: Any) -> None:
+        shadow = shadow_of(tensor)
+        if shadow and not (shadow.is_plain and shadow.wide is None):
+            place = source_here().place
+            if tracked := self._tensors.tracked(tensor, place):
+                self._recorder.leave(tracked, place)
+
+    def watch_keras(self) -> None:
+        keras = sys.modules["keras"]
+        optimiser = sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer
+        self.after(keras.Operation, "__init__", _made)
+        self.after(optimiser, "__init__", _made)
+        self.after(optimiser, "apply", self._applied)
+
+    def _applied(self, returned: None, optimiser: Any, grads: Any, trainable_variables: Any = None) -> None:
+        """In a graph the step comes later, each time that a function has written the parameters."""
+        variables = list(trainable_variables or optimiser._trainable_variables)
+        for variable in variables:
+            handle = getattr(getattr(variable, "_value", variable), "_handle", None)
+            if isinstance(handle, ops.EagerTensor) and (cell := cell_of(handle)):
+                cell.is_parameter = True
+        if tf.executing_eagerly():
+            self._recorder.step("optimizer", list(filter(None, map(self.find, variables))))
+
+    def _source(self) -> Source:
+        return source_here() if self._recorder.recording else Source()
+
+
+def _made(returned: None, made: Any, *args: Any, **kwargs: Any) -> None:
+    # Past Keras's own `__setattr__`, which would track the attribute.
+    vars(made)[MADE_AT] = source_here().place.source
+
+
+def _op_traced(operation: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
+    vars(graph).setdefault(_GRAPH_SOURCES, {})[operation.name] = source_here()
+
+
+def _constant_traced(tensor: Any, value: Any, *args: Any, **kwargs: Any) -> None:
+    sources = vars(tensor.graph).get(_GRAPH_SOURCES, {})
+    is_wider = isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.itemsize > tensor.dtype.size
+    if tensor.op.name in sources and (is_wider or isinstance(value, float | int | np.floating)):
+        sources[tensor.op.name] = sources[tensor.op.name]._replace(value=value.copy() if is_wider else value)
+
+
+def _function_made(function: Any, name: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
+    SOURCES[tf.compat.as_str(function.name)] = vars(graph).get(_GRAPH_SOURCES, {})
