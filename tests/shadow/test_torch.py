@@ -9,6 +9,7 @@ import pytest
 from repro_audit.shadow.outputs import Run
 from repro_audit.shadow.verdict import judge
 from repro_audit.storage.capture import open_capture
+from tests.shadow.support import assert_faithful
 from tests.support import capture, write
 
 torch = pytest.importorskip("torch")
@@ -28,13 +29,6 @@ def three_runs(runs):
         return runs.capture(FILE, function, own), Run(runs.shadowed(FILE, function, own)), wide
 
     return run
-
-
-def assert_faithful(plain, shadowed, wide, name, same_bits=True):
-    output, expected = shadowed.output(name), wide.tensors[name].load().ravel()
-    assert not same_bits or output.digest == plain.tensors[name].digest()
-    assert np.abs(output.actual - expected).max() > 1e-9 * np.abs(expected).max()
-    np.testing.assert_allclose(output.shadow, expected, rtol=0, atol=1e-12 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

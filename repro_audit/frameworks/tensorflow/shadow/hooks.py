@@ -36,9 +36,6 @@ def install(recorder: ShadowRecorder, host: Host) -> None:
     recorder.finders.append(hooks.find)
     hooks.after(constant_op, "convert_to_eager_tensor", hooks.converted)
     hooks.after(ops.EagerTensor, "_numpy", hooks.read)
-    # NumPy reads a tensor through its buffer, which Python lets a class override from 3.12 on.
-    if sys.version_info >= (3, 12):
-        hooks.after(ops.EagerTensor, "__buffer__", hooks.read)
     hooks.after(func_graph.FuncGraph, "_create_op_internal", _op_traced)
     hooks.after(ops, "_create_graph_constant", _constant_traced)
     hooks.after(atomic_function, "from_func_graph", _function_made)
