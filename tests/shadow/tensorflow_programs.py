@@ -19,7 +19,7 @@ def filled(model, dtype):
 def eager_ops(dtype):
     x = tf.constant(data(2, 6, 6, 3, dtype=dtype))
     y = tf.nn.conv2d(x, data(3, 3, 3, 4, dtype=dtype), 1, "SAME") * 0.1 + 1e-3
-    y = tf.nn.avg_pool2d(tf.nn.gelu(y), 2, 2, "VALID") + tf.nn.max_pool2d(y, 2, 2, "VALID")
+    y = tf.nn.avg_pool2d(tf.math.erf(y), 2, 2, "VALID") + tf.nn.max_pool2d(y, 2, 2, "VALID")
     best = tf.gather(tf.reshape(y, [2, -1]), tf.argmax(tf.reshape(y, [2, -1]), 1), batch_dims=1)
     return tf.nn.softmax(tf.reduce_mean(y, [1, 2]) / tf.sqrt(tf.cast(tf.shape(y)[-1], dtype))) * best[:, None]
 
@@ -85,7 +85,8 @@ def predict(dtype):
 
 def fit(dtype, **how):
     model = filled(keras.Sequential([keras.Input((3,)), layers.Dense(4, "tanh"), layers.Dense(2)]), dtype)
-    model.compile(keras.optimizers.Adam(0.125), "mse", **how)
+    # Even in float64, Keras passes these numbers through float32, so they are ones that it holds exactly.
+    model.compile(keras.optimizers.Adam(0.125, 0.5, 0.75), "mse", **how)
     model.fit(data(10, 3, dtype=dtype) / 3, data(10, 2, dtype=dtype), batch_size=4, epochs=2, shuffle=False, verbose=0)
     return model.weights[0]
 

@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 
-# The constants of GELU and of changes of base.
+# The constants of GELU, SELU and hard sigmoid, and of changes of base.
 _WELL_KNOWN = (
     0.044715,
     math.sqrt(2),
     math.sqrt(0.5),
     math.sqrt(2 / math.pi),
+    1.0507009873554805,
+    1.6732632423543772,
+    1 / 3,
+    1 / 6,
+    1 / 255,
     math.pi,
     2 * math.pi,
     math.log(2),

@@ -174,6 +174,7 @@ FORMULAS: dict[str, Formula] = {
     "AveragePool": lambda node, x: windows.average_pool(x, node),
     "GlobalAveragePool": lambda node, x: x.mean(_spatial(x), keepdims=True),
     "GlobalMaxPool": lambda node, x: x.max(_spatial(x), keepdims=True),
+    "GridSample": lambda node, x, grid: windows.grid_sample(x, grid, node),
     "Gemm": gemm,
     "Erf": lambda node, x: erf(x),
     "Sigmoid": lambda node, x: sigmoid(x),

@@ -99,7 +99,7 @@ def run_node(
         kind = Kind.COPY
     call = Call(f"onnx.{op}", kind, place, _arguments(op, kernel, operands))
     inputs = [operand.node for operand in given]
-    for detail in details if shadows and recorder.wants_details and actuals[0].size <= _LARGEST_DETAIL else ():
+    for detail in details if details and recorder.wants_details and actuals[0].size <= _LARGEST_DETAIL else ():
         recorder.add(call._replace(kind=Kind.DETAIL), np.asarray(detail), inputs)
     return [
         recorded(recorder, call, actual, shadow, inputs, _margin(op, kernel, given, actual, shadow))

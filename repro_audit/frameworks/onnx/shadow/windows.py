@@ -1,4 +1,4 @@
-"""Convolution and pooling in float64. ONNX Runtime has no such kernels, and ONNX's reference ones take minutes."""
+"""Convolution, pooling and sampling in float64. ONNX Runtime has no such kernels, and the reference ones are slow."""
 
 import itertools
 import math
@@ -101,3 +101,19 @@ def average_pool(x: Array, attributes: Attributes) -> Array:
     windows = Windows(x.shape[2:], attributes["kernel_shape"], attributes)
     counts = sum(windows.over(np.ones((1, 1, *x.shape[2:])), attributes.get("count_include_pad", 0), 0))
     return np.asarray(sum(windows.over(x, 0, 0)) / counts)
+
+
+def grid_sample(x: Array, grid: Array, attributes: Attributes) -> Array:
+    """Bilinear, on images."""
+    if "linear" not in attributes["mode"] or attributes["padding_mode"] == "reflection":
+        raise NotImplementedError
+    neighbours = []
+    for size, position in zip(x.shape[2:], (grid[..., 1], grid[..., 0]), strict=True):
+        at = (position + 1) * (size - 1) / 2 if attributes["align_corners"] else ((position + 1) * size - 1) / 2
+        at = np.clip(at, 0, size - 1) if attributes["padding_mode"] == "border" else at
+        pixels = np.floor(at) + np.arange(2)[:, None, None, None]
+        weights = (1 - np.abs(pixels - at)) * (pixels >= 0) * (pixels < size)
+        neighbours.append(list(zip(np.clip(pixels, 0, size - 1).astype(np.intp), weights, strict=True)))
+    image = np.arange(len(x))[:, None, None]
+    terms = (x[image, :, row, column] * (u * v)[..., None] for (row, u), (column, v) in itertools.product(*neighbours))
+    return np.moveaxis(np.asarray(sum(terms)), -1, 1)

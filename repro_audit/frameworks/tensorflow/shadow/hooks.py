@@ -119,15 +119,21 @@ def _made(returned: None, made: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _op_traced(operation: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
-    vars(graph).setdefault(_GRAPH_SOURCES, {})[operation.name] = source_here()
+    _sources_of(graph)[operation.name] = source_here()
 
 
 def _constant_traced(tensor: Any, value: Any, *args: Any, **kwargs: Any) -> None:
-    sources = vars(tensor.graph).get(_GRAPH_SOURCES, {})
+    sources = _sources_of(tensor.graph)
     is_wider = isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.itemsize > tensor.dtype.size
     if tensor.op.name in sources and (is_wider or isinstance(value, float | int | np.floating)):
         sources[tensor.op.name] = sources[tensor.op.name]._replace(value=value.copy() if is_wider else value)
 
 
 def _function_made(function: Any, name: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
-    SOURCES[tf.compat.as_str(function.name)] = vars(graph).get(_GRAPH_SOURCES, {})
+    SOURCES[tf.compat.as_str(function.name)] = _sources_of(graph)
+
+
+def _sources_of(graph: Any) -> dict[str, Source]:
+    sources: dict[str, Source] = getattr(graph, _GRAPH_SOURCES, {})
+    setattr(graph, _GRAPH_SOURCES, sources)
+    return sources
