@@ -13,12 +13,14 @@ from repro_audit.protocol.shadow import NO_HINTS
 from repro_audit.shadow.verdict import judge_runs
 from repro_audit.storage.capture import open_capture, write_manifest
 
+_WORKER = ("numpy.ma", *(f"repro_audit.worker.{name}" for name in ("run", "adapter", "outputs", "shadow.recorder")))
+
 
 class ForkedRuns:
     def __init__(self, folder, preload=("torch", "torch._dynamo")):
         self.folder = Path(folder)
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([*preload, __name__, "repro_audit.worker.run"])
+        self._context.set_forkserver_preload([*preload, __name__, *_WORKER])
         self._numbers = itertools.count()
         self._remembered = {}
 

@@ -83,10 +83,12 @@ def test_a_bug_after_another_is_found_by_its_arguments(verdict):
     assert [origin.by_value for origin in found.origins] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_an_op_whose_result_only_grows(verdict):
     assert lines(verdict("pooled", ceil_mode=True)) == ["ceil_mode"]
 
 
+@pytest.mark.slow
 def test_a_reordered_sum_passes(verdict):
     assert_harmless(verdict("long_sum", chunks=37))
 
@@ -107,12 +109,14 @@ def test_a_mask_in_the_output_hides_nothing(verdict):
         ("tokens", {"shift": 1}, "data", "ids"),
     ],
 )
+@pytest.mark.slow
 def test_other_draws_and_other_data(verdict, function, changes, expected, line):
     found = verdict(function, **changes)
     assert (found.nature, lines(found)[0], found.allowed) == (expected, line, False)
 
 
 @pytest.mark.parametrize("in_python", [True, False])
+@pytest.mark.slow
 def test_a_flipped_token_is_rounding_but_does_not_pass(verdict, in_python):
     found = verdict("near_tie", {"in_python": in_python}, split=True)
     assert (found.nature, lines(found), found.first_step, found.allowed) == ("rounding", ["tie"], 0, False)
@@ -120,11 +124,13 @@ def test_a_flipped_token_is_rounding_but_does_not_pass(verdict, in_python):
 
 
 @pytest.mark.parametrize("function", ["branch", "converged"])
+@pytest.mark.slow
 def test_a_flipped_branch(verdict, function):
     found = verdict(function, split=True)
     assert (found.nature, lines(found), found.allowed) == ("rounding", [function], False)
 
 
+@pytest.mark.slow
 def test_another_limit_is_no_near_tie(verdict):
     assert verdict("converged", {"limit": 2.0}, split=True, limit=0.5).nature == "logic"
 
@@ -134,6 +140,7 @@ def test_a_flip_that_is_only_printed_excuses_no_bug(verdict):
     assert (found.nature, lines(found)) == ("logic", ["after_count"])
 
 
+@pytest.mark.slow
 def test_a_number_keeps_its_shadow_through_python_unless_it_becomes_text(verdict):
     assert_harmless(verdict("python_arithmetic", split=True))
     found = verdict("python_arithmetic", {"as_text": True}, split=True)
@@ -151,6 +158,7 @@ def test_a_write_behind_torchs_back_is_not_rounding(verdict):
     assert verdict("written_by_numpy", value=1e-3).nature in ("logic", "undecided")
 
 
+@pytest.mark.slow
 def test_an_exporters_rounded_constants(shadowed, verdict):
     for found in (
         judge(shadowed("exported", {}), shadowed("exported", {"rounded": True})),
@@ -166,6 +174,7 @@ def test_an_exporters_rounded_constants(shadowed, verdict):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow
 def test_shadows_that_creep_apart(verdict, dtype):
     found = verdict("chaos", {"dtype": dtype}, split=True)
     assert (found.nature, found.allowed) == ("rounding", False)
@@ -174,6 +183,7 @@ def test_shadows_that_creep_apart(verdict, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.slow
 def test_cancellation_is_rounding_that_matters(verdict, dtype):
     found = verdict("variance", {"dtype": dtype}, naive=True)
     assert (found.nature, found.worse.side, lines(found), found.allowed) == ("rounding", "b", ["cancellation"], False)
@@ -186,6 +196,7 @@ def test_a_drop_to_bfloat16_does_not_pass(verdict):
     assert (found.nature, found.worse.side, found.allowed) == ("rounding", "b", False)
 
 
+@pytest.mark.slow
 def test_an_overflow_enters_at_its_op(verdict):
     found = verdict("overflow", dtype="float16")
     assert (found.nature, found.worse.side, lines(found), found.allowed) == ("rounding", "b", ["overflow"], False)
@@ -198,12 +209,14 @@ def test_a_cast_that_rounds_a_buffer(verdict):
     assert "buffer `rates`" in nature.headline(found)
 
 
+@pytest.mark.slow
 def test_a_merged_adapter(verdict):
     right, unscaled = verdict("adapter", merge=2), verdict("adapter", merge=1)
     assert (right.nature, lines(right)) == ("rounding", ["merge"])
     assert (unscaled.nature, lines(unscaled)) == ("logic", ["unscaled"])
 
 
+@pytest.mark.slow
 def test_components_that_changed_sign_and_order(verdict):
     found = verdict("components", by_svd=False)
     assert (found.nature, found.allowed, found.rearranged[0].moved) == ("rounding", False, list(range(6)))
@@ -223,6 +236,7 @@ def test_the_first_step_and_its_curve(verdict):
     assert html.render(document).count('class="plot"') == 2
 
 
+@pytest.mark.slow
 def test_a_difference_after_the_graphs_limit_is_found_by_a_second_run(shadowed, verdict):
     both = {"limit": 150, "steps": 40}
     once = judge(shadowed("short_graph", both), shadowed("short_graph", both | {"slower_from": 30}))
@@ -231,6 +245,7 @@ def test_a_difference_after_the_graphs_limit_is_found_by_a_second_run(shadowed, 
     assert (found.nature, found.first_step, lines(found)) == ("logic", 30, ["step"])
 
 
+@pytest.mark.slow
 def test_graphs_that_end_at_other_steps(verdict):
     both = {"limit": 150, "steps": 40}
     assert_harmless(verdict("short_graph", both, split=True))
@@ -238,6 +253,7 @@ def test_graphs_that_end_at_other_steps(verdict):
     assert (found.nature, found.first_step, lines(found)) == ("logic", None, ["afterwards"])
 
 
+@pytest.mark.slow
 def test_a_resumed_run(shadowed, verdict, tmp_path):
     both = {"checkpoint": str(tmp_path / "state.pt")}
     right = verdict("training", both, resume=True)
@@ -248,6 +264,7 @@ def test_a_resumed_run(shadowed, verdict, tmp_path):
     assert (wrong.nature, wrong.first_step, lines(wrong)[0]) == ("logic", 3, "step")
 
 
+@pytest.mark.slow
 def test_means_that_python_computed(verdict):
     assert_harmless(verdict("epoch_means", split=True))
     assert lines(verdict("epoch_means", split=True, scale=1.0001)) == ["epoch"]
