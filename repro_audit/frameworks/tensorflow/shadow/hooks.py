@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,9 @@ class Hooks:
                     then(returned, *args, **kwargs)
             return returned
 
-        setattr(owner, name, tf.autograph.experimental.do_not_convert(watched))
+        # AutoGraph leaves a function with this mark alone, and Keras reads the signatures of constructors.
+        vars(watched).update(autograph_info__=None, __signature__=inspect.signature(original))
+        setattr(owner, name, watched)
 
     def handle(self, op: intercept.Op) -> list[Any]:
         plan = plan_of(op.type)
