@@ -67,7 +67,7 @@ class Task:
 
     def __init__(self, frame: FrameType) -> None:
         code, scope = frame.f_code, frame.f_locals
-        arguments = (scope.get(name) for name in code.co_varnames[: code.co_argcount])
+        arguments: Iterator[Any] = (scope.get(name) for name in code.co_varnames[: code.co_argcount])
         # Which worker gets a task is chance. Its whole numbers, such as an index, tell it from others in every run.
         self.name = f"{code.co_name}{[int(each) for each in arguments if issubclass(type(each), numbers.Integral)]}"
         self.counts: Counter[object] = Counter()

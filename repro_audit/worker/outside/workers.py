@@ -25,8 +25,8 @@ _POOLS = (
 
 
 def watch_workers(log: Log) -> None:
-    for module, *rest in _POOLS:
-        log.after_import(module, functools.partial(_watch_pool, log, module, *rest))
+    for pool in _POOLS:
+        log.after_import(pool[0], functools.partial(_watch_pool, log, *pool))
     log.after_import("concurrent.futures", lambda: _watch_as_completed(log))
     log.after_import("multiprocessing.pool", lambda: _watch_imap_unordered(log))
     _watch_threads(log)
