@@ -49,7 +49,7 @@ _CERTAIN_NAME = re.compile(
     rf"\b({_ISSUERS}) ?(key|token)\b|api ?key|\b(db|user|admin|smtp|proxy) ?(pass|pwd?)\b|^(token|pass|pwd?|pat)$"
 )
 _LIKELY_NAME = re.compile(r"token\b|\b(pat|pwd?|cookie|webhook)\b")
-_POSSIBLE_NAME = re.compile(r"keys?\b|\b(auth|pass|sig|signature|jwt|sas|login|otp)\b|^(k|p|t|code)$")
+_POSSIBLE_NAME = re.compile(r"keys?\b|\b(auth|pass|sig|signature|jwt|sas|login|otp|tok|pin)\b|^(k|p|t|code)$")
 _HARMLESS_NAME = re.compile(
     r"\b(eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|placeholder|per|max|min|next|first|last) token$|"
     r"\b(sort|group|label|text|metric|join|index|primary|partition|cache|input|output|prng|rng|public) keys?$|"
@@ -74,7 +74,13 @@ _URL_LOGIN = re.compile(r"(?:(https?)|\w)://([^/\s\"'?#]+|[^/\s:@]+:(?!\d+/)[^\s
 # NAME=, "NAME": or --NAME and a space. The last may be inside a printed list of arguments.
 _LABEL = re.compile(r"""(?<![\w.-])(?:([\w.-]++)\\?["'\]]{0,2} *[=:] *|(--[\w.-]++)["']?,? +(?!-))""")
 _VALUE = re.compile(r"""\\?"([^"\\\n]*)|'([^'\n]*)|(?:(?i:bearer|basic|token) +)?([^\s"',;&(){}\[\]]+)""")
-# Text with none of these cannot match the three patterns above, and is passed over quickly.
+# A label in a sentence, a table or a repr: `API key is X`, `| password | X |`, `api_keys=['X']`. Its value is taken
+# for a secret only if it is a long mix of letters and digits.
+_LOOSE_LABEL = re.compile(
+    r"""(?<![\w.-])([\w.-]++)(?=(?: is| was)?[ \t|,:=>'"\[-]{1,60}+(?:b['"]|\w{1,20}\(['"])?"""
+    r"([\w+/=.!@#$%^*~-]{10,500}+))"
+)
+# Text with none of these cannot match the patterns above, and is passed over quickly.
 _CLUES = (
     *("pass", "pw", "secret", "cred", "token", "key", "auth", "bearer", "dsn", "pat", "cookie", "hook", "sig", "jwt"),
     *("sas", "login", "otp", "://", "hf_", "gh", "sk_", "r8_", "npm_", "_live", "sk-", "xox", "pypi-", "kia", "sia"),
@@ -240,6 +246,8 @@ def _in_arguments(words: Sequence[str]) -> Iterator[tuple[str, list[tuple[int, i
             spans.append((0, len(word)))
         elif assigned and (is_secret(*assigned.groups()) or _is_generated(assigned[2])):
             spans.append(assigned.span(2))
+        elif login := re.match(r"[\w.-]+:([^\s@]+)@(?:tcp|unix)\(", word):
+            spans.append(login.span(1))
         elif flag in ("-u", "--user", "--proxy-user", "--auth", "--login") and ":" in word:
             spans.append((word.index(":") + 1, len(word)))
         yield word, spans
@@ -268,6 +276,7 @@ def _credentials_in(text: str) -> Iterator[tuple[int, int]]:
 
 def _labelled_in(text: str, *, printed: bool) -> Iterator[tuple[int, int]]:
     """The spans that are secret by their labels. Printed text needs more evidence: "token: the" is a result."""
+    yield from _loosely_labelled_in(text)
     done = 0
     for label in _LABEL.finditer(text):
         name = label[1] or label[2]
@@ -288,6 +297,14 @@ def _labelled_in(text: str, *, printed: bool) -> Iterator[tuple[int, int]]:
             yield whole.span(whole.lastindex or 0)
 
 
+def _loosely_labelled_in(text: str) -> Iterator[tuple[int, int]]:
+    for label in _LOOSE_LABEL.finditer(text):
+        name, value = label[1][-200:], label[2].rstrip(".")
+        is_mixed = re.search(r"[A-Za-z]\d+[A-Za-z]", value) and "/" not in value[:2] and "=" not in value.rstrip("=")
+        if is_mixed and len(name) > 1 and _holds_secret(min(_suspicion(name), _Suspicion.POSSIBLE), value):
+            yield label.start(2), label.start(2) + len(value)
+
+
 def _tagged(value: str) -> str:
     # In letters, so that the tag is not read as a printed number.
     digits = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:4]
@@ -300,7 +317,7 @@ def _hidden(text: str, spans: list[tuple[int, int]]) -> str:
 
 def _replaced(text: str, spans: list[tuple[int, int, str]]) -> str:
     parts, done = [], 0
-    for start, stop, shown in sorted(spans):
+    for start, stop, shown in sorted(spans, key=lambda span: (span[0], -span[1], span[2] != HIDDEN)):
         if start >= done:
             parts += [text[done:start], shown]
         done = max(done, stop)

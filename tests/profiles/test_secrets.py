@@ -134,3 +134,16 @@ def test_time_is_linear_in_the_text(unit):
     started = time.process_time()
     Scrubber().text(unit * 10_000)
     assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("Using API key {}", "Password is {}.", "password -> {}", "api_key    {}", "| api_key | {} |", "api_key,{}"),
+        *("('password', '{}')", "logged in with token {}", "password: b'{}'", "api_key=Secret('{}')", "keys: ['{}']"),
+    ],
+)
+def test_a_secret_in_a_sentence_a_table_or_a_repr_is_hidden(form):
+    one, other = (Scrubber().text(form.format(secret)) for secret in ("Zq8xk2LmP9vR4t", "Yr7wj3KnQ8uS5s"))
+    assert "Zq8" not in one and "R4t" not in one and one != other
+    assert "0.123456789012" in Scrubber().text(form.format("0.123456789012"))

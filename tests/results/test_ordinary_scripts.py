@@ -42,6 +42,20 @@ SCRIPTS = {
     "a patient's id": 'print(f"highest risk: pid {K}")',
     "a comment in a table": r'open("o.csv", "w").write(f"# rmse {K / 7}, {time.ctime()}\nx,y\n1,2\n")',
     "a title over a table": r'open("o.csv", "w").write(f"Best is {"ab"[K - 1]}\nx,y\n1,2\n3,4\n")',
+    "a line below a table of timings": r"""
+        print(f"   mean_fit_time  score\n0  {time.perf_counter() - t0:.8f}  0.5")
+        error = 1.5 * K
+        print(f"MAE {error:.2f} minutes")
+    """,
+    "a library's line below a table of timings": r"""
+        print(f"model  fit_time\nsvm  {time.perf_counter() - t0:.8f}", flush=True)
+        os.system(f"echo R2: 0.{K}")
+    """,
+    "a key with a method's name": """
+        laps = {"mean": time.perf_counter() - t0}
+        wait = statistics.mean([1.5 * K])
+        print(f"wait {wait:.2f} s")
+    """,
     "a marker file": 'open(f"best_{K}.done", "w").close()',
     "a column of simulated times": """
         with open("o.csv", "w") as file:

@@ -44,6 +44,9 @@ class ClockFlow:
             for name, value, exact in self._bindings(node):
                 self._values[name].append((value, exact))
         self._values.pop("", None)
+        # `model.fit()` has nothing to do with a key or a variable called `fit`.
+        called = (node.func for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
+        self._methods = {id(method) for method in called if _name(method) not in self._own}
         self._known: dict[str, bool] = {}
         self.reads_clock = any(map(self._measures, nodes))
         self._reached = self._spread() if self.reads_clock else set()
@@ -51,7 +54,7 @@ class ClockFlow:
 
     def may_be_clock(self, value: ast.AST) -> bool:
         """False only if no timing can have gone into the value."""
-        return any(self._measures(node) or _name(node) in self._reached for node in ast.walk(value))
+        return any(self._measures(node) or self._used_name(node) in self._reached for node in ast.walk(value))
 
     def key_may_be_clock(self, key: str, *, in_file: bool = False) -> bool:
         """The same for a heading or a key. With `in_file`, a timing that is only ever printed does not count."""
@@ -122,6 +125,9 @@ class ClockFlow:
             self._known[name] = found
         return found
 
+    def _used_name(self, node: ast.AST) -> str:
+        return "" if id(node) in self._methods else _name(node)
+
     def _original(self, node: ast.AST | None) -> str:
         name = _name(node)
         return self._aliases.get(name, name)
@@ -141,7 +147,7 @@ class ClockFlow:
         pending = []
         for name, values in self._values.items():
             for node in (node for value, _ in values for node in ast.walk(value)):
-                users[_name(node)].add(name)
+                users[self._used_name(node)].add(name)
                 if self._measures(node):
                     pending.append(name)
         reached: set[str] = set()

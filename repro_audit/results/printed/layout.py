@@ -79,10 +79,11 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
         if not (span.doubtful and (_is_computed(span, slots or [], line) or _has_computed_key(span, line, source)))
     ]
     timed = [Span(*slot[:2], Reason.DURATION) for slot in slots or () if _is_timing(slot, line)]
+    in_columns = [span for span in _cells_in(columns, line) if not _is_computed(span, slots or [], line)]
     for extra in (
         *timed,
         *(Span(*part) for part in source.log_prefix(line[:300])),
-        *_cells_in(columns, line),
+        *in_columns,
         *_under_timed_keys(line, slots or [], source),
     ):
         if not any(span.start < extra.end and extra.start < span.end for span in spans):
@@ -114,9 +115,15 @@ def timing_columns(heading: str, source: Source) -> tuple[Column, ...]:
     )
 
 
+def is_row(columns: tuple[Column, ...], line: str) -> bool:
+    """Whether the line can be a row of the table. The first line with words that cannot, such as `R2: 0.9`, ends it."""
+    fits = bool(columns) and 0 <= len(_CELL.findall(line)) - columns[0].cells <= 1
+    return fits and not re.search(r"\w(?::| =) +[-+.\d]", line)
+
+
 def _cells_in(columns: tuple[Column, ...], line: str) -> list[Span]:
-    cells = list(_CELL.finditer(line)) if columns else []
-    chosen = ((cells[-column.from_end], column) for column in columns if 0 <= len(cells) - column.cells <= 1)
+    cells = list(_CELL.finditer(line)) if is_row(columns, line) else []
+    chosen = ((cells[-column.from_end], column) for column in columns if cells)
     return [Span(*cell.span(), column.reason) for cell, column in chosen if NUMBER.fullmatch(cell[0])]
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import new_hasher
-from repro_audit.results.printed.layout import MAX_FIELDS, Column, Layout, layout_of, timing_columns
+from repro_audit.results.printed.layout import MAX_FIELDS, Column, Layout, is_row, layout_of, timing_columns
 from repro_audit.results.printed.source import Source
 from repro_audit.results.printed.terminal import shown_lines
 from repro_audit.results.printed.volatile import DECISIVE, Volatile
@@ -195,7 +195,10 @@ class Transcript:
             is_heading = not layout.computed or line.rstrip().endswith(":")
             series = f"{layout.name()[:_MAX_HEADING]} {{}}" if is_heading else "{}"
             return _Context(series, timing_columns(line, self._reading.source))
-        return _Context(last_field if last_field and line.count("[") > line.count("]") else "{}", context.columns)
+        # A row whose label has a space in it is longer than the others, and does not end the table.
+        goes_on = is_row(context.columns, line) or bool(re.search(r"\S  +[-+.\d]", line))
+        series = last_field if last_field and line.count("[") > line.count("]") else "{}"
+        return _Context(series, context.columns if goes_on else ())
 
     def _note_result(self, line: str, layout: Layout, numbers: list[slice], name: str) -> None:
         reading = self._reading
