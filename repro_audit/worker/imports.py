@@ -62,7 +62,8 @@ class Imports:
             if name in self._waiting and name in sys.modules:
                 # The import system does this only afterwards, and the actions may reach the module through its parent.
                 parent, _, child = name.rpartition(".")
-                if parent in sys.modules:
+                # A parent that offers the module lazily needs no help, and makes other threads wait for the actions.
+                if parent in sys.modules and child not in dir(sys.modules[parent]):
                     setattr(sys.modules[parent], child, sys.modules[name])
                 for action in self._waiting.pop(name):
                     action()

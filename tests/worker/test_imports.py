@@ -100,3 +100,23 @@ def test_a_local_scalar_is_replayed(tmp_path, cli):
     """
     done = cli("explain", write(tmp_path, source) + ":main", "-b", "approx_sqrt=true")
     assert "(work.py:5)" in done.out and "That is all" in done.out and "\n2. " not in done.out, done
+
+
+def test_no_thread_uses_a_module_before_it_is_set_up(tmp_path):
+    source = """
+        import threading, time
+        import numpy as np
+        from repro_audit.worker.session import current
+        def main():
+            order = []
+            thread = threading.Thread(target=lambda: order.append(hasattr(np.polynomial, "is_set_up")))
+            def set_up():
+                thread.start()
+                time.sleep(0.2)
+                np.polynomial.is_set_up = True
+            current().imports.after("numpy.polynomial", set_up)
+            import numpy.polynomial
+            thread.join()
+            return order[0]
+    """
+    assert capture(tmp_path, write(tmp_path, source) + ":main")["output"]
