@@ -34,7 +34,7 @@ class Imports:
         self.after("ctypes", self._watch_libraries)
 
     def after(self, module: str, action: Callable[[], None]) -> None:
-        """Call `action` once `module` has been imported, which may be now, or never."""
+        """Call `action` once `module` has been imported, which may be now, or never. It is in `sys.modules` by then."""
         if module in sys.modules and module not in self._executing and module not in self._waiting:
             action()
         else:

@@ -104,7 +104,7 @@ def test_a_local_scalar_is_replayed(tmp_path, cli):
 
 def test_no_thread_uses_a_module_before_it_is_set_up(tmp_path):
     source = """
-        import threading, time
+        import sys, threading, time
         import numpy as np
         from repro_audit.worker.session import current
         def main():
@@ -113,7 +113,7 @@ def test_no_thread_uses_a_module_before_it_is_set_up(tmp_path):
             def set_up():
                 thread.start()
                 time.sleep(0.2)
-                np.polynomial.is_set_up = True
+                sys.modules["numpy.polynomial"].is_set_up = True
             current().imports.after("numpy.polynomial", set_up)
             import numpy.polynomial
             thread.join()
