@@ -83,6 +83,10 @@ class Adapter:
         """Whether the workload used CUDA, or one of the spec's `needs`."""
         return False
 
+    def is_idle(self) -> bool:
+        """It was imported, perhaps by another library, and computed nothing. The manifest then leaves it out."""
+        return False
+
     def sees_gpu(self) -> bool:
         return False
 

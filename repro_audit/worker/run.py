@@ -63,11 +63,12 @@ def run_session(session: Session) -> Manifest:
     with session.suspend_hooks():
         _check_device(session)
         _note_flushing(session)
+        idle = [session.frameworks.pop(name) for name, each in list(session.frameworks.items()) if each.is_idle()]
         reports = [report for key in session.settings for report in _read_back(session, key)]
         environment = describe_machine()
         for used in session.frameworks.values():
             environment |= used.environment()
-        environment |= imported_versions(environment)
+        environment |= imported_versions({*environment, *(f"version.{each.spec.module}" for each in idle)})
         if session.settings.get("arithmetic") == "exact":
             environment[exact.VERSION_KEY] = str(exact.VERSION)
     workload.finish()
