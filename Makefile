@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := pytest -n auto --maxprocesses 8 --dist worksteal
 NEWEST := 3.15
 # TensorFlow, ONNX Runtime and h5py have no build for the newest Python.
-NEWEST_EXTRAS := --extra torch --extra ml-dtypes --extra parquet --extra gguf --extra netcdf --extra orbax --extra fleet
+NEWEST_EXTRAS := --extra torch --extra jax --extra ml-dtypes --extra parquet --extra gguf --extra netcdf --extra orbax --extra fleet
 
 # repro-audit would audit an active virtual environment, and not the ones made here.
 unexport VIRTUAL_ENV

@@ -13,6 +13,7 @@ _FOLDERS = (
     "torch",
     "tensorflow",
     "onnx",
+    "jax",
 )
 
 FRAMEWORKS: dict[str, FrameworkSpec] = {

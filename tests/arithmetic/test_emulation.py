@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import CPU, EXAMPLES, capture, same, write
 
-FRAMEWORKS = ["torch", "tensorflow"]
+FRAMEWORKS = ["torch", "tensorflow", "jax"]
 RNG = np.random.default_rng(5)
 # One term in each sum, so that the result is one exact product rounded once, whatever the kernel.
 COLUMN, ROW = RNG.uniform(-2, 2, (37, 1)).astype("f4"), RNG.uniform(-2, 2, (1, 29)).astype("f4")
@@ -33,6 +33,20 @@ def inputs(tmp_path):
 
 
 PRODUCTS = {
+    "jax": """
+        import jax, jax.numpy as jnp
+
+        def products(a, b, pick):
+            conv = lambda b: jax.lax.conv(a[:, None, None], b.T[:, None, None], (1, 1), "VALID").reshape(37, 29)
+            (matmul, matmul_back), (conv, conv_back) = jax.vjp(lambda b: a @ b, b), jax.vjp(conv, b)
+            return {"matmul": matmul, "conv": conv, "matmul_grad": matmul_back(pick)[0], "conv_grad": conv_back(pick)[0]}
+
+        def main(column, row, pick, positive):
+            a, b, pick = map(jnp.asarray, (column, row, pick))
+            with jax.enable_x64(True):
+                double = a.astype("float64") @ b.astype("float64")
+            return products(a, b, pick) | {"graph": jax.jit(products)(a, b, pick), "double": double}
+    """,
     "torch": """
         import threading, torch
 
@@ -139,6 +153,18 @@ def newton(tmp_path_factory):
 
 
 ROOTS = {
+    "jax": """
+        import jax, jax.numpy as jnp
+        def main(positive, **_):
+            x = jnp.asarray(positive)
+            with jax.enable_x64(True):
+                double = jnp.sqrt(x.astype("float64"))
+            return {
+                "table": jnp.sqrt(jnp.arange(100.0)), "special": jnp.sqrt(jnp.array([0.0, -0.0, jnp.inf, -1])),
+                "sqrt": jnp.sqrt(x), "jit.sqrt": jax.jit(jnp.sqrt)(x), "rsqrt": jax.lax.rsqrt(x),
+                "reciprocal": jnp.reciprocal(x), "double": double,
+            }
+    """,
     "numpy": """
         import numpy as np
         def main(positive, **_):
@@ -194,7 +220,7 @@ def test_exact_sqrt(tmp_path, inputs, framework):
         assert same(got[name], np.sqrt(POSITIVE)), name
     assert same(got["double"], np.sqrt(POSITIVE.astype("f8")))
     assert same(got["rsqrt"], 1 / np.sqrt(POSITIVE))
-    # TensorFlow flushes the subnormal ones.
+    # TensorFlow and JAX flush the subnormal ones.
     assert same(got["reciprocal"][POSITIVE < 1e37], 1 / POSITIVE[POSITIVE < 1e37])
 
 
@@ -216,6 +242,17 @@ def test_avoid_estimates_rounds_the_float64_result(tmp_path, inputs, framework, 
 
 
 OVERFLOWS = {
+    "jax": """
+        import jax, jax.numpy as jnp
+        def main():
+            big, inf = jnp.array([3e38, -3e38, 1.0]), jnp.inf
+            return {
+                "mul": big * 2, "in_place": jax.jit(lambda x: x * 2)(big), "half": (big / 1e30).astype("float16"),
+                "matmul": big[:, None] @ jnp.array([[2.0]]), "mask": big * 2 + jnp.array([3e38, 0, -inf]),
+                "filled": jnp.where(big < 0, -inf, big), "nan": jnp.array([jnp.nan]) * 2,
+                "sum": jnp.array([inf, 1]).sum(), "int": jnp.array([2]) * 2,
+            }
+    """,
     "torch": """
         import torch
         def main():

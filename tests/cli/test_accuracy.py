@@ -148,7 +148,7 @@ def test_the_default_table_has_every_elementwise_op_in_every_framework(accuracy)
     done = accuracy("--samples 2000 --json -")
     results = {(each["framework"], each["op"]): each for each in done.json["results"]}
     assert len(results) > 90 and not done.json["skipped"]
-    for framework in ("numpy", "torch", "tensorflow", "onnx"):
+    for framework in ("numpy", "torch", "tensorflow", "onnx", "jax"):
         assert all(0.45 < results[framework, op]["max_error"] < 6 for op in ("sqrt", "exp", "log", "sin"))
     assert results["tensorflow", "sqrt"]["flushed"] > 0 == results["numpy", "sqrt"]["flushed"]
 

@@ -63,7 +63,7 @@ def test_ascend_files_are_written_load_again_and_are_not_replaced(profile, tmp_p
         ("show tf32 -p fp16", "order"),
         ("show f.cfg --json f.cfg", "overwrite an input"),
         ("export tf32", "--to"),
-        ("export tf32 --to jax", "tensorflow"),
+        ("export tf32 --to mxnet", "tensorflow"),
         ("export tf32 --to torch --framework onnx", "disagree"),
         ("export tf32 --to ascend --framework numpy", "adapters"),
         ("export tf32 --to shell -o .", "is a folder"),

@@ -92,7 +92,7 @@ def test_whatever_a_run_emulates_is_left_out(cli, framework):
     assert {"matmul_precision", "overflow"} < emulated <= set(left_out(framework, layered(profiles, assignments)))
 
 
-@pytest.mark.parametrize("framework", ["numpy", "torch", "tensorflow", "onnx"])
+@pytest.mark.parametrize("framework", ["numpy", "torch", "tensorflow", "onnx", "jax"])
 def test_run_time_lines_hold_no_variable_and_nothing_of_ours(framework):
     source = "\n".join(python_lines(framework, layered(["portable", "fast-math", "bf16"])))
     assert "random.seed(0)" in source

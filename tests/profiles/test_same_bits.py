@@ -71,6 +71,19 @@ def main():
     }
     return common() | {name: x.numpy() for name, x in results.items()}
 """,
+    "jax": """
+import jax, jax.numpy as jnp
+
+def main():
+    x = jnp.asarray(draw(10003))
+    results = {
+        "random": jax.random.normal(jax.random.key(0), [1000]),
+        "sum": jnp.sum(draw(1000003)),
+        "matmul": jnp.matmul(draw(16, 8192), draw(8192, 16)),
+        "jitted": jax.jit(lambda x: jnp.exp(x) + x / 3 * x)(x),
+    }
+    return common() | {name: np.asarray(x) for name, x in results.items()}
+""",
     "onnx": """
 import onnxruntime as ort
 from onnx import TensorProto, helper, numpy_helper
@@ -133,6 +146,7 @@ def export(cli, layers, to):
         ("numpy", "isa=baseline threads=3 flush_denormals=on", {"seeded", "hashed", "subnormal"}),
         ("torch", "isa=baseline isa_mkl=compatible threads=3 onednn=off flush_denormals=on", {"flushed", "empty"}),
         ("tensorflow", "isa=baseline threads=3 onednn=off fusion=off fast_math=on", {"random", "grappler"}),
+        ("jax", "isa=baseline threads=3 compile=off threefry_partitionable=off", {"random", "jitted"}),
         ("onnx", "passes.ConvBNFusion=off passes.NchwcTransformer=off flush_denormals=on threads=1", {"stem"}),
     ],
 )

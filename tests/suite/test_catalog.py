@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 def test_the_catalog_imports_no_framework():
     code = "import sys, repro_audit.suite.catalog; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"numpy", "torch", "tensorflow", "onnx", "onnxruntime"} & set(modules)
+    assert not {"numpy", "torch", "tensorflow", "onnx", "onnxruntime", "jax"} & set(modules)
 
 
 @pytest.mark.parametrize(

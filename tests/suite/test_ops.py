@@ -117,8 +117,8 @@ def test_op_computes_what_its_name_says(suite, name):
             assert overflows.any() and np.array_equal(np.isinf(actual), overflows), case.name
             expected, actual = expected[~overflows], actual[~overflows]
         if case.op.family == "range":
-            # TensorFlow's kernels flush subnormal operands and results.
-            kept = (actual != 0) | (case.framework != "tensorflow")
+            # TensorFlow's and JAX's kernels flush subnormal operands and results.
+            kept = (actual != 0) | (case.framework not in ("tensorflow", "jax"))
             expected, actual = expected[kept], actual[kept]
         if case.op.exact and case.op.family in ("elementwise", "arithmetic", "range") and name != "lgamma":
             limit = 8 * epsilon * np.maximum(abs(expected), float(format.smallest_normal))
