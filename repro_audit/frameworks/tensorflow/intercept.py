@@ -7,6 +7,7 @@ generated op wrappers call.
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -80,6 +81,23 @@ def handled_outputs(operation: Any) -> list[Any]:
             results = handler(Op(operation.type, list(operation.inputs), (), run))
             outputs = [old if new is old else _in_place_of(old, new) for old, new in zip(outputs, results, strict=True)]
     return outputs
+
+
+def after(owner: Any, name: str, then: Callable[..., None], when: Callable[[], bool] = lambda: True) -> None:
+    """Call `then` with the result and the arguments of each of the program's own calls of a function."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        returned = original(*args, **kwargs)
+        if when() and not is_busy():
+            with unhandled():
+                then(returned, *args, **kwargs)
+        return returned
+
+    # AutoGraph leaves a function with this mark alone, and Keras reads the signatures of constructors.
+    vars(watched).update(autograph_info__=None, __signature__=inspect.signature(original))
+    setattr(owner, name, watched)
 
 
 def copy_of(operation: Any, inputs: Sequence[Any]) -> Any:

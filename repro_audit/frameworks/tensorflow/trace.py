@@ -1,4 +1,4 @@
-"""Traces TensorFlow's eager ops. A tf.function is one step, since looking inside it would change what it computes."""
+"""Traces TensorFlow's eager ops. A tf.function is one step, since recording its ops would change what it computes."""
 
 import re
 import sys
@@ -11,10 +11,13 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from repro_audit.frameworks.tensorflow.intercept import Op, peek, variable_dtype
+from repro_audit.frameworks.tensorflow.compiled_call import FunctionCall
+from repro_audit.frameworks.tensorflow.intercept import Op, after, peek, variable_dtype
+from repro_audit.frameworks.tensorflow.shadow.sources import watch_sources
 from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 from repro_audit.worker.sources import users_line
+from repro_audit.worker.trace.compiled_graph import Graph
 from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.recorder import Recorder
 from repro_audit.worker.trace.step_facts import Reruns, Seen, args_text, short_digest, specials
@@ -35,6 +38,10 @@ _REAL_RESULTS = {"FusedBatchNormV3": 1}
 class Tracing:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        # The functions whose latest op-by-op run was not asked for.
+        self._unwanted: set[str] = set()
+        if recorder.options.search_against:
+            watch_sources(after, recorder.session)
 
     def __call__(self, op: Op) -> list[Any]:
         if op.type in _IGNORED:
@@ -54,14 +61,16 @@ class Tracing:
         if (folder := self._recorder.wanted(step, inputs)) and step.kind == "compute":
             _save(folder, op)
 
-        returned = op.run(op.inputs)
+        given, reruns = op.inputs, Reruns(None if step.random or step.kind != "compute" else lambda: _in_float64(op))
+        if function and self._recorder.options.search_against:
+            given, reruns = self._function_reruns(op)
+        returned = op.run(given)
         shown = [(i, tensor) for i, x in enumerate(returned[: _REAL_RESULTS.get(name)]) if (tensor := peek(x))]
         results = [tensor for _, tensor in shown]
         # A function, such as Keras's training step, may update any variable that it is given.
         handles = op.inputs if function or name.startswith(_WRITES_VARIABLES) else ()
         variables = [(x, tensor) for x in handles if x.dtype == tf.resource and (tensor := _value(x))]
         results += [tensor for _, tensor in variables]
-        reruns = Reruns(None if step.random or step.kind != "compute" else lambda: _in_float64(op))
         replacements = self._recorder.add(step, inputs, results, lambda: specials(operands), reruns)
         for (index, _), values in zip(shown, replacements, strict=False):
             if values is not None:
@@ -70,6 +79,21 @@ class Tracing:
             if values is not None:
                 tf.raw_ops.AssignVariableOp(resource=handle, value=values.view(variable_dtype(handle).as_numpy_dtype))
         return returned
+
+    def _function_reruns(self, op: Op) -> tuple[Sequence[Any], Reruns]:
+        """An iterator cannot go back, so a function that has one is run op by op first, while that is of use."""
+        call, given = FunctionCall(op), op.inputs
+        if call.has_other_state:
+            if op.type in self._unwanted:
+                return given, Reruns()
+            self._unwanted.add(op.type)
+            given = call.run_ahead()
+
+        def graph() -> Graph:
+            self._unwanted.discard(op.type)
+            return call.graph()
+
+        return given, Reruns(uncompiled=lambda: [result.value for result in graph().results], graph=graph)
 
 
 def _value(x: Any) -> Tensor | None:

@@ -79,7 +79,7 @@ class Replay:
     ) -> list[Tensor | None]:
         """The other run's values for each result that differs from them."""
         found: list[Tensor | None] = [None] * len(results)
-        if partner is None and step.kind == "fused":
+        if partner is None:
             # The other run did not compile. If the plain ops give its digests here, these are its values.
             for index, tensor in enumerate(attempt(reruns.uncompiled)[: len(found)]):
                 digest = short_digest(tensor)

@@ -12,6 +12,7 @@ from repro_audit.frameworks.tensorflow.shadow.tensors import Tensors, array_of, 
 from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.storage.tensor import Array
 
+NEXT_OPS = ("IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional")
 _MOST_ROWS = 1 << 20
 _NUMERIC = ("float", "bfloat", "int", "uint")
 

@@ -8,7 +8,7 @@ its results get the shadows of the replay's, if they are the same but for roundi
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -16,9 +16,9 @@ from tensorflow.python.framework import op_def_registry
 
 from repro_audit.frameworks.tensorflow.intercept import Op
 from repro_audit.frameworks.tensorflow.shadow.conversions import converted
-from repro_audit.frameworks.tensorflow.shadow.datasets import Taken
+from repro_audit.frameworks.tensorflow.shadow.datasets import NEXT_OPS, Taken
 from repro_audit.frameworks.tensorflow.shadow.eager import Eager
-from repro_audit.frameworks.tensorflow.shadow.graphs import Graph, Step, graph_of
+from repro_audit.frameworks.tensorflow.shadow.graphs import Graph, Step, Walk
 from repro_audit.frameworks.tensorflow.shadow.places import Source
 from repro_audit.frameworks.tensorflow.shadow.plans import Route
 from repro_audit.frameworks.tensorflow.shadow.tensors import (
@@ -37,7 +37,6 @@ from repro_audit.worker.shadow.constants import unrounded
 
 # These have state, but only read it.
 _REPEATABLE = ("LookupTableFind", "LookupTableSize", "RestoreV2")
-_NEXT = ("IteratorGetNext", "IteratorGetNextSync", "IteratorGetNextAsOptional")
 
 
 class CannotReplay(Exception):
@@ -83,38 +82,24 @@ def call_function(eager: Eager, op: Op, source: Source) -> list[Any]:
     return outputs
 
 
-class Replay:
+class Replay(Walk):
     """A value that cannot be had, since its op cannot run twice, is None."""
 
     def __init__(self, eager: Eager, root: str, caller: Place) -> None:
         self._eager, self._root, self._caller = eager, root, caller
         self.taken: dict[int, Taken] = {}
 
-    def call(self, name: str, inputs: Sequence[Any], compiled: bool) -> list[Any]:
-        graph = graph_of(name)
-        values = dict(zip(graph.inputs, inputs, strict=True))
-        for step in graph.steps:
-            made = self._step(graph, step, [values[x] for x in step.inputs], compiled or graph.is_compiled)
-            values.update(zip(step.outputs, made, strict=True))
-            for value in step.last_reads:
-                del values[value]
-        return [values[value] for value in graph.outputs]
-
     def _step(self, graph: Graph, step: Step, inputs: list[Any], compiled: bool) -> list[Any]:
         plan, attributes, op = step.plan, step.attributes, step.node.op
-        # The stack of a traced op ends at the line that traced it, and a loaded one has only its name.
-        source = step.source or Source(self._caller._replace(module=step.node.name))
-        if plan is None or op.endswith("PartitionedCall"):
-            return self.call(attributes.get("f", op), inputs, compiled)
-        if op.removeprefix("Stateless") in ("If", "Case", "While"):
-            return self._control(step, inputs, compiled, source.place)
+        assert plan
+        source = self._source(step)
         if op == "Const":
             return [self._constant(step, source)]
         if plan.route is Route.ALIAS:
             return inputs
         unknown = [None] * len(step.outputs)
         is_known = all(x is not None for x in inputs)
-        if op in _NEXT and is_known:
+        if op in NEXT_OPS and is_known:
             return self._next(step, inputs[0], source.place)
         if not is_known or (plan.route is Route.ONCE and not op.startswith(_REPEATABLE)):
             has_state = plan.route is Route.VARIABLE or any(x is not None and x.dtype == tf.resource for x in inputs)
@@ -144,22 +129,16 @@ class Replay:
             return execute()
         return self._eager.run(plan, inputs, attributes, execute, source)
 
-    def _control(self, step: Step, inputs: list[Any], compiled: bool, place: Place) -> list[Any]:
-        attributes = step.attributes
-        if "body" in attributes:
-            while self._decide(self.call(attributes["cond"], inputs, compiled)[0], place):
-                inputs = self.call(attributes["body"], inputs, compiled)
-            return inputs
-        choice = self._decide(inputs[0], place)
-        if branches := attributes.get("branches"):
-            return self.call(branches[choice if 0 <= choice < len(branches) else -1], inputs[1:], compiled)
-        return self.call(attributes["then_branch" if choice else "else_branch"], inputs[1:], compiled)
+    def _source(self, step: Step) -> Source:
+        """The stack of a traced op ends at the line that traced it, and a loaded one has only its name."""
+        return step.source or Source(self._caller._replace(module=step.node.name))
 
-    def _decide(self, condition: Any, place: Place) -> int:
+    def _decide(self, condition: Any, step: Step) -> int:
         """The shadows follow the program's own decision, as they do at a Python branch."""
         if condition is None:
             raise CannotReplay
         if (shadow := shadow_of(condition)) and not shadow.is_plain:
+            place = self._source(step).place
             tracked = self._eager.tensors.tracked(condition, place)
             assert tracked
             self._eager.recorder.leave(tracked, place)

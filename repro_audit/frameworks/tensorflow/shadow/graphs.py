@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import abc
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,6 +49,44 @@ class Graph:
 
 
 graph_of = functools.lru_cache(maxsize=256)(Graph)
+
+
+class Walk(abc.ABC):
+    """Goes through a function's ops in order, into the functions that it calls, and along its branches and loops."""
+
+    def call(self, name: str, inputs: Sequence[Any], compiled: bool) -> list[Any]:
+        graph = graph_of(name)
+        compiled = compiled or graph.is_compiled
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for step in graph.steps:
+            given, op = [values[x] for x in step.inputs], step.node.op
+            if step.plan is None or op.endswith("PartitionedCall"):
+                made = self.call(step.attributes.get("f", op), given, compiled)
+            elif op.removeprefix("Stateless") in ("If", "Case", "While"):
+                made = self._control(step, given, compiled)
+            else:
+                made = self._step(graph, step, given, compiled)
+            values.update(zip(step.outputs, made, strict=True))
+            for value in step.last_reads:
+                del values[value]
+        return [values[value] for value in graph.outputs]
+
+    def _control(self, step: Step, inputs: list[Any], compiled: bool) -> list[Any]:
+        attributes = step.attributes
+        if "body" in attributes:
+            while self._decide(self.call(attributes["cond"], inputs, compiled)[0], step):
+                inputs = self.call(attributes["body"], inputs, compiled)
+            return inputs
+        choice = self._decide(inputs[0], step)
+        if branches := attributes.get("branches"):
+            return self.call(branches[choice if 0 <= choice < len(branches) else -1], inputs[1:], compiled)
+        return self.call(attributes["then_branch" if choice else "else_branch"], inputs[1:], compiled)
+
+    @abc.abstractmethod
+    def _step(self, graph: Graph, step: Step, inputs: list[Any], compiled: bool) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def _decide(self, condition: Any, step: Step) -> int: ...
 
 
 def _in_order(definition: Any) -> list[Any]:

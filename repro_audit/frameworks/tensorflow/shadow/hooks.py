@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.framework import constant_op, func_graph, ops
+from tensorflow.python.framework import constant_op, ops
 
 from repro_audit.frameworks.tensorflow import intercept
 from repro_audit.frameworks.tensorflow.shadow.conversions import converted
 from repro_audit.frameworks.tensorflow.shadow.eager import Eager
 from repro_audit.frameworks.tensorflow.shadow.functions import call_function
-from repro_audit.frameworks.tensorflow.shadow.graphs import SOURCES
-from repro_audit.frameworks.tensorflow.shadow.places import MADE_AT, Source, source_here
+from repro_audit.frameworks.tensorflow.shadow.places import Source, source_here
 from repro_audit.frameworks.tensorflow.shadow.plans import Route, plan_of
+from repro_audit.frameworks.tensorflow.shadow.sources import sources_of, watch_sources
 from repro_audit.frameworks.tensorflow.shadow.tensors import cell_of, shadow_of
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.values import Tracked
@@ -28,8 +25,6 @@ if TYPE_CHECKING:
     from repro_audit.worker.host import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
-_GRAPH_SOURCES = "_repro_audit_sources"
-
 
 def install(recorder: ShadowRecorder, host: Host) -> None:
     hooks = Hooks(Eager(recorder), host)
@@ -37,9 +32,8 @@ def install(recorder: ShadowRecorder, host: Host) -> None:
     recorder.finders.append(hooks.find)
     hooks.after(constant_op, "convert_to_eager_tensor", hooks.converted)
     hooks.after(ops.EagerTensor, "_numpy", hooks.read)
-    hooks.after(func_graph.FuncGraph, "_create_op_internal", _op_traced)
+    watch_sources(hooks.after, host)
     hooks.after(ops, "_create_graph_constant", _constant_traced)
-    hooks.after(atomic_function, "from_func_graph", _function_made)
     host.imports.after("keras", hooks.watch_keras)
 
 
@@ -48,20 +42,10 @@ class Hooks:
         self._eager, self._tensors, self._recorder, self._host = eager, eager.tensors, eager.recorder, host
 
     def after(self, owner: Any, name: str, then: Callable[..., None]) -> None:
-        """Call `then` with the result and the arguments of each of the program's own calls."""
-        original = getattr(owner, name)
+        intercept.after(owner, name, then, self._is_on)
 
-        @functools.wraps(original)
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            returned = original(*args, **kwargs)
-            if self._recorder.active and not (intercept.is_busy() or self._host.hooks_suspended()):
-                with intercept.unhandled():
-                    then(returned, *args, **kwargs)
-            return returned
-
-        # AutoGraph leaves a function with this mark alone, and Keras reads the signatures of constructors.
-        vars(watched).update(autograph_info__=None, __signature__=inspect.signature(original))
-        setattr(owner, name, watched)
+    def _is_on(self) -> bool:
+        return self._recorder.active and not self._host.hooks_suspended()
 
     def handle(self, op: intercept.Op) -> list[Any]:
         plan = plan_of(op.type)
@@ -96,10 +80,7 @@ class Hooks:
                 self._recorder.leave(tracked, place)
 
     def watch_keras(self) -> None:
-        keras = sys.modules["keras"]
         optimiser = sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer
-        self.after(keras.Operation, "__init__", _made)
-        self.after(optimiser, "__init__", _made)
         self.after(optimiser, "apply", self._applied)
 
     def _applied(self, returned: None, optimiser: Any, grads: Any, trainable_variables: Any = None) -> None:
@@ -116,27 +97,8 @@ class Hooks:
         return source_here() if self._recorder.recording else Source()
 
 
-def _made(returned: None, made: Any, *args: Any, **kwargs: Any) -> None:
-    # Past Keras's own `__setattr__`, which would track the attribute.
-    vars(made)[MADE_AT] = source_here().place.source
-
-
-def _op_traced(operation: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
-    _sources_of(graph)[operation.name] = source_here()
-
-
 def _constant_traced(tensor: Any, value: Any, *args: Any, **kwargs: Any) -> None:
-    sources = _sources_of(tensor.graph)
+    sources = sources_of(tensor.graph)
     is_wider = isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.itemsize > tensor.dtype.size
     if tensor.op.name in sources and (is_wider or isinstance(value, float | int | np.floating)):
         sources[tensor.op.name] = sources[tensor.op.name]._replace(value=value.copy() if is_wider else value)
-
-
-def _function_made(function: Any, name: Any, graph: Any, *args: Any, **kwargs: Any) -> None:
-    SOURCES[tf.compat.as_str(function.name)] = _sources_of(graph)
-
-
-def _sources_of(graph: Any) -> dict[str, Source]:
-    sources: dict[str, Source] = getattr(graph, _GRAPH_SOURCES, {})
-    setattr(graph, _GRAPH_SOURCES, sources)
-    return sources

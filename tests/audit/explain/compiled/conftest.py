@@ -45,7 +45,6 @@ def locate(tmp_path):
         with locating(cache, *sides) as located:
             found, complete = located()
         text = "\n".join(block.text for block in origin_blocks(found, everything=True))
-        print(text, complete, [origin.inside and origin.inside.compilations for origin in found.origins])
         return Located(origins_data(found)["origins"], complete, text)
 
     return run
