@@ -2,11 +2,13 @@
 
 import dataclasses
 import itertools
-import multiprocessing
+import multiprocessing.forkserver
 import os
 from pathlib import Path
+from unittest import mock
 
 from repro_audit import __version__
+from repro_audit.protocol.borrowed import borrowed_paths
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.protocol.manifest import Target
 from repro_audit.protocol.shadow import NO_HINTS
@@ -21,6 +23,8 @@ class ForkedRuns:
         self.folder = Path(folder)
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload([*preload, __name__, *_WORKER])
+        with mock.patch.dict(os.environ, borrowed_paths()):
+            multiprocessing.forkserver.ensure_running()
         self._numbers = itertools.count()
         self._remembered = {}
 

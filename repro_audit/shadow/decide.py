@@ -86,9 +86,15 @@ class Decision:
         return self._without_origin(beyond[0]) if beyond else self._rounding(notes)
 
     def _not_rounding(self, search: Search, findings: list[Finding]) -> Judgement:
-        if flip := ties.flip_behind(self._graphs, findings[0], search.first_lost()):
-            return Judgement(nature="rounding", origins=[self._tie(flip)])
         later = list(search.later_findings())
+        if flip := ties.flip_behind(self._graphs, findings[0], search.first_lost()):
+            if not (later or any(map(self._is_certain, findings))):
+                return Judgement(nature="rounding", origins=[self._tie(flip)])
+            reason = (
+                "rounding flipped a decision, and ops get other arguments after it, as a result of that or of a bug"
+            )
+            origins = origins_of([*filter(self._is_certain, findings), *later], self._graphs)
+            return Judgement(nature="undecided", reason=reason, origins=[self._tie(flip), *origins])
         if (
             all(found.reason == "creep" for found in findings)
             and not later

@@ -82,7 +82,7 @@ def printed_slack(values: Array, least_decimals: int) -> Array:
     decimals = decimals if len(values) > _CANDIDATES else max(decimals, least_decimals)
     # A format keeps either a number of decimals or a number of digits.
     by_digits = np.nan_to_num(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), posinf=0)
-    step = np.maximum(10.0 ** -decimals, by_digits * (len(values) > 1))
+    step = np.maximum(10.0**-decimals, by_digits * (len(values) > 1))
     # NumPy and pandas write a float32 with as few digits as identify it, which is another number of them for each.
     narrow = values.astype(np.float32)
     if (narrow.astype(str).astype(np.float64) == values).mean() > 0.5:

@@ -70,7 +70,8 @@ class Search:
             return False
         for region, match in zip(self.regions, self.matching.sides, strict=True):
             # Rounding changes nearly every element. An input with a few other elements is other data.
-            if any(region.graph.own_unit[x] >= FLOAT32_UNIT and match.share[x] < MOSTLY for x in region.leaves):
+            inputs = [x for x in region.leaves if region.graph.kind[x] == Kind.INPUT]
+            if any(region.graph.own_unit[x] >= FLOAT32_UNIT and match.share[x] < MOSTLY for x in inputs):
                 return True
         for site in self.sites:
             for graph, nodes in zip(self.matching.graphs, site.nodes, strict=True):

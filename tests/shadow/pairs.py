@@ -32,6 +32,14 @@ def pooled(ceil_mode=False):
     return F.conv2d(y.sin(), weight[None, None, :3, :3]).mean()
 
 
+def jittered(size=0.0):
+    x, weight, _ = start()
+    y = x @ weight
+    if size:
+        y = y + size * torch.randn(24, 32)  # line: jitter
+    return y.tanh() @ weight
+
+
 def long_sum(chunks=1):
     torch.manual_seed(0)
     return sum(part.sum() for part in torch.randn(100_000).chunk(chunks))
@@ -73,13 +81,13 @@ def near_tie(split=False, in_python=True):
     return {"token": token, "next": table[token.item() if in_python else token[None]] @ weight}
 
 
-def branch(split=False):
+def branch(split=False, eps=1e-5):
     x, weight, _ = start()
     one, small = torch.ones(()), torch.full((), 4e-8)
     total = one + (small + small) if split else one + small + small
     if total > 1:  # line: branch
         x = x.tanh()
-    return x @ weight
+    return F.layer_norm((x @ weight).sin() @ weight, [32], eps=eps)
 
 
 def converged(split=False, limit=1.0):

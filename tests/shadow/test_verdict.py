@@ -135,6 +135,17 @@ def test_another_limit_is_no_near_tie(verdict):
     assert verdict("converged", {"limit": 2.0}, split=True, limit=0.5).nature == "logic"
 
 
+@pytest.mark.slow
+def test_a_flipped_branch_excuses_no_later_bug(verdict):
+    found = verdict("branch", split=True, eps=1e-3)
+    assert (found.nature, [origin.reason for origin in found.origins]) == ("undecided", ["tie", "arguments"])
+
+
+def test_noise_that_is_smaller_than_rounding_is_not_rounding(verdict):
+    found = verdict("jittered", size=1e-8)
+    assert (found.nature, lines(found)[0]) == ("logic", "jitter")
+
+
 def test_a_flip_that_is_only_printed_excuses_no_bug(verdict):
     found = verdict("tie_then_bug", split=True, scale=0.501)
     assert (found.nature, lines(found)) == ("logic", ["after_count"])

@@ -13,30 +13,24 @@ import torch
 
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
-from repro_audit.frameworks.torch.shadow import draws, kernels, ties
+from repro_audit.frameworks.torch.shadow import calls, draws, kernels, ties
 from repro_audit.frameworks.torch.shadow.details import DETAILED, details_of
 from repro_audit.frameworks.torch.shadow.memory import (
     FORMATS,
     WIDE,
     Memory,
-    array_of,
-    covers_storage,
     has_memory,
     host_array,
     value_of,
 )
 from repro_audit.frameworks.torch.shadow.places import ShadowPlaces, label_of
 from repro_audit.frameworks.torch.shadow.plans import Plan, Route, plan_of
-from repro_audit.protocol.shadow import Arguments, Call, Kind, Place
-from repro_audit.worker.shadow import measure
+from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.worker.shadow.recorder import ShadowRecorder
 from repro_audit.worker.shadow.values import Tracked, is_float64, perturb
 
 # In training these update the running mean and variance, which their schemas do not say.
 _UPDATE_STATISTICS = ("native_batch_norm", "cudnn_batch_norm")
-_PLAIN = (bool, int, float, complex, str, type(None))
-# An argmax over fewer classes than this is not taken for the choice of a token.
-_SMALLEST_VOCABULARY = 16
 # A fused op's intermediates are recorded for its first calls at each place.
 _DETAILED_CALLS = 8
 _NOWHERE = Place()
@@ -78,7 +72,7 @@ class Shadows:
             return func(*args, **kwargs)
         if plan.route is Route.COLLECTIVE and self.run_collective:
             return self.run_collective(func, plan, args, kwargs)
-        if plan.base == "copy" and _are_whole_storages(args[0], args[1]):
+        if plan.base == "copy" and calls.are_whole_storages(args[0], args[1]):
             return self.memory.copy_storage(args[0], args[1], lambda: func(*args, **kwargs), self.unhooked)
         if plan.route is Route.RESIZE:
             copy = functools.partial(func, *args, **kwargs)
@@ -122,10 +116,10 @@ class Shadows:
         """Make `shadow` the shadow of the op's result `tensor`. With None, the shadow is lost."""
         if not has_memory(tensor):
             node = self.recorder.add(call._replace(kind=Kind.LOST if shadow is None else Kind.JOIN), None, inputs)
-            self.memory.exotic[tensor] = _widened(tensor) if shadow is None else shadow, node
+            self.memory.exotic[tensor] = calls.widened_copy(tensor) if shadow is None else shadow, node
             return node
         if shadow is None or shadow.shape != tensor.shape or shadow.dtype is not WIDE[tensor.dtype]:
-            call, shadow = call._replace(kind=Kind.LOST), _widened(tensor)
+            call, shadow = call._replace(kind=Kind.LOST), calls.widened_copy(tensor)
         wide = call.kind is not Kind.MOVE and is_float64(FORMATS[tensor.dtype])
         node = -1
         if self.recorder.recording or self.recorder.anchoring or wide:
@@ -148,7 +142,9 @@ class Shadows:
             inputs = [self.memory.read(args[0])[1]]
         returned = func(*args, **kwargs)
         with self.unhooked():
-            call = Call(plan.op, Kind.MOVE, self.here(), _arguments(plan, dict(zip(plan.names, args, strict=False))))
+            call = Call(
+                plan.op, Kind.MOVE, self.here(), calls.plain_arguments(plan, dict(zip(plan.names, args, strict=False)))
+            )
             for view in filter(has_memory, tensors_in(returned)):
                 self.memory.viewed(view, lambda shadow: self.recorder.add(call, shadow, inputs))
         return returned
@@ -166,13 +162,13 @@ class Shadows:
                 else self.widen(value, nodes[name])
                 for name, value in named.items()
             }
-            generator = draws.generator_state(named, _device_of(named)) if plan.kind is Kind.DRAW else None
-            detail = _absorbed(plan, named) if self.recorder.recording else 0.0
+            generator = draws.generator_state(named, calls.device_of(named)) if plan.kind is Kind.DRAW else None
+            detail = calls.absorbed_share(plan, named) if self.recorder.recording else 0.0
 
         returned = func(*args, **kwargs)
 
         with self.unhooked():
-            results = _results(returned, plan, named, written)
+            results = calls.results_of(returned, plan, named, written)
             if not results:
                 return returned
             if plan.kind is Kind.DRAW:
@@ -214,7 +210,7 @@ class Shadows:
                 self.memory.stand_in(scratch, wide_scratch)
         if returned is None and not written:
             return None
-        shadows = _results(returned, plan, wide, written)
+        shadows = calls.results_of(returned, plan, wide, written)
         return shadows if len(shadows) == len(results) else None
 
     def _record_all(
@@ -229,7 +225,7 @@ class Shadows:
     ) -> None:
         recording = self.recorder.recording
         label = label_of(named["self"]) if recording and plan.base == "_to_copy" else ""
-        call = Call(plan.op, plan.kind, self.here(), _arguments(plan, wide) if recording else (), label)
+        call = Call(plan.op, plan.kind, self.here(), calls.plain_arguments(plan, wide) if recording else (), label)
         inputs = [node for each in nodes.values() for node in each]
         members = len(named["self"]) if plan.for_each and isinstance(named["self"], list) else 0
         if shadows and plan.base in DETAILED and not plan.written and self.recorder.wants_details:
@@ -243,12 +239,14 @@ class Shadows:
             if members:
                 member = index % members
                 inputs = [n for each in nodes.values() for n in (each[member:][:1] if len(each) == members else each)]
-                arguments = ((name, _member(value, member, members)) for name, value in _arguments(plan, wide))
+                arguments = (
+                    (name, calls.member_of(value, member, members)) for name, value in calls.plain_arguments(plan, wide)
+                )
                 call = call._replace(arguments=tuple(arguments))
             if recording and shadow is not None and not (result.is_floating_point() or result.is_complex()):
                 detail = ties.margin(plan.base, wide, result, shadow)
             node = self.record(call, result, shadow, inputs, detail)
-            if plan.base in ("argmax", "multinomial") and _chooses_tokens(named, result) and shadow is not None:
+            if plan.base in ("argmax", "multinomial") and calls.chooses_tokens(named, result) and shadow is not None:
                 self.recorder.step("token", [Tracked(value_of(result, shadow), node)])
 
     def _target(self, plan: Plan, value: Any, written: bool, resized: Any = None) -> Any:
@@ -265,7 +263,7 @@ class Shadows:
 
     def _exotic(self, tensor: Any) -> tuple[Any, int]:
         if tensor not in self.memory.exotic:
-            self.memory.exotic[tensor] = _widened(tensor), -1
+            self.memory.exotic[tensor] = calls.widened_copy(tensor), -1
         known: tuple[Any, int] = self.memory.exotic[tensor]
         return known
 
@@ -279,59 +277,3 @@ class ShadowMode(dispatch.Mode):
 def _is_tracing() -> bool:
     """A compiler or an exporter is running the program to record it, and must not record the shadow's ops too."""
     return bool(torch._C._is_tracing() or torch.compiler.is_compiling())
-
-
-def _are_whole_storages(*tensors: Any) -> bool:
-    """`copy.deepcopy` copies a tensor's memory as bytes."""
-    is_bytes = all(isinstance(x, torch.Tensor) and x.dtype is torch.uint8 and x.dim() == 1 for x in tensors)
-    return is_bytes and all(has_memory(x) and covers_storage(x) and len(x) == len(tensors[0]) for x in tensors)
-
-
-def _widened(tensor: Any) -> Any:
-    if tensor.is_quantized or tensor.is_mkldnn or tensor.dtype not in WIDE:
-        return tensor.detach().clone()
-    return tensor.detach().to(WIDE[tensor.dtype], copy=True)
-
-
-def _results(returned: Any, plan: Plan, named: dict[str, Any], written: list[str]) -> list[Any]:
-    results = list(tensors_in(returned))[: plan.real_results]
-    if not written:
-        return results
-    return list({id(x): x for x in (*results, *tensors_in([named[name] for name in written]))}.values())
-
-
-def _arguments(plan: Plan, named: dict[str, Any]) -> Arguments:
-    arguments: list[tuple[str, Any]] = []
-    for name, default in plan.plain:
-        value = named.get(name, default)
-        if isinstance(value, _PLAIN):
-            arguments.append((name, value))
-        elif isinstance(value, list | tuple) and all(isinstance(member, _PLAIN) for member in value):
-            arguments.append((name, tuple(value)))
-    return tuple(arguments)
-
-
-def _member(value: Any, member: int, members: int) -> Any:
-    return value[member] if isinstance(value, tuple) and len(value) == members else value
-
-
-def _device_of(named: dict[str, Any]) -> Any:
-    return named.get("device") or next((x.device for x in tensors_in(list(named.values()))), "cpu")
-
-
-def _absorbed(plan: Plan, named: dict[str, Any]) -> float:
-    if plan.base not in ("add", "sub"):
-        return 0.0
-    x, y = named.get("self"), named.get("other")
-    if not (isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor) and has_memory(x) and has_memory(y)):
-        return 0.0
-    if not (x.is_floating_point() and x.itemsize <= 2 and x.dtype is y.dtype and x.shape == y.shape and x.is_cpu):
-        return 0.0
-    scale = named.get("alpha", 1) * (1 if plan.base == "add" else -1)
-    return measure.absorbed(array_of(x), array_of(y), FORMATS[x.dtype], scale)
-
-
-def _chooses_tokens(named: dict[str, Any], result: Any) -> bool:
-    scores = named["self"]
-    wide_enough = scores.is_floating_point() and scores.dim() and scores.shape[-1] >= _SMALLEST_VOCABULARY
-    return bool(wide_enough and has_memory(result) and result.numel() * scores.shape[-1] == scores.numel())
