@@ -37,6 +37,7 @@ def blame(site: Site, matching: Matching) -> Finding:
         others = (matching.graphs[1 - side].line == matching.graphs[side].line[head]).nonzero()[0].tolist()
         pair = (*others, head) if side else (head, *others)
         cause = lost_shadow_before(matching, found) or (other_selection(matching, *pair) if len(pair) == 2 else None)
+        cause = cause or _on_the_same_line(matching, side, head, others)
         return cause or _lookup(matching.graphs[side], side, head) or found
     follower = Follower(matching)
     found = _between(matching, follower, ops_a, ops_b)
@@ -57,6 +58,17 @@ def blame(site: Site, matching: Matching) -> Finding:
         if new := [node for node in near if follower.is_new_line(node) and matching.sides[1].share[node] != 1]:
             return Finding("other-values", found.a, new[0])
     return found
+
+
+def _on_the_same_line(matching: Matching, side: int, node: int, others: list[int]) -> Finding | None:
+    """Other arguments in the other side's call of the same line, if that is where its values are first lost too."""
+    lost = next((other for other in others if matching.sides[1 - side].share[other] < MOSTLY), None)
+    if lost is None:
+        return None
+    a, b = (lost, node) if side else (node, lost)
+    first, second = matching.graphs
+    arguments = tuple(differing(first, a, second, b)) if first.size[a] == second.size[b] else ()
+    return Finding("arguments", a, b, arguments) if arguments else None
 
 
 def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: list[int]) -> Finding:
