@@ -26,6 +26,13 @@ if TYPE_CHECKING:
     from repro_audit.worker.host import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
+# These run a model only to record it, and fail under a dispatch mode.
+_EXPORTERS = (
+    ("torch.onnx", "export"),
+    ("torch.export", "export"),
+    ("torch.jit", "trace"),
+    ("torch.jit", "trace_module"),
+)
 # Its kernels are unregistered if it is freed.
 _KERNELS = torch.library.Library("aten", "IMPL")
 
@@ -56,8 +63,21 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
     _watch_saving(recorder, torch, "save")
     session.imports.after("safetensors.torch", lambda: _watch_safetensors(recorder))
     _watch_sampler(recorder)
+    for module, name in _EXPORTERS:
+        session.imports.after(module, functools.partial(_leave_alone, module, name))
     _keep_values_only_kernels()
     return lambda: ShadowMode(shadows)
+
+
+def _leave_alone(module: str, name: str) -> None:
+    export = getattr(sys.modules[module], name)
+
+    @functools.wraps(export)
+    def without_modes(*args: Any, **kwargs: Any) -> Any:
+        with dispatch.unhooked():
+            return export(*args, **kwargs)
+
+    setattr(sys.modules[module], name, without_modes)
 
 
 def _keep_values_only_kernels() -> None:
