@@ -33,6 +33,8 @@ from repro_audit.worker.shadow.values import widened
 
 Attributes = Mapping[str, Any]
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual")
+# An argmax over fewer classes than this is not taken for the choice of a token.
+_SMALLEST_VOCABULARY = 16
 _READ_ONLY = ("ResourceGather", "ResourceGatherNd")
 
 
@@ -133,6 +135,8 @@ class Eager:
         call = Call(f"tf.{plan.op}", kind, source.place, arguments)
         for result, own in zip(made, [*wide, *[None] * len(made)], strict=False):
             self.tensors.record(call, result, own, nodes, _margin(plan.op, operands, result, own))
+        if plan.op == "ArgMax" and is_inexact(values[0].dtype) and _chooses_tokens(values[0], made[0]):
+            self.recorder.step("token", list(filter(None, [self.tensors.tracked(made[0], source.place)])))
 
     def _reread(self, handle: Any) -> Any:
         cell = cell_of(handle)
@@ -185,6 +189,11 @@ def _margin(op: str, operands: list[Any], result: Any, wide: Any) -> float:
         axis = -1 if op == "TopKV2" else int(array_of(operands[1]))
         return results.choice_margin(array_of(operands[0]), axis, array_of(result), array_of(wide))
     return 0.0
+
+
+def _chooses_tokens(scores: Any, chosen: Any) -> bool:
+    classes = scores.shape[-1]
+    return bool(classes >= _SMALLEST_VOCABULARY and chosen._num_elements() * classes == scores._num_elements())
 
 
 def _any_inexact(tensors: list[Any]) -> bool:
