@@ -5,6 +5,7 @@ from typing import Any
 
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.places import source_of
+from repro_audit.worker.sources import is_plumbing
 
 # A Python traceback, whose innermost frame comes last, and TorchScript's form, whose innermost frame comes first.
 _TRACEBACK_FRAME = re.compile(r'File "(.+?)", line (\d+)')
@@ -18,6 +19,8 @@ def place_of(node: Any, caller: Place) -> Place:
     text = "\n".join((node.doc_string, *(entry.value for entry in node.metadata_props if "stack_trace" in entry.key)))
     name, inner = node.name or next(filter(None, node.output), ""), ""
     for filename, line in _TRACEBACK_FRAME.findall(text)[::-1] or _SCRIPT_FRAME.findall(text):
+        if is_plumbing(filename):
+            continue
         # The file need not exist here, since the model may have been exported on another machine.
         if not _LIBRARY.search(filename):
             return Place(source_of(filename, int(line)), inner, name)

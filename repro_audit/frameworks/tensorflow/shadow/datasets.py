@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from repro_audit.floats.formats import DTYPES
 from repro_audit.frameworks.tensorflow.shadow.tensors import Tensors, array_of, bits_of, is_inexact, run_op
 from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.storage.tensor import Array
@@ -43,7 +44,10 @@ class Rows:
             found = [known for row in rows if (known := self._rows.get(hash(row.tobytes())))]
             if len(found) == len(rows) and sum(whole[at].size for whole, at, _ in found) == actual.size:
                 shadow = np.concatenate([np.ravel(whole[at]) for whole, at, _ in found]).reshape(actual.shape)
-                nodes = sorted({node for *_, node in found})
+                # Which rows these are is an input too, so that another order is `data`.
+                numbers = np.array([at for _, at, _ in found], np.int64)
+                order = self._tensors.recorder.enter(numbers, DTYPES["int64"], place, "the rows of a batch").node
+                nodes = [*sorted({node for *_, node in found}), order]
                 self._tensors.record(Call("tf.data", Kind.MOVE, place), tensor, shadow, nodes)
                 return
         self._tensors.enter(tensor, place)

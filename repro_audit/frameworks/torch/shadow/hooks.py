@@ -70,7 +70,8 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
 
 
 def _leave_alone(module: str, name: str) -> None:
-    export = getattr(sys.modules[module], name)
+    if (export := getattr(sys.modules[module], name, None)) is None:  # TorchScript is gone from torch 2.16
+        return
 
     @functools.wraps(export)
     def without_modes(*args: Any, **kwargs: Any) -> Any:
