@@ -77,6 +77,7 @@ _WRITES = re.compile(
     r"(save|dump|write|sink|export).*|.*write|tofile|tobytes|array(2string|_repr|_str)|format_float_.*|info|glimpse|show|to_"
     r"(csv|json|parquet|pickle|excel|feather|hdf|sql|stata|orc|xml|html|latex|markdown|string|clipboard)"
 )
+_FILES = ("Writer", "Store", "File", "Reader")
 # Settings, plots and checks, which give no numbers.
 _NO_NUMBERS = re.compile(
     r"(set|get|reset)_?(err|errcall|printoptions|option|config|bufsize|state)|(printoptions|errstate|.*_context)"
@@ -188,8 +189,10 @@ def _route(library: str, module: str, name: str, owner: type | None) -> Route:
         return Route.DRAW
     if _READS.fullmatch(name) or (module.startswith(("numpy.lib.npyio", "numpy.lib._npyio")) and owner):
         return Route.READ
-    is_file = owner is not None and owner.__name__.endswith(("Writer", "Store", "File", "Reader"))
-    return Route.WRITE if _WRITES.fullmatch(name) or is_file else Route.OP
+    is_file = owner is not None and owner.__name__.endswith(_FILES)
+    if _WRITES.fullmatch(name) or is_file:
+        return Route.WRITE
+    return Route.READ if name.endswith(_FILES) or module.startswith("scipy.io") else Route.OP
 
 
 def _of_ufunc(function: Any, owner: Any) -> Callee:

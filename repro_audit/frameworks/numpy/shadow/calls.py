@@ -24,6 +24,7 @@ from repro_audit.frameworks.numpy.shadow.rewrite import Pattern
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, has_twins
 from repro_audit.protocol.shadow import Kind
 from repro_audit.worker.shadow.originals import is_rewritten
+from repro_audit.worker.sources import is_users
 
 # These give the numbers of a framework's tensor to Python.
 _EXPORTS = frozenset({"item", "numpy", "tolist", "float"})
@@ -124,6 +125,10 @@ class Calls:
             if replaying and not _is_harmless(function, receiver, callee):
                 raise Unrepeatable
             return plain, None
+        if callee.name == "pipe" and args and _is_users_function(args[0]) and not replaying:
+            return plain, None
+        if route is Route.DRAW and not replaying and not callee.op.startswith("numpy"):
+            return self._python_draw(callee, plain, function, args, kwargs), None
         if route is Route.OP or (route is Route.DRAW and not replaying):
             return self._op(callee, function, receiver, args, kwargs).run, None
         if route is Route.PYTHON_OP and self._computes(args):
@@ -155,6 +160,14 @@ class Calls:
             kwargs = with_variables(kwargs, args)
         return Op(self.store, callee, function, args, kwargs)
 
+    def _python_draw(
+        self, callee: Callee, plain: Callable[[], Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Callable[[], Any]:
+        """Picking from a list gives the list's own objects, which keep their shadows."""
+        if any(isinstance(value, list | tuple | range) for value in args):
+            return plain
+        return self._op(callee, function, receiver_of(function), args, kwargs).run
+
     def _watch(
         self, callee: Callee, function: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Callable[[Any], None] | None:
@@ -176,7 +189,7 @@ class Calls:
         operands = self.leaving.lend((receiver, *args, *kwargs.values()))
         # A pool or a compiler runs the user's function out of the hooks' sight.
         handed = (*args, getattr(function, "py_func", None))
-        if operands or any(type(x) is FunctionType and callee_of(x, None).route is Route.PASS for x in handed):
+        if operands or any(map(_is_users_function, handed)):
             return ForeignCall(store, callee, receiver, operands, Kind.LOST).finish
         return None
 
@@ -225,6 +238,10 @@ class _Items:
         if index >= self._length:
             raise IndexError(index)
         return self._item(index)
+
+
+def _is_users_function(value: Any) -> bool:
+    return type(value) is FunctionType and is_users(value.__code__.co_filename)
 
 
 def _generator_over(values: Iterable[Any]) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.frameworks.numpy.shadow.callees import LIBRARIES, Callee, is_own_class
 from repro_audit.frameworks.numpy.shadow.identities import Twin
 from repro_audit.frameworks.numpy.shadow.memory import format_of, wide_dtype
-from repro_audit.frameworks.numpy.shadow.store import LibraryCall, Store, extends_library, has_twins
+from repro_audit.frameworks.numpy.shadow.store import LibraryCall, Store, extends_library, generator_types, has_twins
 from repro_audit.frameworks.numpy.shadow.tables import is_table, library_of, wide_table_dtype
 from repro_audit.protocol.shadow import Arguments, Call, Kind
 from repro_audit.storage.tensor import Array
@@ -198,12 +198,12 @@ class Operands(LibraryCall):
                 max,
                 sum,
             )
-            self.repeatable &= harmless and not isinstance(getattr(function, "__self__", None), _generator_types())
+            self.repeatable &= harmless and not isinstance(getattr(function, "__self__", None), generator_types())
         return function
 
     def _other(self, value: Any) -> Any:
         kind = type(value)
-        if isinstance(value, _generator_types()):
+        if isinstance(value, generator_types()):
             self.generators.append(value)
         elif isinstance(value, Iterator) or hasattr(kind, "read") or hasattr(kind, "write"):
             self.repeatable, self.has_other_data = False, True
@@ -269,11 +269,6 @@ def _python_number(number: Any) -> Any:
 
 def _without_holes(members: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(None if member is _NOT_PLAIN else member for member in members)
-
-
-def _generator_types() -> tuple[type, ...]:
-    random = sys.modules.get("numpy.random")
-    return (random.Generator, random.RandomState) if random else ()
 
 
 def _wide_dtype(dtype: Any) -> Any:

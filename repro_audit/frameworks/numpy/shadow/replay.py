@@ -16,6 +16,7 @@ import numpy as np
 from repro_audit.frameworks.numpy.shadow.callees import Callee
 from repro_audit.frameworks.numpy.shadow.operands import Operands
 from repro_audit.frameworks.numpy.shadow.store import Store, extends_library, has_twins
+from repro_audit.frameworks.numpy.shadow.tables import is_table
 
 # What a repeated call gives if it fails.
 NO_SHADOW: Any = object()
@@ -182,7 +183,9 @@ def check_writable(store: Store, target: Any) -> None:
         root = target.base if isinstance(target.base, np.ndarray) else target
         allowed = id(root) in (inner_operands(store).fresh or ())
     elif has_twins(type(target)) or extends_library(type(target)):
-        allowed = id(target) not in store.twins.entries
+        # The program's own call has changed a table's twin already.
+        is_twin = is_table(type(target)) and any(target is twin.shadow for twin in list(store.twins.entries.values()))
+        allowed = id(target) not in store.twins.entries and not is_twin
     else:
         allowed = isinstance(target, int | float | complex | np.generic | str | tuple)
     if not allowed:

@@ -50,7 +50,9 @@ class Results:
         elif kind in (float, int, bool, complex) or isinstance(actual, np.generic):
             self._scalar(actual, shadow)
         elif has_twins(kind) or (isinstance(actual, Iterator) and self._operands.has_values):
-            self.object(actual, shadow)
+            # Code that was not followed may only have passed the object on, as a progress bar does.
+            if shadow is not NO_SHADOW or id(actual) not in self._store.twins.entries:
+                self.object(actual, shadow)
         elif isinstance(actual, list | tuple):
             self._sequence(actual, shadow if isinstance(shadow, list | tuple) and len(shadow) == len(actual) else None)
         elif isinstance(actual, dict):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -72,6 +73,11 @@ def has_twins(kind: type) -> bool:
 def extends_library(kind: type) -> bool:
     """A user's own estimator, say."""
     return is_own_class(kind) and any(map(has_twins, kind.__mro__))
+
+
+def generator_types() -> tuple[type, ...]:
+    random = sys.modules.get("numpy.random")
+    return (random.Generator, random.RandomState) if random else ()
 
 
 class Store:
@@ -143,11 +149,15 @@ class Store:
         else:
             shadows = {id(array): self.memory.read(array) for array, _ in arrays_in(value, value)}
             nodes = [node for _, node in shadows.values()]
+            # With a copy of a generator, the twin would miss the program's other draws and seeds.
+            generators = [part for part, _ in parts_of(value, value) if isinstance(part, generator_types())]
+            shared = {key: shadow for key, (shadow, _) in shadows.items()} | {id(x): x for x in generators}
             try:
-                shadow = copy.deepcopy(value, {key: shadow for key, (shadow, _) in shadows.items()})
+                shadow = copy.deepcopy(value, shared)
             except Exception:  # it may hold anything, such as an open file
                 shadow = None
             twin = Twin(shadow, self.recorder.add(call._replace(kind=Kind.JOIN), None, [*inputs, *nodes]))
+            twin.generators = generators
         self.twins.put(value, twin)
         return twin
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.identities import per_class
-from repro_audit.frameworks.numpy.shadow.memory import value_of
+from repro_audit.frameworks.numpy.shadow.memory import format_of, value_of
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow.values import Value, perturb
 
@@ -46,8 +46,11 @@ def numbers_of(table: Any) -> Array | None:
 
 def value_of_table(table: Any, twin: Any) -> Value | None:
     """None if it holds no numbers, or if the twin's do not fit."""
-    actual, shadow = numbers_of(table), numbers_of(twin)
-    if actual is None or shadow is None or actual.shape != shadow.shape:
+    try:
+        actual, shadow = numbers_of(table), numbers_of(twin)
+    except Exception:  # NumPy has no form for some of these libraries' dtypes, such as 128-bit integers
+        return None
+    if actual is None or shadow is None or actual.shape != shadow.shape or not format_of(actual.dtype):
         return None
     if actual.dtype.kind == "f" or shadow.dtype.kind == "f":
         return value_of(actual if actual.dtype.kind == "f" else actual.astype(float), np.asarray(shadow, np.float64))

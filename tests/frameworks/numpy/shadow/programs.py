@@ -14,6 +14,7 @@ import logging
 import math
 import operator
 import pickle
+import random
 import statistics
 import sys
 import warnings
@@ -120,7 +121,17 @@ def draws(dtype):
     np.random.seed(0)
     shuffled = x.copy()
     np.random.shuffle(shuffled)
-    return [shuffled, rng.permutation(x), rng.choice(x, 3), rng.normal(x, 0.1), np.random.rand(3), rng.random(3)]
+    random.seed(0)
+    picked = random.choice(x.tolist() * 5) * random.random()
+    return [
+        picked,
+        shuffled,
+        rng.permutation(x),
+        rng.choice(x, 3),
+        rng.normal(x, 0.1),
+        np.random.rand(3),
+        rng.random(3),
+    ]
 
 
 def scientific(dtype):
@@ -140,7 +151,10 @@ def scientific(dtype):
         calls.append(t)
         return t * t
 
+    stats.norm.rvs()
+    np.random.seed(1)
     return {
+        "drawn": stats.norm.rvs(y),
         "lu": linalg.lu_solve(linalg.lu_factor(x), y),
         "special": special.logsumexp(x, axis=0) + special.erf(y),
         "sparse": (matrix @ matrix.T).toarray() @ (matrix * 0.3 @ y),
@@ -208,11 +222,18 @@ def pandas_tables(dtype):
     limit = 0.1  # noqa: F841
     means = table.groupby("k", as_index=False).agg(mean=("c", "mean"))
     del table["b"]
+
+    def shifted(rows):
+        rows["c"] += 0.1
+        return rows
+
+    table = table.pipe(shifted)
     return {
         "merged": table.merge(means, on="k").sort_values("c").reset_index(drop=True),
         "rolling": table.c.rolling(4).mean().dropna().to_numpy(),
         "query": table.query("c > @limit").a.values,
         "applied": table.apply(lambda row: row.a / 3 + row["c"], axis=1),
+        "piped": table.copy().pipe(shifted).c,
         "rows": sum(row.a * row.c for row in table.itertuples()),
         "groups": [group.a.sum() for _, group in table.groupby("k")],
         "numpy": np.log1p(table[["a", "c"]].astype(dtype)).sum(),
