@@ -126,7 +126,7 @@ class Calls:
                 raise Unrepeatable
             return plain, None
         if callee.name == "pipe" and args and _is_users_function(args[0]) and not replaying:
-            return plain, None
+            return partial(function, partial(self._piped, receiver, args[0]), *args[1:], **kwargs), None
         if route is Route.DRAW and not replaying and not callee.op.startswith("numpy"):
             return self._python_draw(callee, plain, function, args, kwargs), None
         if route is Route.OP or (route is Route.DRAW and not replaying):
@@ -159,6 +159,11 @@ class Calls:
         if callee.name in ("query", "eval") and callee.op.startswith("pandas"):
             kwargs = with_variables(kwargs, args)
         return Op(self.store, callee, function, args, kwargs)
+
+    def _piped(self, original: Any, function: Callable[..., Any], table: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """`pipe` only calls the user's function, which the hooks follow. It may pass a copy of the table."""
+        self.leaving.copied(original, table)
+        return function(table, *args, **kwargs)
 
     def _python_draw(
         self, callee: Callee, plain: Callable[[], Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
