@@ -165,7 +165,7 @@ class _Tracer:
             compiled = compile_graph(output_graph, graph, *rest)
             return functools.wraps(compiled)(
                 lambda *inputs: self._compiled_called(
-                    name, compiled, inputs, captured and CompiledCall(captured, inputs)
+                    name, compiled, inputs, CompiledCall(captured, inputs) if captured else None
                 )
             )
 
@@ -174,7 +174,8 @@ class _Tracer:
     def inductor_ran(self, run: Callable[[list[Any]], Any], inputs: list[Any]) -> Any:
         if self._in_compiled:
             return run(inputs)
-        node, returned, reruns = torch._C._current_autograd_node(), [], Reruns()
+        node, reruns = torch._C._current_autograd_node(), Reruns()
+        returned: list[Any] = []
         if call := node and self._in_backward.pop(node._sequence_nr(), None):
             reruns = _compiled_reruns(call, functools.partial(call.backward, returned))
 

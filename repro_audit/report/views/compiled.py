@@ -64,7 +64,9 @@ def _group_lines(origin: Origin, group: Group, function: Origin) -> list[str]:
     else:
         effect = f"{side}'s compiler computes this op otherwise than the op's own kernel"
     found = [f"inside {function.op}{f' ({function.source})' * bool(function.source)}, {effect}"]
-    if len({op.source for op in ops}) > 1 or any(op.inner_source for op in ops):
+    if len({(op.source, op.inner_source) for op in ops}) == 1:
+        found += [f"run by {ops[0].inner_source}"] * bool(ops[0].inner_source)
+    else:
         steps = [_at(op) + f" ({op.inner_source})" * bool(op.source and op.inner_source) for op in ops]
         found.append(", then ".join(steps) if len(steps) <= 4 else some(steps, 4))
     return found

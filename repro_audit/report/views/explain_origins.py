@@ -32,7 +32,10 @@ def blocks(result: Explanation, everything: bool) -> list[Block]:
         result.origins, everything, "The bits first differ" if judgement and judgement.origins else ""
     )
     if result.origins_complete:
-        traced.append(Text("That is all: with these ops' values made equal, the outputs are the same.", "dim"))
+        # The replay puts a compiled function right as a whole, and only its first call that differs is searched.
+        grouped = any(origin.group for origin in result.origins.origins)
+        values = "the values of these ops and compiled functions" if grouped else "these ops' values"
+        traced.append(Text(f"That is all: with {values} made equal, the outputs are the same.", "dim"))
     elif result.origins.origins and not result.instability:
         traced.append(Text("There may be more: an inherited difference can hide an origin.", "dim"))
     return [*shadowed, *traced] if nature_leads(result) else [*traced, *shadowed]
