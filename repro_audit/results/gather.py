@@ -72,15 +72,15 @@ def gather(
     _add_files(watcher, target, reading)
     added = len(store.tensors) + len(store.others) > len(manifest.tensors) + len(manifest.others)
     notes = [*store.notes, *selection.idle_globs(), *([BLIND] if watcher.is_blind and (added or not declared) else [])]
-    own = {*(entry.name for entry in manifest.tensors if entry.file), *manifest.others}
-    names = (*(entry.name for entry in store.tensors), *store.others) if own else ()
+    recorded = {*(entry.name for entry in manifest.tensors if entry.file), *manifest.others}
+    names = (*(entry.name for entry in store.tensors), *store.others) if recorded else ()
     manifest = replace(
         manifest,
         tensors=store.tensors,
         others=store.others,
         notes=notes,
         observed=added,
-        observed_names=[name for name in names if name not in own],
+        observed_names=[name for name in names if name not in recorded],
         printed_decimals=min(reading.decimals, default=None),
         left_out=selection.left_out(),
     )
