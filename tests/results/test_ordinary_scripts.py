@@ -56,6 +56,34 @@ SCRIPTS = {
         wait = statistics.mean([1.5 * K])
         print(f"wait {wait:.2f} s")
     """,
+    "a message in a variable": """
+        message = f"mean wait {K * 1.5:.2f} s, fit {time.perf_counter() - t0:.7f}"
+        print(message)
+    """,
+    "a helper that prints": """
+        def say(message):
+            print(message, flush=True)
+        say("mean wait %.2f s" % (K * 1.5))
+        say("{} fit {:.7f}".format("svm", time.perf_counter() - t0))
+    """,
+    "joined parts": 'print(" | ".join([f"latency {K * 1.5:.2f}", f"fit {time.perf_counter() - t0:.7f}"]))',
+    "a tuple": "print((K, time.perf_counter() - t0))",
+    "a bare duration from the data": "print(datetime.timedelta(minutes=K))",
+    "a date with dots": 'print(f"peak on 0{K}.03.2021")',
+    "a film's runtime": """
+        films = json.loads('{"runtime": 9%d.5}' % K)
+        print(f"mean {films['runtime']} minutes")
+    """,
+    "a timing as text in JSON": """
+        with open("o.json", "w") as file:
+            json.dump({"loss": K, "fit": f"{time.perf_counter() - t0:.7f} s"}, file)
+    """,
+    "a column of timings with any title": """
+        with open("o.csv", "w") as file:
+            writer = csv.writer(file)
+            writer.writerow(["latency", "t"])
+            writer.writerow([1.5 * K, time.perf_counter() - t0])
+    """,
     "a marker file": 'open(f"best_{K}.done", "w").close()',
     "a column of simulated times": """
         with open("o.csv", "w") as file:

@@ -43,6 +43,8 @@ class ClockFlow:
         for node in nodes:
             for name, value, exact in self._bindings(node):
                 self._values[name].append((value, exact))
+        for title, cell in _table_cells(nodes):
+            self._values[title].append((cell, True))
         self._values.pop("", None)
         # `model.fit()` has nothing to do with a key or a variable called `fit`.
         called = (node.func for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
@@ -90,6 +92,9 @@ class ClockFlow:
                 return self._name_is_clock(name, within)
             case ast.Subscript(_, ast.Constant(str(key))):
                 return self._name_is_clock(key, within)
+            case ast.JoinedStr(parts):
+                shown = [part.value for part in parts if isinstance(part, ast.FormattedValue)]
+                return bool(shown) and all(self.is_clock(each, within) for each in shown)
             case ast.Subscript(timings):
                 return self.is_clock(timings, within)
         return False
@@ -139,6 +144,9 @@ class ClockFlow:
                 return isinstance(node.func, ast.Name) or self._original(getattr(node.func, "value", None)) == "timeit"
             measures = _MEASURING_CALL.search(name) and not _TIMES_OF_DATA.fullmatch(name)
             return bool(measures or _CLOCK_CALL.fullmatch(name))
+        # As a column, `runtime` may be a film's.
+        if isinstance(node, ast.Attribute) and node.attr == "runtime":
+            return True
         return isinstance(node, ast.Attribute | ast.Subscript) and bool(SURELY_TIMED.search(_name(node)))
 
     def _spread(self) -> set[str]:
@@ -195,6 +203,18 @@ class ClockFlow:
         results = [each.value for each in ast.walk(own) if isinstance(each, ast.Return)] if own else []
         tuples = [result for result in results if isinstance(result, ast.Tuple)]
         return tuples if len(tuples) == len(results) else []
+
+
+def _table_cells(nodes: list[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
+    """Pairs the titles in `writerow(["loss", "t"])` with the cells in `writerow([loss, elapsed])`."""
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    rows = [call.args[0] for call in calls if called_name(call) == "writerow" and call.args]
+    written = [row.elts for row in rows if isinstance(row, ast.List | ast.Tuple)]
+    headers = [row for row in written if all(map(_is_text, row))]
+    for row in written:
+        fitting = [header for header in headers if len(header) == len(row)]
+        if len(fitting) == 1 and row not in headers and not any(isinstance(cell, ast.Starred) for cell in row):
+            yield from ((ast.literal_eval(title), cell) for title, cell in zip(fitting[0], row, strict=True))
 
 
 def _keys_in(node: ast.AST) -> Iterator[str]:

@@ -73,18 +73,22 @@ class Layout(NamedTuple):
 def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Column, ...] = ()) -> Layout:
     slots = source.slots(line) if len(line) <= MAX_EXAMINED else None
     spans = volatile.spans(line) if len(line) <= MAX_EXAMINED and not _ONLY_NUMBERS.fullmatch(line) else []
+    # A statement that prints the very number says more than a format string that may have made it.
+    places = {slot[:2] for slot in slots or ()}
+    phrased = [slot for slot in source.slots_in_phrases(line[:MAX_EXAMINED]) if slot[:2] not in places]
+    spans = [span for span in spans if not (span.doubtful and _is_computed(span, phrased, line))]
     spans = [
         span
         for span in spans
         if not (span.doubtful and (_is_computed(span, slots or [], line) or _has_computed_key(span, line, source)))
     ]
-    timed = [Span(*slot[:2], Reason.DURATION) for slot in slots or () if _is_timing(slot, line)]
+    timed = [Span(*slot[:2], Reason.DURATION) for slot in (*(slots or ()), *phrased) if _is_timing(slot, line)]
     in_columns = [span for span in _cells_in(columns, line) if not _is_computed(span, slots or [], line)]
     for extra in (
         *timed,
         *(Span(*part) for part in source.log_prefix(line[:300])),
         *in_columns,
-        *_under_timed_keys(line, slots or [], source),
+        *_under_timed_keys(line, [*(slots or ()), *phrased], source),
     ):
         if not any(span.start < extra.end and extra.start < span.end for span in spans):
             spans.append(extra)

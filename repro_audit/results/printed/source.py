@@ -22,6 +22,7 @@ from typing import NamedTuple, cast
 
 from repro_audit.results.printed.clock_flow import ClockFlow, called_name
 from repro_audit.results.printed.log_formats import log_formats
+from repro_audit.results.printed.phrases import Phrase, phrase_of
 from repro_audit.results.selection import Reason
 
 MAX_FILES = 200
@@ -64,6 +65,7 @@ class Source:
         self._runs_others = bool(self.imports & {"subprocess", "ctypes", "cffi"} or calls & {"system", "savetxt"})
         self.flow = ClockFlow(trees)
         self._log_formats = [found for tree in trees for found in log_formats(tree)]
+        self._phrases = {phrase for tree in trees for phrase in self._phrases_in(tree)}
         self.bare_timings = {
             (os.path.realpath(file), line): timed for file, tree in files.items() for line, timed in self._bare(tree)
         }
@@ -77,6 +79,12 @@ class Source:
             if match := pattern.match(line):
                 return [(*match.span(index), reason) for index, reason in enumerate(reasons, 1)]
         return []
+
+    def slots_in_phrases(self, line: str) -> list[Slot]:
+        """The numbers that a format string of the script's put into the line, if all that fit agree on their origin."""
+        found = {Slot(*slot) for phrase in self._phrases for slot in phrase.find(line)}
+        starts = Counter(slot.start for slot in found)
+        return sorted(slot for slot in found if starts[slot.start] == 1)
 
     def slots(self, line: str) -> list[Slot] | None:
         """The values in a line that the script printed itself. None if no statement of the script fits the line."""
@@ -123,6 +131,15 @@ class Source:
                 if any(timed):
                     yield call.lineno, timed
 
+    def _phrases_in(self, tree: ast.Module) -> Iterator[Phrase[Origin]]:
+        for node in ast.walk(tree):
+            is_format = isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "op", None), ast.Mod)
+            if isinstance(node, ast.expr) and (is_format or isinstance(node, ast.Call)):
+                parts = _parts(node)
+                origins = [self._origin(part) for part in parts if not isinstance(part, str)] if parts[1:] else []
+                if phrase := phrase_of(_texts_between(parts), origins):
+                    yield phrase
+
     def _messages_in(self, tree: ast.Module) -> Iterator[_Message]:
         verdicts = {id(call) for node in ast.walk(tree) if isinstance(node, ast.If) for call in _either_or(node)}
         for node in ast.walk(tree):
@@ -143,15 +160,8 @@ class Source:
         if not words and len(values) == 1:
             # A lone number could as well have been printed by another program or by native code.
             origin = Origin.UNKNOWN if self._runs_others else self._origin(values[0])
-            return _Message(re.compile(r"\s*(\d+\.\d+(?:e-\d+)?|\d+e-\d+)\s*"), (origin,), "", 0)
-        pattern, text = "", ""
-        pieces: list[str] = []
-        for part in (*parts, None):
-            if isinstance(part, str):
-                text += part
-            else:
-                pieces.append(text)
-                text = ""
+            return _Message(re.compile(r"\s*(\d+\.\d+(?:e-\d+)?|\d+e-\d+|\d+:\d\d:[\d.]+)\s*"), (origin,), "", 0)
+        pattern, pieces = "", _texts_between(parts)
         # Where only spaces separate two values, each value has to be one word, or they could not be told apart.
         crowded = any(not piece.strip() for piece in pieces[1:-1])
         for index, piece in enumerate(pieces):
@@ -170,6 +180,17 @@ class Source:
         if self.flow.is_clock(value):
             return Origin.CLOCK
         return Origin.UNKNOWN if self.flow.may_be_clock(value) else Origin.COMPUTED
+
+
+def _texts_between(parts: list[Part]) -> list[str]:
+    """The fixed text before, between and after the values."""
+    texts = [""]
+    for part in parts:
+        if isinstance(part, str):
+            texts[-1] += part
+        else:
+            texts.append("")
+    return texts
 
 
 def _imported(tree: ast.Module) -> Iterator[tuple[str, int]]:
@@ -207,6 +228,8 @@ def _parts(node: ast.expr) -> list[Part]:
             return [text]
         case ast.JoinedStr(values):
             return [part for value in values for part in _parts(value)]
+        case ast.Tuple([first, *others]) if others and not any(isinstance(each, ast.Starred) for each in node.elts):
+            return ["(", first, *(part for other in others for part in (", ", other)), ")"]
         case ast.FormattedValue(value):
             return [value]
         case ast.BinOp(ast.Constant(str(text)), ast.Mod(), right):

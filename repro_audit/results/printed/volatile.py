@@ -30,6 +30,8 @@ _SPREAD = rf"(?:{_NUMBER} ?{_UNIT}? ?(?:±|\+/?-) ?)?"
 _DURATION = rf"{_SPREAD}(?:{_NUMBER} ?(?:{_UNIT}|m(?= ?{_NUMBER} ?s))(?![A-Za-z_]) ?){{1,4}}(?<! )(?:/[a-z]+)?"
 _TIME_OF_DAY = r"(?:(?:[T _,:/@-]{1,2}| at )?\d\d?[-:_.h]?\d\d(?:[-:_.m]?\d\d(?:[.,_-]\d{3,9})?)?(?: ?[AP]M)?)"
 _ZONE = r"(?:Z|[-+]\d\d:?\d\d| (?:UTC|GMT|[A-Z]{1,2}[SDE]T))?"
+# 01.03.2021 is a date.
+_VERSION = r"(?!\d\d?\.\d\d?\.(?:19|20)\d\d\b)v?\d+\.\d+\.\d+(?:(?:[+.-]|rc|a|b)[a-z0-9]+)*"
 # Items a second, and not a physical speed.
 _PER_SECOND = rf"(?![kcm]?m/|rad/|deg/|ft/)[a-z]+(?:/| per )(?:s|sec|second){_END}(?![\^²/])"
 _DAY_FORMATS = (
@@ -68,7 +70,7 @@ _PATTERNS = [
         (r"\b(?:process|thread) \(?(\d{3,})\b(?!\.\d| [a-z]+s\b)", Reason.PROCESS, True),
         (r"(?-i:(?:PoolWorker|Process|Thread|PoolExecutor)-([\d_:]*\d))", Reason.PROCESS, False),
         (r"(?:\b(?:127\.0\.0\.1|localhost):)(\d{4,5})\b", Reason.PROCESS, False),
-        (rf"{_START}v?\d+\.\d+\.\d+(?:(?:[+.-]|rc|a|b)[a-z0-9]+)*(?![\w.])", Reason.MACHINE, True),
+        (rf"{_START}{_VERSION}(?![\w.])", Reason.MACHINE, True),
         (rf"\b(?:(?:\w*_)?threads|cpu[ _]count|(?:\w*_)?cpus){_LINK}(\d+)\b(?!\.\d)", Reason.MACHINE, False),
         (rf"{_START}{_NUMBER} ?[kmgt]?(?:i?b|bytes)/s(?:ec)?{_END}", Reason.RATE, True),
         (rf"{_START}{_NUMBER} ?{_PER_SECOND}", Reason.RATE, True),
@@ -94,7 +96,7 @@ _NAMES = [
 ]
 # Names that libraries give to their own timings. No result is called so.
 SURELY_TIMED = re.compile(
-    r"(?:^|[\W_])(?:(?:re)?fit|score|solve|wall|cpu|exec|execution|compile|preparation)_time|runtime|"
+    r"(?:^|[\W_])(?:(?:re)?fit|score|solve|wall|cpu|exec|execution|compile|preparation)_time|\w_runtime|"
     r"(?:samples|steps|tokens)_per_sec|^(?:pid|hostname)$"
 )
 # Digits whose values decide how a line is read, and not only its layout: dates, and seconds since 1970.

@@ -246,6 +246,7 @@ class _Table:
     def _named_columns(self) -> Iterator[tuple[str, list[str]]]:
         """A repeated title is numbered as pandas does: `x`, `x.1`."""
         header, seen = [self._fitted(row) for row in self._layout.header], Counter[str]()
+        taken: set[str] = set()
         for index, batches in enumerate(self._columns):
             cells = "\0".join(batches).split("\0")
             title = ".".join(filter(None, (row[index].strip() for row in header)))
@@ -256,8 +257,12 @@ class _Table:
                     continue  # pandas' default index says nothing that the order of the rows does not
                 title = INDEX_NAME
             title = title or f"column {index + 1}"
-            yield f"{title}.{seen[title]}" if seen[title] else title, cells
-            seen[title] += 1
+            name = title
+            while name in taken:
+                seen[title] += 1
+                name = f"{title}.{seen[title]}"
+            taken.add(name)
+            yield name, cells
 
     def _add_rows_above(self) -> None:
         """A title is not compared. A line that has several cells or a value in it could be a result, so it is."""

@@ -167,3 +167,8 @@ def test_the_columns_of_a_wide_table_keep_their_own_types(tmp_path):
     whole, halves, gaps = (open_bundle(str(path)).tensors[f"c{i}"].load() for i in (297, 298, 299))
     assert whole.dtype == "int64" and whole.tolist() == [0, 1, 2] and halves.tolist() == [0.5, 1.5, 2.5]
     assert repr(gaps.tolist()) == "[1.0, nan, nan]"
+
+
+def test_a_repeated_title_hides_no_column(tmp_path):
+    (path := tmp_path / "titles.csv").write_text("a,a,a.1,a\n1,2,3,4\n")
+    assert [tensor.load().item() for tensor in open_bundle(str(path)).tensors.values()] == [1, 2, 3, 4]
