@@ -92,6 +92,7 @@ _ARITHMETIC = (
         conflicts={"exact": {"flush_denormals": True, "compile": True}},
         probed=False,
         binding=True,
+        wrapper="repro-audit computes the ops itself",
     ),
     _precision("matmul_precision", "matmuls", "CUBLAS_EMULATE_SINGLE_PRECISION"),
     _precision("conv_precision", "convolutions"),

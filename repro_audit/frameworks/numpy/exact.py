@@ -128,9 +128,21 @@ def _replace_methods(forms: dict[str, Function]) -> None:
 
         return method
 
+    def in_place(name: str, native: Function) -> Function:
+        def method(x: Array, other: Any, *modulus: Any) -> Any:
+            if not is_users(sys._getframe(1).f_code.co_filename):
+                return native(x, other, *modulus)
+            label, form = f"numpy.ndarray.__i{name}__", forms[f"__{name}__"]
+            x[...] = _checked(label, lambda x, other: native(x.copy(), other), form, x, other)
+            return x
+
+        return method
+
     words = (ctypes.c_ulong * 32).from_address(id(np.ndarray))
     flags = list(words).index(np.ndarray.__flags__)
     words[flags] &= ~_IMMUTABLE_TYPE
     for name in forms:
         setattr(np.ndarray, name, replacement(name, getattr(np.ndarray, name)))
+    for name in ("matmul", "pow"):
+        setattr(np.ndarray, f"__i{name}__", in_place(name, getattr(np.ndarray, f"__i{name}__")))
     words[flags] |= _IMMUTABLE_TYPE

@@ -33,6 +33,8 @@ def _precision_overrides(choice: Choice) -> Variables:
 
 def _export_notes(settings: Settings) -> list[str]:
     notes = []
+    if settings.get("arithmetic") == "exact":
+        notes.append("For arithmetic=exact, run the program inside `with repro_audit.exact():`.")
     if settings.get("autocast", "off") != "off":
         notes.append(
             "autocast holds on this thread only, and in backward passes too. "

@@ -23,9 +23,11 @@ def test_an_unmodified_program_with_its_threads_loaders_and_numpy_calls(tmp_path
         def total(_=None): return torch.tensor(TERMS).sum()
         def main():
             terms, ones = np.float32(TERMS), np.ones(5, "f4")
+            updated = terms[None].copy()
+            updated @= np.ones((5, 5), "f4")
             loader = torch.utils.data.DataLoader([0], collate_fn=total, num_workers=1)
             return {{"main": total(), "thread": concurrent.futures.ThreadPoolExecutor().submit(total).result(),
-                    "loader": next(iter(loader)), "operator": terms @ ones, "method": terms.dot(ones),
+                    "loader": next(iter(loader)), "operator": terms @ ones, "method": terms.dot(ones), "in place": updated[0, 0],
                     "list": [1] * 5 @ terms.astype("f8"), "function": np.matmul(terms, ones), "integers": np.arange(3) ** 2,
                     "exp": exp(np.float32(2.0**-24)), "norm": np.linalg.norm([3, 4]), "power": 2 ** ones}}
     """
