@@ -86,7 +86,7 @@ def _average_pool(x: Array, dtype: str) -> Array:
 
 def _drawn(like: Array, dtype: str, transform: Callable[[Array], Array]) -> Array:
     """With the first key of a Mersenne Twister that was given the suite's seed."""
-    high, low = np.random.RandomState(SEED).randint(0, 1 << 32, 2, np.uint32).tolist()
+    high, low = np.random.RandomState(SEED).randint(1 << 32, size=2).tolist()
     return random.draw(HOST, (high << 32 | low) % (1 << 63), like, dtype, transform)
 
 

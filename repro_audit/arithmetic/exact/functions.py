@@ -26,7 +26,7 @@ def evaluate(xp: Arrays, name: str, *operands: Array, dtype: str = "") -> Array:
     first = operands[0]
     dtype = dtype or xp.dtype(first)
     flat = [x if isinstance(x, float) else x.reshape(-1) for x in operands]
-    length = len(flat[0])
+    length = math.prod(first.shape)
     if dtype == "float64" and name == "sqrt":
         with np.errstate(invalid="ignore"):
             return xp.from_host(np.sqrt(xp.to_host(flat[0])), first).reshape(first.shape)

@@ -39,7 +39,7 @@ def install(after_import: Callable[[str, Callable[[], None]], None]) -> None:
     _replace_functions("numpy", forms | {"matmul": _matmul, "dot": _dot})
     after_import("numpy.linalg", lambda: _replace_functions("numpy.linalg", {"norm": _norm}))
     after_import("numpy.fft", lambda: _replace_functions("numpy.fft", {}))
-    methods = {"dot": _dot, "__matmul__": _matmul, "__pow__": forms["power"]}
+    methods: dict[str, Function] = {"dot": _dot, "__matmul__": _matmul, "__pow__": forms["power"]}
     _replace_methods(methods | {f"__r{name[2:]}": _swapped(form) for name, form in methods.items() if name != "dot"})
 
 

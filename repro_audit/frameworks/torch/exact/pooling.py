@@ -1,7 +1,7 @@
 """Pooling, interpolation, and the gradients of padding and of unfolding."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,9 @@ def _adaptive(lengths: Sequence[int], sizes: Sequence[int]) -> list[Taps]:
     return axes
 
 
-def _steps(lengths: Sequence[int], sizes: Sequence[int], scales: Sequence[float | None], corners: bool) -> Any:
+def _steps(
+    lengths: Sequence[int], sizes: Sequence[int], scales: Sequence[float | None], corners: bool
+) -> Iterator[tuple[int, int, float]]:
     """For each axis: its length, its new size, and the distance between two outputs, in inputs."""
     for length, size, scale in zip(lengths, sizes, [*scales, None, None, None], strict=False):
         if corners:

@@ -28,8 +28,10 @@ def run_golden(*args, before=(), env=None):
     return done.stdout.splitlines()[:-1]
 
 
-def test_this_machine_gives_the_golden_digests():
-    assert {name: golden.digest(program) for name, program in PROGRAMS.items()} == GOLDEN
+@pytest.mark.parametrize("dtype", [" float32", " bfloat16", " float16"])
+def test_this_machine_gives_the_golden_digests(dtype):
+    assert PROGRAMS.keys() == GOLDEN.keys()
+    assert [name for name in GOLDEN if name.endswith(dtype) and golden.digest(PROGRAMS[name]) != GOLDEN[name]] == []
 
 
 @contextlib.contextmanager

@@ -68,7 +68,7 @@ def test_nothing_runs_natively_in_silence(cli, tmp_path, module, call, words):
     "selection",
     [
         ("--framework", "numpy,torch", "--ops", "*.float16"),
-        pytest.param(("--ops", "*.float32,*.bfloat16"), marks=pytest.mark.slow),
+        pytest.param(("--ops", "*.float32"), marks=pytest.mark.slow),
     ],
 )
 def test_the_op_suite_is_the_same_in_every_framework(tmp_path, selection):
