@@ -64,6 +64,8 @@ class Call(NamedTuple):
     arguments: Arguments = ()
     # What the program calls the result, such as "buffer rates".
     label: str = ""
+    # The variables that held the arguments, from a framework that runs an op after its line has left the stack.
+    variables: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass

@@ -62,7 +62,7 @@ class GraphWriter:
             number = self._known[key] = self._call_count
             self._call_count += 1
             arguments = {name: _storable(argument) for name, argument in call.arguments}
-            variables = variables_of(call.arguments, call.place)
+            variables = dict(call.variables) or variables_of(call.arguments, call.place)
             stored = StoredCall(call.op, call.kind, *call.place, arguments, variables, call.label, dtype, shape)
             stored.text = text_of(call.place.source)
             self._calls.write(to_json(stored) + b"\n")
