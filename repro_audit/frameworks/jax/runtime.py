@@ -38,6 +38,10 @@ class JaxAdapter(Adapter):
 
             self._rewrite = Rewriter(self.emulation, allows_tf32(self.settings)).rewritten
         hooks.before_lowering(self._lowering)
+        if self.session.shadows:
+            from repro_audit.frameworks.jax.shadow.hooks import install
+
+            install(self.session.shadows, self.session.imports)
         if self.recorder and not self.recorder.options.coarse:
             from repro_audit.frameworks.jax.trace import Tracer
 

@@ -1,0 +1,1 @@
+"""Float64 shadows of JAX's arrays."""
