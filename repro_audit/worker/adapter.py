@@ -35,6 +35,8 @@ class Adapter:
         self.recorder = recorder
         self.settings = settings = session.settings
         self.is_exact = settings.get("arithmetic") == "exact"
+        # The op suite and `accuracy` run only ops that pass through `wrap`.
+        self.runs_suite_ops = session.job.target.is_suite or session.job.target.path == "repro_audit.worker.evaluate"
         self._meanings = {key: meaning for key in settings if (meaning := meanings_of(key).get(spec.name))}
         emulated = {
             key: settings[key]
@@ -110,7 +112,7 @@ class Adapter:
         if key == "arithmetic":
             if not self.is_exact:
                 return APPLIED
-            return SettingStatus("emulated") if self.session.job.target.kind == "suite" else self.read_exact()
+            return SettingStatus("emulated") if self.runs_suite_ops else self.read_exact()
         if meaning is None or (meaning.way is Way.UNSUPPORTED and value == setting_for(key).neutral):
             return NOT_APPLICABLE
         if key.startswith("passes.") and key.removeprefix("passes.") not in self.spec.passes:

@@ -24,6 +24,7 @@ from repro_audit.storage.values import as_tensor
 from repro_audit.suite.backend import Backend, Function, backend_for
 from repro_audit.suite.catalog import OPS
 from repro_audit.suite.runner import reason_for
+from repro_audit.worker.exact import Refused
 from repro_audit.worker.session import current
 from repro_audit.worker.targets.function import load_function
 
@@ -98,7 +99,7 @@ class _Server:
                 value = self._function(backend, request)(*map(backend.tensor, self._operands(request)))
         except Exception as error:
             # The user's own function ends the run, so that its traceback is shown.
-            if isinstance(error, AuditError) or isinstance(request.op, Target):
+            if isinstance(request.op, Target) or (isinstance(error, AuditError) and not isinstance(error, Refused)):
                 raise
             return Reply(failure=reason_for(error))
         with self._session.suspend_hooks():
@@ -113,6 +114,8 @@ class _Server:
             if isinstance(op, str):
                 function = self._session.wrap(framework, OPS[op], backend.function(OPS[op]))
             else:
+                if self._session.frameworks[framework].is_exact and not FRAMEWORKS[framework].has_exact_ops:
+                    raise Refused(str(op), f"the ops of {framework} cannot be replaced")
                 function = load_function(op)
                 if self._session.settings.get("compile"):
                     function = self._session.frameworks[framework].compiled(function)

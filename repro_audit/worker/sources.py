@@ -20,7 +20,7 @@ _copies: dict[str, str] = {}
 
 
 def adopt(path: str) -> None:
-    if not path.startswith(_OURS):
+    if not (path + os.sep).startswith(_OURS):
         _adopted.append(path)
         is_users.cache_clear()
 

@@ -51,7 +51,7 @@ class NumpyAdapter(Adapter):
                 self.session.imports.after(module, self._limit_new_pools)
             for library in ("OpenBLAS", "MKL", "BLIS", "FlexiBLAS"):
                 self.after_each_call(f"threadpoolctl:{library}Controller.set_num_threads", self._pool_resized)
-        if self.is_exact and self.session.job.target.kind != "suite":
+        if self.is_exact and not self.runs_suite_ops:
             from repro_audit.frameworks.numpy import exact
 
             exact.install(self.session.imports.after)

@@ -42,7 +42,7 @@ class TensorFlowAdapter(Adapter):
             self.readers["fixed_blocking"] = self._read_blocking
         if "seed" in self.settings:
             stateful_random_ops.non_deterministic_ints = self._seeded_ints
-        if self.is_exact and session.job.target.kind != "suite":
+        if self.is_exact and not self.runs_suite_ops:
             intercept.add(_refuse_floats, session, in_graphs=True)
         if self.emulation.active:
             from repro_audit.frameworks.tensorflow.emulating import Emulating

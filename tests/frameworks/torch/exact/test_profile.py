@@ -80,6 +80,11 @@ def test_the_op_suite_is_the_same_in_every_framework(tmp_path, selection):
     assert all("no exact form" in reason for reason in got.manifest["skipped"].values())
 
 
+def test_accuracy_finds_no_error_beyond_the_one_rounding(cli):
+    done = cli("accuracy", "tanh", "--framework", "numpy", "--dtype", "float16", *EXACT)
+    assert done.code == 0 and "0 of 63,490 finite results are not correctly rounded" in done.out, done
+
+
 @pytest.mark.slow
 def test_one_baseline_holds_on_other_kernels_and_threads(cli, tmp_path):
     source = "import torch\ndef main(): return (torch.randn(9, 9000) @ torch.randn(9000, 9)).softmax(1) * {}"
