@@ -31,11 +31,13 @@ def assert_epsilon(found, case, a, b):
 
 
 @needs_onnx
+@pytest.mark.slow
 def test_an_export_with_a_folded_batch_norm_is_rounding(against_torch):
     assert against_torch("exported").nature == "rounding"
 
 
 @needs_onnx
+@pytest.mark.slow
 def test_a_node_has_the_line_that_the_exporter_recorded(against_torch):
     assert_epsilon(against_torch("onnx_other_epsilon"), "onnx_other_epsilon", 1e-5, 1e-6)
 
@@ -99,11 +101,11 @@ def test_resnet_18_against_its_export(runs, tmp_path):
 SESSIONS = """
 import numpy as np, onnx, onnxruntime as ort
 
-TEXT = '<ir_version: 10, opset_import: ["": 21]> g (float[64] x) => (float[64] y, int64 best) {{ {} best = ArgMax <keepdims = 0> (y) }}'
+TEXT = '<ir_version: 10, opset_import: ["": 21]> g (float[64] x) => (float[64] y, int64 best) <float[1] k = {{2}}> {{ {} best = ArgMax <keepdims = 0> (y) }}'
 X = np.random.default_rng(0).standard_normal(64, np.float32)
 
-def session(nodes):
-    return ort.InferenceSession(onnx.parser.parse_model(TEXT.format(nodes)).SerializeToString())
+def session(nodes, options=None):
+    return ort.InferenceSession(onnx.parser.parse_model(TEXT.format(nodes)).SerializeToString(), options)
 
 def main():
     exp = session("y = Exp(x)")
@@ -113,8 +115,11 @@ def main():
     exp.run_with_iobinding(binding)
     (value,) = exp.run_with_ort_values(["y"], {"x": ort.OrtValue.ortvalue_from_numpy(binding.copy_outputs_to_cpu()[0] / 8)})
     y, best = session("y = Sin(x)").run(None, {"x": value.numpy()})
-    noisy = session("noise = RandomNormalLike(x) y = Add(x, noise)").run(["y"], {"x": X})[0]
-    return {"y": y, "best": best, "noisy": noisy}
+    options, other = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(np.float32([2.001]))
+    options.add_initializer("k", other)
+    replaced = session("y = Mul(x, k)", options).run(["y"], {"x": X})[0]
+    noisy = session("noise = RandomNormalLike <seed = 1.0> (x) y = Add(x, noise)").run(["y"], {"x": X})[0]
+    return {"y": y, "best": best, "replaced": replaced, "noisy": noisy}
 """
 
 
@@ -124,5 +129,7 @@ def test_shadows_pass_through_each_way_of_running_a_session(runs, tmp_path):
     expected = np.sin(np.exp(np.exp(np.random.default_rng(0).standard_normal(64, np.float32).astype(float)) / 8))
     np.testing.assert_allclose(run.output("y").shadow, expected, rtol=0, atol=1e-14)
     assert run.output("best").shadow == expected.argmax()
-    # The replay cannot draw the session's numbers.
-    assert run.graph.kind[run.output("noisy").nodes[0]] == Kind.LOST
+    drawn, replaced = (set(run.graph.kind[run.graph.ancestors(run.output(name).nodes)]) for name in ("noisy", "replaced"))
+    assert drawn & {Kind.DRAW, Kind.LOST} == {Kind.DRAW}
+    # The session does not compute what its graph says.
+    assert Kind.LOST in replaced

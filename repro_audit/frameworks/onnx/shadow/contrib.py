@@ -63,7 +63,8 @@ def _skip_norm(
 
 
 def _embed_norm(node: Node, ids: Array, segments: Any, *operands: Any) -> list[Array]:
-    words, positions, kinds, scale, shift, mask, position_ids = (*operands, None, None)[:7]
+    words, positions, kinds, scale, shift = operands[:5]
+    mask, position_ids = (*operands[5:], None, None)[:2]
     total = _plus(node, words[ids], None if segments is None else kinds[segments])
     total = _plus(node, total, positions[: ids.shape[1]] if position_ids is None else positions[position_ids])
     lengths = np.zeros(len(ids)) if mask is None else mask.sum(1)
@@ -79,7 +80,7 @@ def _attend(node: Node, projections: list[Array], mask: Array | None, bias: Arra
         mask = np.arange(key.shape[2]) < mask[:, None] if mask.ndim == 1 else mask > 0
         scores = scores + np.where(mask, 0, node.get("mask_filter_value", -1e4)).reshape(len(mask), 1, -1, key.shape[2])
     if node.get("unidirectional"):
-        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+        scores = np.where(np.tri(scores.shape[2], scores.shape[3]) > 0, scores, -np.inf)
     mixed = node.detail(softmax(node, scores)) @ value
     return np.asarray(mixed.swapaxes(1, 2).reshape(*projections[0].shape[:2], -1))
 

@@ -108,7 +108,7 @@ def _batch_norm(node: Node, x: Array, *parameters: Array) -> list[Array]:
 
 def _group_norm(node: Node, x: Array, scale: Array, bias: Array) -> Array:
     """Instance normalisation has one group for each channel."""
-    normalised = normalise(node, x.reshape(len(x), node.get("num_groups", x.shape[1]), -1), (2,))[0]
+    normalised = normalise(node, x.reshape(len(x), node.get("num_groups") or x.shape[1], -1), (2,))[0]
     scale, bias = (_per_channel(each.repeat(x.shape[1] // each.size), x) for each in (scale, bias))
     return affine(node, normalised.reshape(x.shape), scale, bias)
 

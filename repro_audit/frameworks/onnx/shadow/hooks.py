@@ -41,7 +41,7 @@ class Shadows:
         session.run_with_ort_values = functools.partial(watched.run_with_ort_values, session.run_with_ort_values)
         session.run_with_iobinding = functools.partial(watched.run_with_iobinding, session.run_with_iobinding)
 
-    def _find(self, value: object) -> Tracked | None:
+    def _find(self, value: Any) -> Tracked | None:
         """Only while the program has not written to the array."""
         for array, tracked in self.latest:
             if array is value and array.tobytes() == tracked.value.actual.tobytes():
@@ -103,7 +103,7 @@ class _Watched:
                 self._note(error)
             for name, result in zip(names, map(_array_of, returned), strict=False):
                 own = replayed.get(name)
-                members = [(result, own and own.actual, own and own.shadow)]
+                members: list[tuple[Any, Any, Any]] = [(result, own and own.actual, own and own.shadow)]
                 if isinstance(result, list) and own and len(own.actual) == len(result):
                     members = list(zip(result, own.actual, own.shadow, strict=True))
                 for array, own_array, shadow in members:

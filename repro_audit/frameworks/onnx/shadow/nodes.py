@@ -91,14 +91,14 @@ def run_node(
     if op in ("Shape", "Size") or (all(map(_is_shape, (*actuals, *(x.actual for x in given)))) and are_plain):
         return [Operand(actual, actual, is_plain=True) for actual in actuals]
     shadows, details = _shadows_of(op, kernel, operands, actuals)
-    if shadows and are_plain and all(isinstance(x, np.ndarray) and x.size == 1 for x in actuals):
+    if shadows and given and are_plain and all(isinstance(x, np.ndarray) and x.size == 1 for x in actuals):
         return [Operand(actual, shadow, is_plain=True) for actual, shadow in zip(actuals, shadows, strict=True)]
 
-    kind = Kind.MOVE if op in _MOVES else Kind.COMPUTE
+    kind = Kind.MOVE if op in _MOVES else Kind.DRAW if op.startswith("Random") else Kind.COMPUTE
     if op in _COPIES and _is_float(actuals[0]) == _is_float(given[0].actual):
         kind = Kind.COPY
     call = Call(f"onnx.{op}", kind, place, _arguments(op, kernel, operands))
-    inputs = [operand.node for operand in given]
+    inputs = [] if kind is Kind.DRAW else [operand.node for operand in given]
     for detail in details if details and recorder.wants_details and actuals[0].size <= _LARGEST_DETAIL else ():
         recorder.add(call._replace(kind=Kind.DETAIL), np.asarray(detail), inputs)
     return [
@@ -120,6 +120,8 @@ def recorded(
 def _shadows_of(
     op: str, kernel: Kernel, operands: Sequence[Operand | None], actuals: list[Any]
 ) -> tuple[list[Any] | None, list[Array]]:
+    if op.startswith("Random"):
+        return _widened(actuals), []
     if op == "ConstantOfShape":
         fill = unrounded(actuals[0].flat[0]) if _is_float(actuals[0]) and actuals[0].size else None
         return [_widened(actuals[0]) if fill is None else np.full(actuals[0].shape, fill)], []

@@ -99,7 +99,7 @@ class Replay:
         def run_body(*given: Operand) -> list[Operand]:
             return self._run(body, dict(zip(body.inputs, given, strict=True)), scope, place)
 
-        rounds = []
+        rounds: list[list[Operand]] = []
         if node.op_type == "Loop":
             limit, condition, *state = operands
             going = condition or _plain(True)

@@ -78,8 +78,9 @@ def convolve_transposed(x: Array, weight: Array, attributes: Attributes) -> Arra
     if not wanted and mode.startswith("SAME"):
         wanted = [size * stride for size, stride in zip(sizes, windows.strides, strict=True)]
     if wanted:
-        pads = [split_padding(size - kept, mode) for size, kept in zip(full, wanted[-len(full) :], strict=True)]
-    return result[(..., *(slice(before, size - after) for size, (before, after) in zip(full, pads, strict=True)))]
+        pads = [split_padding(size - left, mode) for size, left in zip(full, wanted[-len(full) :], strict=True)]
+    kept: list[Any] = [slice(before, size - after) for size, (before, after) in zip(full, pads, strict=True)]
+    return result[(slice(None), slice(None), *kept)]
 
 
 def max_pool(x: Array, attributes: Attributes) -> Iterator[Array]:
