@@ -199,6 +199,9 @@ class Search:
 
     def _creeps(self, site: Site) -> bool:
         """Whether the values before the site only just match, and those in it nearly do."""
+        # Rounded constants use up much of their tolerance from the first op on, and only a loop of steps adds to that.
+        if self.matching.constants and not (self._first.steps or self._second.steps):
+            return False
         for graph, match, nodes in zip(self.matching.graphs, self.matching.sides, site.nodes, strict=True):
             shared = _shared_inputs(graph, match, nodes)
             if shared and match.strain[shared].max() > _STRAINED:
