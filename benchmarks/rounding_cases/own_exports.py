@@ -47,9 +47,9 @@ def reference(dtype="float32"):
 def exported(kind=Net, dtype="float32"):
     import onnxruntime
 
-    x, file = torch.from_numpy(images()), io.BytesIO()
-    torch.onnx.export(kind().eval(), (x,), file, input_names=["x"], dynamo=False, verbose=True)
-    return onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": images()})[0]
+    x, file = torch.from_numpy(images()).to(getattr(torch, dtype)), io.BytesIO()
+    torch.onnx.export(kind().eval().to(x.dtype), (x,), file, input_names=["x"], dynamo=False, verbose=True)
+    return onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})[0]
 
 
 def onnx_tanh_gelu(dtype="float32"):

@@ -151,6 +151,8 @@ class Search:
             and self._nearly_equal(found.a, found.b)
         ):
             return found._replace(reason="rounded-constant")
+        if found.reason in ("other-values", "other-op", "operands") and self._has_folded_weights(found):
+            return found._replace(reason="rounded-constant")
         if (
             found.reason in ("other-values", "other-op", "operands", "hidden", "one-sided", "missing")
             and site
@@ -158,6 +160,19 @@ class Search:
         ):
             return found._replace(reason="creep")
         return found
+
+    def _has_folded_weights(self, found: Finding) -> bool:
+        """Whether an op has 16-bit weights of its own, and gives one of the other side's values to their precision."""
+        for side, node in enumerate((found.a, found.b)):
+            if node is None:
+                continue
+            own, other = self.matching.graphs[side], self.matching.graphs[1 - side]
+            weights = [x for x in own.inputs[node] if own.kind[x] == Kind.INPUT and own.own_unit[x] > FLOAT32_UNIT]
+            if (self.matching.sides[side].share[weights] < MOSTLY).any():
+                alike = np.flatnonzero(other.size == own.size[node])[:_ALIGNED_OPS].tolist()
+                if any(self._nearly_equal(*((x, node) if side else (node, x))) for x in alike):
+                    return True
+        return False
 
     def _constant_unit(self, found: Finding) -> float:
         """The precision of the tensors that hold the constants, or float32's for plain numbers."""

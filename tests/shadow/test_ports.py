@@ -42,6 +42,13 @@ def test_a_node_has_the_line_that_the_exporter_recorded(against_torch):
     assert_epsilon(against_torch("onnx_other_epsilon"), "onnx_other_epsilon", 1e-5, 1e-6)
 
 
+@needs_onnx
+@pytest.mark.slow
+def test_weights_that_were_folded_in_float16_are_no_bug(against_torch):
+    found = against_torch("exported", "float16")
+    assert (found.nature, found.origins[0].reason) == ("undecided", "rounded-constant")
+
+
 @needs_keras
 @pytest.mark.slow
 def test_keras_s_default_epsilon_is_found_under_bfloat16_s_noise(against_torch):
@@ -129,7 +136,9 @@ def test_shadows_pass_through_each_way_of_running_a_session(runs, tmp_path):
     expected = np.sin(np.exp(np.exp(np.random.default_rng(0).standard_normal(64, np.float32).astype(float)) / 8))
     np.testing.assert_allclose(run.output("y").shadow, expected, rtol=0, atol=1e-14)
     assert run.output("best").shadow == expected.argmax()
-    drawn, replaced = (set(run.graph.kind[run.graph.ancestors(run.output(name).nodes)]) for name in ("noisy", "replaced"))
+    drawn, replaced = (
+        set(run.graph.kind[run.graph.ancestors(run.output(name).nodes)]) for name in ("noisy", "replaced")
+    )
     assert drawn & {Kind.DRAW, Kind.LOST} == {Kind.DRAW}
     # The session does not compute what its graph says.
     assert Kind.LOST in replaced
