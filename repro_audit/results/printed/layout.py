@@ -86,7 +86,7 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
     in_columns = [span for span in _cells_in(columns, line) if not _is_computed(span, slots or [], line)]
     for extra in (
         *timed,
-        *(Span(*part) for part in source.log_prefix(line[:300])),
+        *(Span(start, end, why) for start, end, why in source.log_prefix(line[:300])),
         *in_columns,
         *_under_timed_keys(line, [*(slots or ()), *phrased], source),
     ):
