@@ -36,7 +36,7 @@ def warnings_of(context: Context | None) -> list[Block]:
 
 
 def files_text(paths: Sequence[str]) -> str:
-    return f"Of the files that both runs read, {some(paths)} {'differs' if len(paths) == 1 else 'differ'}."
+    return f"Of the files that both runs read, {some(list(paths))} {'differs' if len(paths) == 1 else 'differ'}."
 
 
 def context_blocks(context: Context | None, everything: bool = False) -> list[Block]:

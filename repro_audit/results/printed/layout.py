@@ -82,7 +82,9 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
         for span in spans
         if not (span.doubtful and (_is_computed(span, slots or [], line) or _has_computed_key(span, line, source)))
     ]
-    timed = [Span(*slot[:2], Reason.DURATION) for slot in (*(slots or ()), *phrased) if _is_timing(slot, line)]
+    timed = [
+        Span(slot.start, slot.end, Reason.DURATION) for slot in (*(slots or ()), *phrased) if _is_timing(slot, line)
+    ]
     in_columns = [span for span in _cells_in(columns, line) if not _is_computed(span, slots or [], line)]
     for extra in (
         *timed,
