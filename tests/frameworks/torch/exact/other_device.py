@@ -9,7 +9,7 @@ from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.exact import native
 
 BITS = {4: torch.int32, 2: torch.int16, 8: torch.int64}
-SUMS = {"sum", "mm", "bmm", "cumsum", "index_add", "linalg_vector_norm"}
+SUMS = {"sum", "mm", "bmm", "cumsum", "index_add"}
 IEEE = {"add", "sub", "rsub", "mul", "div", "reciprocal", "round", "_to_copy", "copy"}
 HARMLESS = {"scatter", "index_put", "index_copy", "put", "scatter_reduce", "_unsafe_view", "fmod", "addcmul"}
 
@@ -25,6 +25,9 @@ class OtherDevice(dispatch.Mode):
         assert kwargs.get("alpha", 1) == 1, f"{func} may fuse its alpha"
         if name == "div" and not torch.is_tensor(args[1]):
             raise AssertionError("CUDA would multiply by the reciprocal")
+        if name == "linalg_vector_norm":
+            # Norms serve only in error bounds, which allow for this much.
+            return func(*args, **kwargs) * 0.999
         if name in ("mm", "bmm"):
             args = args[0].flip(-1), args[1].flip(-2)
         elif name == "sum" and len(args) == 1:
