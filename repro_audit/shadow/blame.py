@@ -55,7 +55,12 @@ def blame(site: Site, matching: Matching) -> Finding:
         return found._replace(b=tables[0], rivals=tuple(ops_b[:_RIVALS]))
     if found.reason in _VAGUE and found.b is not None and not follower.is_new_line(found.b):
         near = [*ops_b[:1], *(node for source in second.inputs[ops_b[0]] for node in chain_of(second, source)[:3])]
-        if new := [node for node in near if follower.is_new_line(node) and matching.sides[1].share[node] != 1]:
+        # Such as a factor of the loss, which the backward pass starts from.
+        share = matching.sides[1].share
+        near += [
+            x for x in second.ancestors(ops_b[:1], ~(share >= MOSTLY)) if second.size[x] == 1 and share[x] < MOSTLY
+        ]
+        if new := [node for node in near if follower.is_new_line(node) and share[node] != 1]:
             return Finding("other-values", found.a, new[0])
     return found
 
@@ -99,7 +104,8 @@ def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: li
             return follower.only_in_a(ops_a[0], ops_b[0])
     replaced = names_a[1:3] == names_b[1:3] and first.size[ops_a[0]] == second.size[ops_b[0]]
     rivals = () if replaced else tuple(ops_b[:_RIVALS])
-    return Finding("other-op" if replaced else "other-values", ops_a[0], _suspect(matching, ops_b), rivals=rivals)
+    blamed = ops_b[0] if replaced else _suspect(matching, ops_b)
+    return Finding("other-op" if replaced else "other-values", ops_a[0], blamed, rivals=rivals)
 
 
 def _scaled(matching: Matching, ops_a: list[int], ops_b: list[int]) -> Finding | None:
@@ -138,6 +144,7 @@ def _lookup(graph: Graph, side: int, node: int) -> Finding | None:
                 break
             # Indices that floats went into were chosen by value, as tokens are.
             indices = [x for x in graph.inputs[lookup][1:] if not graph.own_unit[graph.ancestors([x])].any()]
+            indices = [x for x in indices if graph.call(root_of(graph, x)).dtype != "bool"]
             if any(graph.kind[root_of(graph, index)] == Kind.COMPUTE for index in indices):
                 return on_side("indices", side, lookup)
     return None
