@@ -10,7 +10,7 @@ from tests.conftest import ROOT
 from tests.support import EXAMPLES, plain_python
 
 README = (ROOT / "README.md").read_text()
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -18,13 +18,13 @@ def blocks(language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: block.split()[2])
+@pytest.mark.parametrize("block", blocks("console"), ids=lambda block: " ".join(block.split()[2:4]))
 def test_the_commands(tmp_path, cli, block):
     """`...` stands for any text."""
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     for command, shown in re.findall(r"^\$ repro-audit (.*)\n((?:[^$].*\n|\n)*)", block, re.MULTILINE):
         done = cli(*shlex.split(command), env={"GITHUB_ACTIONS": ""})
-        assert done.code == shown.startswith("DIFFERENT"), done
+        assert done.code == shown.startswith(("DIFFERENT", "BUG", "EXPLAINED")), done
         assert re.fullmatch(".*".join(map(re.escape, shown.strip().split("..."))), done.out.strip(), re.DOTALL), done
 
 
@@ -36,6 +36,7 @@ def test_the_python_example():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page.name)).read_text(), re.MULTILINE)
-        assert not anchor or anchor in {re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings}
-    assert page.name == "README.md" or f"(docs/{page.name})" in README
+        text = (page.parent / (file or page.name)).read_text(errors="replace")
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        assert not anchor or anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+    assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in README
