@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -82,7 +83,8 @@ class Taken:
             pairs = (parts[at : at + 2] for at in range(0, len(parts), 2))
             parts = [run_op("ConcatenateDataset", 1, pair, self._attrs)[0] if pair[1:] else pair[0] for pair in pairs]
         (iterator,) = run_op("AnonymousIteratorV3", 1, [], self._attrs)
-        run_op("MakeIterator", 0, [parts[0], iterator], ())
+        (dataset,) = run_op("OptionsDataset", 1, parts, ("serialized_options", _as_written(), *self._attrs))
+        run_op("MakeIterator", 0, [dataset, iterator], ())
         return iterator
 
     def _next(self) -> list[Any] | None:
@@ -94,3 +96,13 @@ class Taken:
     def _remaining(self) -> Iterator[tuple[Any, ...]]:
         while (element := self._next()) is not None:
             yield tuple(x if x.dtype == tf.variant else array_of(x) for x in element)
+
+
+@functools.cache
+def _as_written() -> bytes:
+    """By default tf.data adds a prefetch, which would take elements that the program has not asked for yet."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    options.experimental_optimization.inject_prefetch = False
+    return bytes(options._to_proto().SerializeToString())
