@@ -42,10 +42,17 @@ def wide(tensor):
     return values.astype({"float": np.float64, "complex": np.complex128}.get(tensor.dtype.kind, np.int64))
 
 
-@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+# XLA compiles each of JAX's cases, which takes several times as long as all the other frameworks together.
+QUICK = [name for name in FRAMEWORKS if name != "jax"]
+
+
+@pytest.fixture(
+    scope="module",
+    params=["cpu", pytest.param("jax", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
 def suite(request):
-    if request.param == "cpu":
-        return record()
+    if request.param != "cuda":
+        return record(QUICK if request.param == "cpu" else ["jax"])
     if not importlib.import_module("torch").cuda.is_available():
         pytest.skip("no CUDA device")
     return record(["torch"], device="cuda")
@@ -167,9 +174,10 @@ def test_random_ops_have_their_distribution(suite, name):
 
 
 def test_only_races_change_between_runs(suite):
-    if "numpy.sqrt.float32" not in suite.outputs:
+    frameworks = {name.partition(".")[0] for name in suite.outputs}
+    if frameworks == {"torch"}:
         pytest.skip("CUDA has more races")
-    again = record()
+    again = record(frameworks)
     moved = {name for name, tensor in suite.outputs.items() if tensor.digest() != again.outputs[name].digest()}
     assert moved <= {"torch.index_put.float32"}
 

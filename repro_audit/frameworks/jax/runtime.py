@@ -24,6 +24,8 @@ from repro_audit.suite.records import Op
 from repro_audit.worker.adapter import Adapter
 from repro_audit.worker.status import APPLIED, SettingStatus, read_as
 
+# Tracing and shadows use private interfaces. An older JAX still runs, since another library may import it.
+_CAN_BE_WATCHED = jax.__version_info__ >= (0, 11)
 _LOOPS = ("scan", "while", "cond")
 
 
@@ -38,11 +40,11 @@ class JaxAdapter(Adapter):
 
             self._rewrite = Rewriter(self.emulation, allows_tf32(self.settings)).rewritten
         hooks.before_lowering(self._lowering)
-        if self.session.shadows:
+        if _CAN_BE_WATCHED and self.session.shadows:
             from repro_audit.frameworks.jax.shadow.hooks import install
 
             install(self.session.shadows, self.session.imports)
-        if self.recorder and not self.recorder.options.coarse:
+        if _CAN_BE_WATCHED and self.recorder and not self.recorder.options.coarse:
             from repro_audit.frameworks.jax.trace import Tracer
 
             hooks.watch(Tracer(self.recorder).computation_called)
@@ -107,9 +109,14 @@ class JaxAdapter(Adapter):
         return {key: value for key, value in facts.items() if value}
 
     def _lowering(self, jaxpr: Any) -> Any:
+        if not _CAN_BE_WATCHED and (self.recorder or self.session.shadows) and "xla" not in self._used:
+            note = f"The ops of JAX {jax.__version__} are neither traced nor shadowed. That needs JAX 0.11 or later."
+            self.session.notes.append(note)
+            if self.recorder:
+                self.recorder.gaps.append(note)
         self._used.add("xla")
         if not hooks.is_private():
-            is_jitted = JAX_FOLDER not in (jaxpr.jaxpr.debug_info.func_src_info or JAX_FOLDER)
+            is_jitted = JAX_FOLDER not in (getattr(jaxpr.jaxpr.debug_info, "func_src_info", "") or JAX_FOLDER)
             if is_jitted or any(equation.primitive.name in _LOOPS for equation in jaxpr.eqns):
                 self._used.add("jit")
             # A block such as `with jax.enable_x64()` changes an option without a setter, but compiles afresh.

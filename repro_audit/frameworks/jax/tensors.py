@@ -30,11 +30,11 @@ def as_tensor(value: Any) -> Tensor | None:
 
 def children(value: Any) -> list[tuple[object, object]] | None:
     """The members of a registered pytree node, such as a Flax `TrainState`, without its static fields."""
-    if isinstance(value, jax.Ref):
+    if isinstance(value, getattr(jax, "Ref", ())):
         return [(SAME_NAME, value[...])]
-    if isinstance(value, _CONTAINERS) or not jax.tree_util.is_tree_node(type(value)):
+    if isinstance(value, _CONTAINERS) or jax.tree_util.all_leaves([value]):
         return None
-    members = jax.tree.leaves_with_path(value, is_leaf=lambda member: member is not value)
+    members = jax.tree_util.tree_leaves_with_path(value, is_leaf=lambda member: member is not value)
     return [(_name_of(path[0]), member) for path, member in members]
 
 

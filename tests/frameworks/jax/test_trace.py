@@ -37,6 +37,7 @@ TRANSFORMED = """
 """
 
 
+@pytest.mark.slow
 def test_ops_have_their_lines_inside_transformations(tmp_path):
     target = function(tmp_path, TRANSFORMED)
     plain, traced = capture(tmp_path, target), capture(tmp_path, target, "--trace")
@@ -92,8 +93,9 @@ def test_effects_and_callbacks_happen_once(tmp_path):
     assert got["calls"] == 3 and got["results.1"].tolist() == [3, 3] and got["ref"] == pytest.approx(0.84147098)
 
 
+@pytest.mark.slow
 @needs_fma
-@pytest.mark.parametrize("side", ["compile=false", pytest.param("isa_xla=baseline", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("side", ["compile=false", "isa_xla=baseline"])
 def test_the_fma_inside_jit_is_the_origin(tmp_path, cli, side):
     shutil.copy(CASES / "jax_fma.py", tmp_path)
     found = cli("explain", "jax_fma.py:main", "-b", side, "--json", "-").json

@@ -55,7 +55,7 @@ def original_of(constant: Any) -> Original:
     array = np.asarray(constant)
     if array.ndim or not _is_float(array):
         return Original(array)
-    scalar = array[()]
+    scalar: Any = array[()]
     known = (sign * each for each in _JAX_CONSTANTS for sign in (1, -1) if type(scalar)(sign * each) == scalar)
     return Original(next(known, None) or unrounded(scalar))
 
