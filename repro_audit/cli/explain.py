@@ -69,7 +69,6 @@ def command(
 
     a, b = (parse_side(layers, target, profiles, settings) for layers in (side_a, side_b))
     with progress() as say:
-        result = explain(RunSpec(target=target, profiles=profiles, **worker), a, b, repeat, emit, say)
-    result.allow_rounding = allow_rounding
+        result = explain(RunSpec(target=target, profiles=profiles, **worker), a, b, repeat, emit, say, allow_rounding)
     outputs.emit(view, result)
     return int(not result.passed)

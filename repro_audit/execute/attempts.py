@@ -17,6 +17,7 @@ from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.trace import WHOLE_TRACE
 
 if TYPE_CHECKING:
+    from repro_audit.execute.fork_server import ForkServer
     from repro_audit.execute.observe import Observer
 
 BY_TRACE = "The script prints and writes no result, so its op trace is compared. Printing or saving one would say more."
@@ -25,7 +26,10 @@ _return_nothing: set[str] = set()
 
 
 class Attempts:
-    def __init__(self, spec: RunSpec, job: Job, progress: Progress, cancelled: threading.Event | None) -> None:
+    def __init__(
+        self, spec: RunSpec, job: Job, progress: Progress, cancelled: threading.Event | None, server: ForkServer | None
+    ) -> None:
+        self._server = server
         self._spec, self._job, self._progress, self._cancelled = spec, job, progress, cancelled
         self._folder = Path(job.capture)
 
@@ -77,7 +81,7 @@ class Attempts:
 
             collector = Collector(self._spec)
         watcher = observer.new_watcher() if observer else None
-        with run_worker(self._spec, self._job, self._progress, self._cancelled, watcher) as finished:
+        with run_worker(self._spec, self._job, self._progress, self._cancelled, watcher, self._server) as finished:
             manifest = with_outside_state(merged(finished.manifests, self._folder), self._spec, finished.scratch)
             manifest = collector.added_to(manifest, self._folder) if collector else manifest
             declared = any(entry.file for entry in manifest.tensors)

@@ -1,4 +1,4 @@
-"""One run: a fresh worker, and the capture that it leaves."""
+"""One run: a worker, and the capture that it leaves."""
 
 import datetime
 import math
@@ -7,6 +7,7 @@ import threading
 from contextlib import ExitStack
 from copy import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from repro_audit import __version__
 from repro_audit.errors import AuditError
@@ -25,11 +26,18 @@ from repro_audit.registry import frameworks_in
 from repro_audit.storage.capture import open_capture, write_manifest
 from repro_audit.storage.tensor import Bundle
 
+if TYPE_CHECKING:
+    from repro_audit.execute.fork_server import ForkServer
+
 
 def run_once(
-    spec: RunSpec, folder: Path, progress: Progress = lambda message: None, cancelled: threading.Event | None = None
+    spec: RunSpec,
+    folder: Path,
+    progress: Progress = lambda message: None,
+    cancelled: threading.Event | None = None,
+    server: ForkServer | None = None,
 ) -> Bundle:
-    """Capture into `folder`, which must not exist. After any trouble it still does not."""
+    """Capture into `folder`, which must not exist. After any trouble it still does not. `server` forks the worker."""
     job = Job(
         tool=__version__,
         target=spec.target,
@@ -43,6 +51,7 @@ def run_once(
         checkout=spec.checkout,
         watch=spec.watch,
         listing_orders=spec.listing_orders,
+        import_log=spec.import_log,
     )
     folder.mkdir()
     try:
@@ -53,7 +62,7 @@ def run_once(
 
                 staging = stack.enter_context(workspace(folder.parent))
                 job.inputs, notes = stage_inputs(spec.target, staging, lambda: _model_dtypes(spec, job))
-            manifest = Attempts(spec, job, progress, cancelled).manifest()
+            manifest = Attempts(spec, job, progress, cancelled, server).manifest()
         manifest.notes = [*notes, *manifest.notes]
         if not manifest.tensors:
             raise AuditError(f"{spec.target} gave no tensor.")

@@ -31,6 +31,7 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.sources import is_plumbing, is_users
 
 if TYPE_CHECKING:
+    from repro_audit.execute.fork_server import ForkedWorker, ForkServer
     from repro_audit.results.written.watcher import FileWatcher
 
 Progress = Callable[[str], None]
@@ -61,6 +62,7 @@ def run_worker(
     progress: Progress,
     cancelled: threading.Event | None = None,
     watcher: FileWatcher | None = None,
+    server: ForkServer | None = None,
 ) -> Iterator[Finished]:
     """Run the job to its end. Its scratch folder lasts until the end of the block."""
     scratch = Path(tempfile.mkdtemp(prefix=".worker-", dir=Path(job.capture).parent))
@@ -70,17 +72,22 @@ def run_worker(
             streams = stack.enter_context(Streams(scratch, echo=spec.verbose))
             job = replace(job, child_streams=streams.for_children())
             (scratch / "job").write_bytes(pickle.dumps(job, protocol=5))
+            environment = worker_environment(spec) | {MARKER: str(scratch)}
             start = functools.partial(
                 subprocess.Popen,
                 worker_command(spec, scratch / "job"),
                 cwd=spec.folder,
-                env=worker_environment(spec) | {MARKER: str(scratch)},
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=streams.descriptor("stdout"),
                 stderr=streams.descriptor("stderr"),
                 start_new_session=True,
             )
-            worker = stack.enter_context(watcher.watching(start)) if watcher else start()
+            worker: subprocess.Popen[Any] | ForkedWorker
+            if server:
+                worker = server.fork(scratch / "job", environment, streams, watcher, stack)
+            else:
+                worker = stack.enter_context(watcher.watching(start)) if watcher else start()
             assert guard.stdin
             try:
                 guard.stdin.write(b"%d %s\n" % (worker.pid, marker))
@@ -107,7 +114,7 @@ def _shown(message: str, spec: RunSpec) -> str:
 
 
 def _wait(
-    worker: subprocess.Popen[Any],
+    worker: subprocess.Popen[Any] | ForkedWorker,
     timeout: float | None,
     status: Path,
     progress: Progress,

@@ -6,7 +6,7 @@ from copy import replace
 from typing import Any
 
 from repro_audit.errors import AuditError
-from repro_audit.execute.runs import Bits, Runs, bits_of, discard, manifest_of
+from repro_audit.execute.runs import Bits, Forking, Runs, bits_of, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_settings
 from repro_audit.profiles.settings import Settings, settings_text
@@ -47,15 +47,18 @@ class RunCache:
     def spec(self, choices: Settings, **changes: Any) -> RunSpec:
         return replace(self._apply(self.base, choices), **changes)
 
-    def run(self, choices: Settings, purpose: str, poison: int = 0) -> Bundle:
+    def run(self, choices: Settings, purpose: str, poison: int = 0, log_imports: bool = False) -> Bundle:
         """Always a fresh run, made alone."""
-        capture = self.runs.run(self.spec(choices, poison=poison), purpose)
+        run = self.runs.run_logging_imports if log_imports else self.runs.run
+        capture = run(self.spec(choices, poison=poison), purpose)
         self._bits.setdefault(key_of(choices), bits_of(capture))
         self._seconds[key_of(choices)].append(manifest_of(capture).seconds)
         return capture
 
-    def attempt_each(self, many: Sequence[Settings], purpose: str) -> list[Bundle | AuditError]:
-        """Fresh runs, side by side where that is safe."""
+    def attempt_each(
+        self, many: Sequence[Settings], purpose: str, use: Forking | None = None
+    ) -> list[Bundle | AuditError]:
+        """New runs, side by side where that is safe. They are fresh unless forks are trusted for `use`."""
         refused: dict[int, AuditError] = {}
         runs = []
         for index, choices in enumerate(many):
@@ -63,7 +66,7 @@ class RunCache:
                 runs.append((self.spec(choices), f"{purpose} {self.describe(choices)}"))
             except AuditError as error:
                 refused[index] = error
-        outcomes = iter(self.runs.attempt_all(runs))
+        outcomes = iter(self.runs.attempt_all(runs, use))
         return [refused.get(index) or next(outcomes) for index in range(len(many))]
 
     def seconds(self, before: Settings, after: Settings) -> tuple[float, float]:
@@ -84,7 +87,8 @@ class RunCache:
     def bits_of_each(self, many: Sequence[Settings], keep: bool = False) -> list[Bits | None]:
         """With `keep`, one capture of each different outcome stays on disk, for `capture_with`."""
         new = {key_of(choices): choices for choices in many if not self.knows(choices)}
-        for key, outcome in zip(new, self.attempt_each(list(new.values()), "trying"), strict=True):
+        outcomes = self.attempt_each(list(new.values()), "trying", Forking.TO_SEARCH)
+        for key, outcome in zip(new, outcomes, strict=True):
             bits = self._bits[key] = None if isinstance(outcome, AuditError) else bits_of(outcome)
             if not isinstance(outcome, AuditError) and not (keep and self._kept.setdefault(bits, outcome) is outcome):
                 discard(outcome)

@@ -1,5 +1,6 @@
 """The runs that one question needs: numbered, counted, and kept in one workspace."""
 
+import functools
 import itertools
 import os
 import shutil
@@ -7,7 +8,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import replace
+from enum import IntEnum
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from repro_audit.errors import AuditError
 from repro_audit.execute.once import run_once
@@ -16,11 +20,25 @@ from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
 
+if TYPE_CHECKING:
+    from repro_audit.execute.fork_server import ForkServer
+    from repro_audit.execute.forks import Forks
+
 Progress = Callable[[str], None]
 Bits = frozenset[tuple[object, ...]]
 
 # Bytes to fill fresh memory with. As floats of any width they are ordinary numbers, and unlike each other.
 POISONS = (0x3F, 0xC1)
+
+
+class Forking(IntEnum):
+    """What a fork of a server may be used for, in place of a fresh process."""
+
+    NEVER = 0
+    # Traces, shadows and the search for causes.
+    TO_SEARCH = 1
+    # Also as a repeat, which is evidence against luck.
+    TO_PROVE = 2
 
 
 class Runs:
@@ -30,19 +48,67 @@ class Runs:
         self._progress = progress
         self._numbers = itertools.count(1)
         self._cancelled = threading.Event()
+        # What is known so far, which the line of progress starts with.
+        self.known = ""
+        self.forking = Forking.NEVER
+        # How many runs were forks, and how many of those were set aside because a fresh run gave other bits.
+        self.forked = self.set_aside = 0
+        self._forks: Forks | None = None
+        self._fresh_bits: set[Bits] = set()
 
     def run(self, spec: RunSpec, purpose: str) -> Bundle:
-        number = next(self._numbers)
-        self.count = max(self.count, number)
-        label = f"run {number}: {purpose}"
-        self._progress(label)
-        folder = self.folder / f"run-{number}"
-        return run_once(spec, folder, lambda status: self._progress(f"{label}, {status}"), self._cancelled)
+        """In a fresh process."""
+        capture = self._run(spec, purpose)
+        if self._forks:
+            self._fresh_bits.add(bits_of(capture))
+        return capture
 
-    def attempt(self, spec: RunSpec, purpose: str) -> Bundle | AuditError:
-        """For a variant whose failure is a result."""
-        try:
+    def run_logging_imports(self, spec: RunSpec, purpose: str) -> Bundle:
+        """A fresh run, from which a fork server can later learn what to import."""
+        from repro_audit.execute.forks import Forks, can_fork
+
+        if not can_fork(spec):
             return self.run(spec, purpose)
+        self._forks = self._forks or Forks(self.folder, self._cancelled)
+        log = self.folder / f"imports-{self.count + 1}"
+        capture = self.run(replace(spec, import_log=str(log)), purpose)
+        self._forks.learn(spec, log, manifest_of(capture))
+        return capture
+
+    def try_forks(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Bundle | None]:
+        """Forks that nobody trusts yet, or None for each if forking would not pay. Their servers start side by side."""
+        if not (self._forks and all(self._forks.is_worthwhile(spec) for spec, _ in runs)):
+            return [None] * len(runs)
+        self._say("importing the libraries for the later runs")
+        with self._pool(len(runs)) as pool:
+            if not all(list(pool.map(self._forks.server_for, (spec for spec, _ in runs)))):
+                return [None] * len(runs)
+        return self._each(self._fork, runs)
+
+    def stop_forking(self) -> None:
+        self.forking = Forking.NEVER
+        if self._forks:
+            self._forks.close()
+
+    def run_quickly(self, spec: RunSpec, purpose: str, use: Forking = Forking.TO_SEARCH) -> Bundle:
+        """A fork, if forks are trusted for this `use` and it gives bits that a fresh run gave. Else a fresh run."""
+        if self.forking < use:
+            return self.run(spec, purpose)
+        forked = self._fork(spec, purpose)
+        if forked and bits_of(forked) in self._fresh_bits:
+            return forked
+        if forked:
+            discard(forked)
+        fresh = self.run(spec, purpose)
+        if forked and bits_of(forked) != bits_of(fresh):
+            self.set_aside += 1
+            self.forking = Forking.NEVER
+        return fresh
+
+    def attempt(self, spec: RunSpec, purpose: str, use: Forking | None = None) -> Bundle | AuditError:
+        """For a variant whose failure is a result. With `use`, as in `run_quickly`."""
+        try:
+            return self.run_quickly(spec, purpose, use) if use else self.run(spec, purpose)
         except AuditError as error:
             return error
 
@@ -50,16 +116,42 @@ class Runs:
     def run_in_background(self, spec: RunSpec, purpose: str) -> Iterator[Callable[[], Bundle | AuditError]]:
         """Make this run beside those in the block, if it may go side by side. Yields what fetches its result."""
         if side_by_side(spec) == 1:
-            yield lambda: self.attempt(spec, purpose)
+            yield lambda: self.attempt(spec, purpose, Forking.TO_SEARCH)
             return
         with self._pool(1) as pool:
-            yield pool.submit(self.attempt, spec, purpose).result
+            yield pool.submit(self.attempt, spec, purpose, Forking.TO_SEARCH).result
 
-    def attempt_all(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Bundle | AuditError]:
+    def attempt_all(self, runs: Sequence[tuple[RunSpec, str]], use: Forking | None = None) -> list[Bundle | AuditError]:
         """Side by side where they cannot affect each other's bits. Their timings mean nothing."""
+        return self._each(functools.partial(self.attempt, use=use), runs)
+
+    def _run(self, spec: RunSpec, purpose: str, server: ForkServer | None = None) -> Bundle:
+        number = next(self._numbers)
+        self.count = max(self.count, number)
+        label = f"run {number}: {purpose}"
+        self._say(label)
+        folder = self.folder / f"run-{number}"
+        return run_once(spec, folder, lambda status: self._say(f"{label}, {status}"), self._cancelled, server)
+
+    def _fork(self, spec: RunSpec, purpose: str) -> Bundle | None:
+        """None if there is no server for it, or if it failed, since only a fresh run's failure is the workload's."""
+        if not (self._forks and (found := self._forks.server_for(spec))):
+            return None
+        server, limited = found
+        try:
+            return self._run(limited, purpose, server)
+        except AuditError:
+            return None
+        finally:
+            self.forked += 1
+
+    def _say(self, message: str) -> None:
+        self._progress(f"{self.known}; {message}" if self.known else message)
+
+    def _each[T](self, run: Callable[[RunSpec, str], T], runs: Sequence[tuple[RunSpec, str]]) -> list[T]:
         width = min(map(side_by_side, (spec for spec, _ in runs)), default=1)
         with self._pool(width) as pool:
-            return list(pool.map(lambda run: self.attempt(*run), runs))
+            return list(pool.map(lambda each: run(*each), runs))
 
     @contextmanager
     def _pool(self, width: int) -> Iterator[ThreadPoolExecutor]:
@@ -74,7 +166,11 @@ class Runs:
 @contextmanager
 def runs_in(parent: Path | None, progress: Progress) -> Iterator[Runs]:
     with workspace(parent) as folder:
-        yield Runs(folder, progress)
+        runs = Runs(folder, progress)
+        try:
+            yield runs
+        finally:
+            runs.stop_forking()
 
 
 def side_by_side(spec: RunSpec) -> int:

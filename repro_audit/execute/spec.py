@@ -37,6 +37,8 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     watch: Watch | None = None
     # For a `Listing.id`, the `Listing.order` to give that listing.
     listing_orders: dict[str, str] = {}
+    # A file in which to list the libraries that it imports, for a fork server.
+    import_log: str = ""
 
     @property
     def folder(self) -> str:

@@ -12,6 +12,8 @@ from repro_audit.protocol.shadow import ShadowHints
 # Set in every process that a run starts, to the run's own folder.
 MARKER = "REPRO_AUDIT_RUN"
 PROGRESS = "progress"
+# The name of a fork server's job file, which tells it from a worker's.
+SERVER_JOB = "server-job"
 # Written by a child process that raised or tried to record, since the workload may never learn that the child failed.
 LOST = "lost"
 # The files that hold what the worker printed. Those of its Python child processes have the prefix.
@@ -100,6 +102,8 @@ class Job:
     watch: Watch | None = None
     # For a `Listing.id`, the `Listing.order` to give that listing.
     listing_orders: dict[str, str] = field(default_factory=dict)
+    # A file for the run's `ImportLog`.
+    import_log: str = ""
 
 
 @dataclass

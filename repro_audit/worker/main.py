@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from repro_audit.errors import AuditError, UnsupportedError
-from repro_audit.protocol.job import Job, Outcome, Rank, WorkloadError, launched_rank
+from repro_audit.protocol.job import SERVER_JOB, Job, Outcome, Rank, WorkloadError, launched_rank
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.records import to_json
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.checkout import enter_checkout
@@ -27,7 +28,12 @@ def main() -> NoReturn:
     launch_folder = os.path.dirname(os.path.abspath(sys.argv[0]))
     if launch_folder not in (inherited := os.environ.get("PYTHONPATH", "")).split(os.pathsep):
         os.environ["PYTHONPATH"] = launch_folder + (inherited and os.pathsep + inherited)
-    status = _run(Path(sys.argv[1]))
+    job_file = Path(sys.argv[1])
+    if job_file.name == SERVER_JOB:
+        from repro_audit.worker.fork_server import serve
+
+        job_file = serve(job_file)
+    status = _run(job_file)
     for stream in (sys.__stdout__, sys.__stderr__):
         if stream and not stream.closed:
             stream.flush()
@@ -46,7 +52,7 @@ def _run(job_file: Path) -> int:
     outcome, pid = Outcome(rank.number), os.getpid()
     (job_file.parent / f"started-{rank.number}").touch(exist_ok=sys.argv[-1] == AGAIN)
     try:
-        outcome.manifest = run_session(Session(job, rank, job_file.parent, pid))
+        outcome.manifest = _run_logging_imports(Session(job, rank, job_file.parent, pid))
     except AuditError as error:
         outcome.error, outcome.show_log = str(error), isinstance(error, WorkloadError)
         outcome.brief, outcome.unsupported = error.brief, isinstance(error, UnsupportedError)
@@ -56,6 +62,19 @@ def _run(job_file: Path) -> int:
     if os.getpid() == pid:  # not a child that the workload forked
         (job_file.parent / f"outcome-{rank.number}").write_bytes(to_json(outcome))
     return 1 if outcome.error else 0
+
+
+def _run_logging_imports(session: Session) -> Manifest:
+    # A worker that had to be started again, with the workload's variables, cannot be replaced by a fork.
+    if not session.job.import_log or sys.argv[-1] == AGAIN:
+        return run_session(session)
+    from repro_audit.worker.import_log import log_imports
+
+    log = log_imports()
+    manifest = run_session(session)
+    if os.getpid() == session.pid:
+        Path(session.job.import_log).write_bytes(to_json(log))
+    return manifest
 
 
 def _failure(error: BaseException) -> str:

@@ -1,8 +1,10 @@
 """Reduces the choices that differ between two sides to those that turn A's bits into B's."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from repro_audit.audit.explain.reduce import minimal
+from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, idle_keys
 from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.profiles.settings import Settings
@@ -31,7 +33,7 @@ def find_causes(cache: RunCache, a: Settings, b: Settings, captures: tuple[Bundl
     # Most differences have one cause, and halving finds it in the fewest runs.
     suspects = active
     while len(suspects) > 1:
-        first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        first, second = _halves(cache, a, b, suspects)
         if (bits := cache.bits(moved(a, b, first), keep=True)) not in (before, wanted):
             break
         suspects = first if bits == wanted else second
@@ -41,6 +43,21 @@ def find_causes(cache: RunCache, a: Settings, b: Settings, captures: tuple[Bundl
     likely = minimal(active, suffice)
     causes = likely if likely and suffice(likely) else minimal(sorted(keys, key=idle.__contains__), suffice)
     return causes if suffice(causes) else keys
+
+
+def _halves(cache: RunCache, a: Settings, b: Settings, keys: list[str]) -> tuple[list[str], list[str]]:
+    """Keys that need no other fork server go together, since trying them costs next to nothing."""
+    if cache.runs.forking:
+        from repro_audit.execute.forks import start_key
+
+        with suppress(AuditError):
+            cheap = [key for key in keys if start_key(cache.spec(moved(a, b, [key]))) == start_key(cache.spec(a))]
+            if 0 < len(cheap) < len(keys):
+                return cheap, [key for key in keys if key not in cheap]
+        if len(keys) == 2:
+            # The second is needed either way, as the cause or as its contrast, so both servers start at once.
+            cache.bits_of_each([moved(a, b, [key]) for key in keys], keep=True)
+    return keys[: len(keys) // 2], keys[len(keys) // 2 :]
 
 
 def find_passes(

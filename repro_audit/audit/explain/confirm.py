@@ -8,7 +8,7 @@ from repro_audit.audit.explain.chance import LIMIT_IN_DOUBT, Contrast, runs_need
 from repro_audit.audit.explain.control import Control
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import Key, RunCache, key_of
-from repro_audit.execute.runs import bits_of, discard, side_by_side
+from repro_audit.execute.runs import Forking, bits_of, discard, side_by_side
 
 
 def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: float) -> Control | None:
@@ -16,6 +16,8 @@ def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: f
 
     The runs that picked the causes are no evidence for them, since among many tries one may be lucky.
     """
+    runs = cache.runs
+    set_aside = runs.set_aside
     wanted, enough = bits_of(b.plain), key_of(moved(a.choices, b.choices, causes))
     claims: list[list[Contrast[Key]]] = [
         [(enough, key_of(moved(a.choices, b.choices, [other for other in causes if other != cause])))]
@@ -26,7 +28,7 @@ def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: f
     if len(causes) == 1 and enough != key_of(b.choices):
         # B's repeats count too, if taking the cause out of B changes the bits.
         undone = moved(b.choices, a.choices, causes)
-        done[key_of(undone)] += not cache.knows(undone)
+        done[key_of(undone)] += not cache.knows(undone) and runs.forking is not Forking.TO_SEARCH
         if cache.bits(undone, keep=True) in (wanted, None):
             limit = LIMIT_IN_DOUBT
         else:
@@ -38,7 +40,7 @@ def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: f
     width = min(side_by_side(cache.spec(side.choices)) for side in (a, b))
     for start in range(0, len(needed), width):
         batch = needed[start : start + width]
-        for choices, again in zip(batch, cache.attempt_each(batch, "confirming"), strict=True):
+        for choices, again in zip(batch, cache.attempt_each(batch, "confirming", Forking.TO_PROVE), strict=True):
             expected = cache.bits(choices)
             if isinstance(again, AuditError) != (expected is None):
                 failure = f"\n{again}" if isinstance(again, AuditError) else ""
@@ -50,4 +52,7 @@ def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: f
                 earlier = cache.capture_with(expected, a.plain, b.plain)
                 return replace(next(sides, Control(choices, again)), disagreement=(earlier, again))
             discard(again)
+        if runs.set_aside > set_aside:
+            # Replacing that fork gave luck a second try, so the test starts again, with fresh runs and a lower limit.
+            return confirm(cache, a, b, causes, min(limit, LIMIT_IN_DOUBT) / 4)
     return None

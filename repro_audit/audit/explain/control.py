@@ -8,7 +8,7 @@ from repro_audit.audit.tracing import checked_trace
 from repro_audit.errors import AuditError
 from repro_audit.execute.repeats import differing_repeats
 from repro_audit.execute.run_cache import RunCache
-from repro_audit.execute.runs import POISONS, bits_of
+from repro_audit.execute.runs import POISONS, Forking, bits_of
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import Tracing
 from repro_audit.storage.tensor import Bundle
@@ -44,7 +44,7 @@ def add_trace(cache: RunCache, name: str, result: Control, tracing: Tracing) -> 
     if not spec.target.is_traceable:
         return
     for how in (tracing, replace(tracing, coarse=True)):
-        traced = cache.runs.attempt(replace(spec, tracing=how, poison=POISONS[1]), f"tracing {name}")
+        traced = cache.runs.attempt(replace(spec, tracing=how, poison=POISONS[1]), f"tracing {name}", Forking.TO_SEARCH)
         if not isinstance(traced, AuditError):
             break
         how_far = "even by module and source line" if how.coarse else "op by op"

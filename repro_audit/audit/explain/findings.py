@@ -54,6 +54,8 @@ def explain_nondeterminism(
 ) -> None:
     """`name` is empty unless the runs that disagreed were those of one of two sides."""
     assert side.disagreement
+    cache.runs.stop_forking()
+    cache.runs.known = f"{name or 'the workload'} disagrees with itself"
     result.comparison = compared(*side.disagreement)
     if side.traced is None:
         add_trace(cache, name or "the workload", side, Tracing(values=True))
@@ -85,12 +87,15 @@ def explain_difference(
         result.origins, result.origins_complete = locate.of_suite(result.comparison), True
     causes = [_cause(cache, key, a, b) for key in keys]
 
-    if unsteady := confirm(cache, a, b, keys, _limit(result, causes, a.surprises + b.surprises)):
+    known = f"{', '.join(keys)} (nature: {result.judgement.nature})"
+    cache.runs.known = f"likely cause: {known}"
+    if unsteady := confirm(cache, a, b, keys, _limit(result, causes, a.surprises + b.surprises + cache.runs.set_aside)):
         name = "A" if unsteady.choices == a.choices else "B" if unsteady.choices == b.choices else ""
         if not name:
             result.notes.append(f"The runs that disagreed mixed the two sides: {cache.describe(unsteady.choices)}.")
         explain_nondeterminism(cache, result, name, unsteady, emit_to)
         return
+    cache.runs.known = f"cause: {known}"
     result.causes = causes
     result.innocent = [key for key in differing_keys(a.choices, b.choices) if key not in keys]
     result.verdict = "explained" if causes else "unexplained"

@@ -25,6 +25,7 @@ class Shadows:
     def __init__(self, cache: RunCache) -> None:
         self._cache = cache
         self._captures: dict[tuple[Key, ShadowHints], Bundle] = {}
+        self._may_fork = True
 
     def judge_sides(self, a: Control | Bundle, b: Control | Bundle) -> Judgement:
         """For sides that differ. Each is its runs here, whose repeats gain the shadowed run, or a capture."""
@@ -32,7 +33,13 @@ class Shadows:
             return undecided("only a script, a function or a model file can run with shadows")
         if bare := [side.label for side in (a, b) if isinstance(side, Bundle) and not has_shadow(side)]:
             return undecided(f"{bare[0]} has no shadows, which `run --shadow` stores")
-        found = _judged(functools.partial(self._of_side, "A", a), functools.partial(self._of_side, "B", b), NO_RULES)
+        shadowed = functools.partial(self._of_side, "A", a), functools.partial(self._of_side, "B", b)
+        forked = self._cache.runs.forked
+        found = _judged(*shadowed, NO_RULES)
+        if found.nature == "undecided" and self._cache.runs.forked > forked:
+            # A library that was imported before the shadows' hooks were set may have got round one of them.
+            self._captures, self._may_fork = {}, False
+            found = _judged(*shadowed, NO_RULES)
         return found if found.nature else undecided("the outputs differ in something that the shadows do not hold")
 
     def judge_choices(self, a: Settings, b: Settings, rules: Rules) -> Judgement:
@@ -58,8 +65,9 @@ class Shadows:
         key = key_of(choices), hints
         if key not in self._captures:
             spec = self._cache.spec(choices, shadow=True, shadow_hints=hints)
+            run = self._cache.runs.run_quickly if self._may_fork else self._cache.runs.run
             try:
-                self._captures[key] = self._cache.runs.run(spec, f"{name} with float64 shadows")
+                self._captures[key] = run(spec, f"{name} with float64 shadows")
             except AuditError as error:
                 raise _Unusable(f"{name} did not run with shadows ({error.brief.rstrip('.')})") from None
         return self._captures[key]

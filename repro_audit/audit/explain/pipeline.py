@@ -9,6 +9,7 @@ from repro_audit.audit.explain.causes import differing_keys
 from repro_audit.audit.explain.control import Control, add_repeats, add_trace
 from repro_audit.audit.explain.emit import check_emit_folder
 from repro_audit.audit.explain.findings import compared, explain_difference, explain_nondeterminism, is_in_program
+from repro_audit.audit.explain.forking import try_forking
 from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.outside.between import listing_sources, orders_of
 from repro_audit.audit.explain.reproduce_capture import reproduce
@@ -19,7 +20,7 @@ from repro_audit.audit.explain.sources import of_differing_file
 from repro_audit.compare.outside import differing_files, differing_listings
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, idle_keys
-from repro_audit.execute.runs import Progress, bits_of, manifest_of, runs_in
+from repro_audit.execute.runs import Forking, Progress, bits_of, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_target
 from repro_audit.protocol.job import Tracing
@@ -33,7 +34,7 @@ _REORDERED = "The sides read their files in another order."
 
 
 def explain(
-    base: RunSpec, a: Side, b: Side, repeats: int | None, emit_to: Path | None, progress: Progress
+    base: RunSpec, a: Side, b: Side, repeats: int | None, emit_to: Path | None, progress: Progress, allow_rounding: bool
 ) -> Explanation:
     if emit_to:
         check_emit_folder(emit_to)
@@ -42,16 +43,22 @@ def explain(
     sides = {"A": a} if alone else {"A": a, "B": b}
     launched = base.launcher or any("launcher" in side.choices for side in sides.values())
     with runs_in(Path() if launched else None, progress) as runs:
-        result = Pipeline(cache_for(runs, base), sides, repeats or REPEATS[len(sides)], emit_to).run()
+        # A pass rests on fresh processes alone, and so does the closer look that `repeats` asks for.
+        may_fork = not (alone or allow_rounding or repeats)
+        result = Pipeline(cache_for(runs, base), sides, repeats or REPEATS[len(sides)], emit_to, may_fork).run()
         if emit_to and not result.emitted:
             problem = "there is no difference" if result.verdict == "identical" else "no op was found"
             result.emitted = Emitted(None, problem)
-        return replace(result, runs=runs.count, notes=list(dict.fromkeys(result.notes)))
+        result.allow_rounding = allow_rounding
+        return replace(result, runs=runs.count, forked_runs=runs.forked, notes=list(dict.fromkeys(result.notes)))
 
 
 class Pipeline:
-    def __init__(self, cache: RunCache, sides: dict[str, Side], repeats: int, emit_to: Path | None) -> None:
+    def __init__(
+        self, cache: RunCache, sides: dict[str, Side], repeats: int, emit_to: Path | None, may_fork: bool = False
+    ) -> None:
         self._cache = cache
+        self._may_fork = may_fork
         self._shadows = Shadows(cache)
         self._sides = sides
         self._repeats = repeats
@@ -73,7 +80,8 @@ class Pipeline:
             for name, side in self._sides.items():
                 try:
                     if running:
-                        self._controls[name] = Control(side.choices, self._cache.run(side.choices, f"side {name}"))
+                        first = self._cache.run(side.choices, f"side {name}", log_imports=self._may_fork)
+                        self._controls[name] = Control(side.choices, first)
                     elif (checkout := self._cache.spec(side.choices).checkout) and checkout.linked:
                         self._result.notes.append(_linked_note(checkout.linked))
                 except AuditError as error:
@@ -94,9 +102,7 @@ class Pipeline:
         if len(plain) == 1:
             add_trace(self._cache, "the workload", self._controls["A"], Tracing(values=True))
         elif differ:
-            result.judgement = self._shadows.judge_sides(self._controls["A"], self._controls["B"])
-            if self._needs_traces():
-                self._trace_both()
+            self._measure_difference()
         if not all(self._is_steady(name) for name in reversed(self._controls)):
             return
         if differ:
@@ -107,6 +113,18 @@ class Pipeline:
             keys = differing_keys(*(side.choices for side in self._sides.values()))
             if keys and idle_keys(*plain).issuperset(keys):
                 result.notes.append(f"In this workload, {', '.join(keys)} had nothing to act on.")
+
+    def _measure_difference(self) -> None:
+        runs, a, b = self._cache.runs, self._controls["A"], self._controls["B"]
+        runs.known = "the sides differ"
+        try_forking(self._cache, a, b)
+        forking, agreeing = runs.forking, (a.agreeing, b.agreeing)
+        self._result.judgement = self._shadows.judge_sides(a, b)
+        runs.known = f"the sides differ (nature: {self._result.judgement.nature})"
+        if self._needs_traces():
+            self._trace_both()
+        if forking is Forking.TO_SEARCH:
+            a.agreeing, b.agreeing = agreeing
 
     def _needs_traces(self) -> bool:
         """Two programs rarely share bits, so once the shadows have found a fault's line, traces add nothing."""

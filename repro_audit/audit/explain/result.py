@@ -103,6 +103,8 @@ class Explanation(Struct, kw_only=True):
     emitted: Emitted | None = None
     notes: list[str] = []
     runs: int = 0
+    # How many of those were forks of a process that had imported the libraries.
+    forked_runs: int = 0
 
     @property
     def passed(self) -> bool:

@@ -82,6 +82,7 @@ def data(result: Explanation) -> dict[str, Any]:
         "exact_time_ratio": result.exact_fix and _time_ratio(result.exact_fix),
         "script": str(emitted.script) if emitted and emitted.script else None,
         "runs": result.runs,
+        "forked_runs": result.forked_runs,
         "tensors": compared.get("tensors", []),
         "environment": [{"key": each.key, "a": each.a, "b": each.b} for each in _environment_changes(result)],
         "notes": result.notes,

@@ -54,15 +54,25 @@ class FileWatcher:
         # asks to be killed when its parent ends.
         with ExitStack() as stack:
             thread = stack.enter_context(ThreadPoolExecutor(1))
-            if self.is_blind or (listener := thread.submit(seccomp.install).result()) is None:
+            listener = None if self.is_blind else thread.submit(seccomp.install).result()
+            if listener is not None:
+                stack.callback(os.close, listener)
+            stack.enter_context(self.serving(listener))
+            yield thread.submit(start).result()
+
+    @contextmanager
+    def serving(self, listener: int | None) -> Iterator[None]:
+        """Answer the calls that a filter pauses, until the block ends. None means that there is no filter."""
+        with ExitStack() as stack:
+            if listener is None:
                 self.is_blind = True
             else:
                 stop, stopper = os.pipe()
-                serving = threading.Thread(target=self._serve, args=(listener, stop), daemon=True)
-                serving.start()
-                stack.callback(serving.join)
+                thread = threading.Thread(target=self._serve, args=(os.dup(listener), stop), daemon=True)
+                thread.start()
+                stack.callback(thread.join)
                 stack.callback(os.close, stopper)
-            yield thread.submit(start).result()
+            yield
 
     def files(self) -> dict[str, Written]:
         """The regular files that the run left changed, in the order in which it first wrote them."""

@@ -32,7 +32,7 @@ class SimulatedRuns(Runs):
         )
         return Bundle("simulated", {}, manifest=manifest, folder=self.folder)
 
-    def attempt_all(self, runs):
+    def attempt_all(self, runs, use=None):
         return [self.attempt(*run) for run in runs]
 
 

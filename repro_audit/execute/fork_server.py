@@ -1,0 +1,155 @@
+"""Starts a fork server (`worker/fork_server.py`), and asks it for workers."""
+
+import functools
+import os
+import pickle
+import select
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from copy import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from repro_audit.errors import AuditError
+from repro_audit.execute.command import worker_command, worker_environment
+from repro_audit.execute.guard import end_processes
+from repro_audit.execute.spec import RunSpec
+from repro_audit.execute.streams import Streams
+from repro_audit.execute.workspace import guarded
+from repro_audit.protocol.forking import READY, ForkRequest, ImportLog, ServerJob
+from repro_audit.protocol.job import MARKER, SERVER_JOB
+
+if TYPE_CHECKING:
+    from repro_audit.results.written.watcher import FileWatcher
+
+# The settings that act on a process before it loads any library, other than through its environment.
+EARLY_SETTINGS = ("flush_denormals",)
+# The variables that a fork can take on. Libraries may have read any other, so a server has its own value of each.
+_OF_EACH_RUN = (MARKER, "MALLOC_PERTURB_", "PYTHONHASHSEED")
+
+
+class ForkedWorker:
+    """It has the parts of `subprocess.Popen` that a run needs."""
+
+    def __init__(self, report: int) -> None:
+        self._report = open(report, "rb")  # noqa: SIM115
+        self._lock = threading.Lock()
+        self.returncode = 1
+        if not (line := self._report.readline()):
+            self._report.close()
+            raise AuditError("the fork server has ended.")
+        self.pid = int(line)
+
+    def wait(self) -> int:
+        with self._lock:
+            if not self._report.closed:
+                with self._report:
+                    self.returncode = int(self._report.readline() or 1)
+        return self.returncode
+
+    def send_signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            os.kill(self.pid, number)
+
+
+class ForkServer:
+    def __init__(self, spec: RunSpec, imports: ImportLog, observed: bool, hash_seed: int) -> None:
+        """`hash_seed` is used unless the spec fixes one. A server that is `observed` serves only observed runs."""
+        self._spec, self._imports, self._observed, self._hash_seed = (
+            replace(spec, poison=0),
+            imports,
+            observed,
+            hash_seed,
+        )
+        self._stack = ExitStack()
+        self._listener: int | None = None
+        self._lock = threading.Lock()
+        self._is_ready: bool | None = None
+
+    def ready(self, parent: Path, patience: float, cancelled: threading.Event) -> bool:
+        """The first call starts it. False if the libraries cannot be forked, or took more than `patience` seconds."""
+        with self._lock:
+            if self._is_ready is None:
+                self._is_ready = False
+                try:
+                    self._is_ready = self._start(parent, time.monotonic() + patience, cancelled)
+                finally:
+                    if not self._is_ready:
+                        self.close()
+            return self._is_ready
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def fork(
+        self, job_file: Path, environment: dict[str, str], streams: Streams, watcher: FileWatcher | None, run: ExitStack
+    ) -> ForkedWorker:
+        """`watcher` hears of the files that the worker writes, until `run` is closed."""
+        if bool(watcher) != self._observed:
+            raise AuditError("the fork server was started for another kind of run.")
+        if watcher:
+            run.enter_context(watcher.serving(self._listener))
+        request = ForkRequest(str(job_file), {name: environment.get(name) for name in _OF_EACH_RUN})
+        report, reporter = os.pipe()
+        # If the server has ended, nothing is reported.
+        with suppress(OSError):
+            descriptors = [streams.descriptor("stdout"), streams.descriptor("stderr"), reporter]
+            socket.send_fds(self._requests, [pickle.dumps(request, protocol=5)], descriptors)
+        os.close(reporter)
+        return ForkedWorker(report)
+
+    def _start(self, parent: Path, deadline: float, cancelled: threading.Event) -> bool:
+        spec, enter = self._spec, self._stack.enter_context
+        # A fork writes its own marker over the server's, so this name is as long as a worker's.
+        folder = Path(tempfile.mkdtemp(prefix=".server-", dir=parent))
+        marker = os.fsencode(f"{MARKER}={folder}")
+        guard, streams = enter(guarded(folder)), enter(Streams(folder, echo=spec.verbose))
+        self._requests, theirs = map(enter, socket.socketpair(type=socket.SOCK_SEQPACKET))
+        settings = {key: spec.settings[key] for key in EARLY_SETTINGS if key in spec.settings}
+        (folder / SERVER_JOB).write_bytes(pickle.dumps(ServerJob(self._imports, settings, theirs.fileno()), protocol=5))
+        environment = worker_environment(spec) | {MARKER: str(folder)}
+        if not fixes_hash_seed(environment):
+            environment["PYTHONHASHSEED"] = str(self._hash_seed)
+        start = functools.partial(
+            subprocess.Popen,
+            worker_command(spec, folder / SERVER_JOB),
+            cwd=spec.folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=streams.descriptor("stdout"),
+            stderr=streams.descriptor("stderr"),
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,
+        )
+        with ExitStack() as importing:
+            # Forks inherit the filter that reports the files they write. It cannot be taken off a thread again.
+            thread = enter(ThreadPoolExecutor(1))
+            if self._observed:
+                from repro_audit.results.written import seccomp, watcher
+
+                if (listener := thread.submit(seccomp.install).result()) is not None:
+                    self._stack.callback(os.close, listener)
+                self._listener = listener
+                importing.enter_context(watcher.FileWatcher(str(parent), spec.folder).serving(listener))
+            process = thread.submit(start).result()
+            theirs.close()
+            self._stack.callback(process.wait)
+            self._stack.callback(end_processes, process.pid, marker)
+            assert guard.stdin
+            guard.stdin.write(b"%d %s\n" % (process.pid, marker))
+            self._stack.callback(guard.stdin.write, b"%d\n" % process.pid)
+            while not select.select([self._requests], [], [], 0.2)[0]:
+                if cancelled.is_set():
+                    raise KeyboardInterrupt
+                if time.monotonic() > deadline:
+                    return False
+        return self._requests.recv(len(READY)) == READY
+
+
+def fixes_hash_seed(environment: dict[str, str]) -> bool:
+    return environment.get("PYTHONHASHSEED", "").isdigit()

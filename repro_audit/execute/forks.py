@@ -1,0 +1,90 @@
+"""Chooses the fork server for a run, from what earlier fresh runs of the same program imported."""
+
+import random
+import sys
+import threading
+from collections.abc import Hashable
+from copy import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from repro_audit.execute.command import worker_environment
+from repro_audit.execute.fork_server import EARLY_SETTINGS, ForkServer
+from repro_audit.execute.spec import RunSpec
+from repro_audit.protocol.forking import ImportLog
+from repro_audit.protocol.manifest import Manifest
+
+# Forking is worth its checks only if the libraries have this many modules, and importing them takes at least this share
+# of the time that the workload itself does. NumPy alone is far below that.
+FEWEST_MODULES, SMALLEST_SHARE = 300, 0.25
+# Each holds its libraries in memory. Two serve the sides, and the others serve mixtures of their variables.
+MOST_SERVERS = 4
+# A fork could wait for ever for a lock. It gets this much longer than a fresh run took, which leaves room for shadows.
+SLOWDOWN, GRACE_SECONDS = 30, 30.0
+
+
+class _Program(NamedTuple):
+    imports: ImportLog
+    observed: bool
+    # How long to wait for a server or a fork.
+    patience: float
+
+
+class Forks:
+    def __init__(self, folder: Path, cancelled: threading.Event) -> None:
+        self._folder, self._cancelled = folder, cancelled
+        self._programs: dict[Hashable, _Program] = {}
+        self._servers: dict[Hashable, ForkServer] = {}
+        self._lock = threading.Lock()
+        # All servers have one hash seed, so that it cannot make two of them differ.
+        self._hash_seed = random.SystemRandom().randrange(1, 1 << 32)
+
+    def learn(self, spec: RunSpec, log_file: Path, manifest: Manifest) -> None:
+        """Of several runs of one program, only the imports that they all made are kept."""
+        log = msgspec.json.decode(log_file.read_bytes(), type=ImportLog) if log_file.exists() else ImportLog()
+        if log.seconds < SMALLEST_SHARE * manifest.seconds:
+            log = ImportLog()
+        patience = (log.seconds + manifest.seconds) * SLOWDOWN + GRACE_SECONDS
+        if earlier := self._programs.get(_program_key(spec)):
+            common = [library for library in earlier.imports.libraries if library in log.libraries]
+            log, patience = ImportLog(common, [*earlier.imports.own, *log.own]), max(patience, earlier.patience)
+        self._programs[_program_key(spec)] = _Program(log, spec.target.is_observed or manifest.observed, patience)
+
+    def is_worthwhile(self, spec: RunSpec) -> bool:
+        program = self._programs.get(_program_key(spec))
+        return program is not None and sum(each.modules for each in program.imports.libraries) >= FEWEST_MODULES
+
+    def server_for(self, spec: RunSpec) -> tuple[ForkServer, RunSpec] | None:
+        """A server that is ready, and the spec with a time limit. Starting one takes about as long as a fresh run."""
+        if not self.is_worthwhile(spec):
+            return None
+        program = self._programs[_program_key(spec)]
+        key = start_key(spec), program.observed, *program.imports.libraries, frozenset(program.imports.own)
+        with self._lock:
+            if key not in self._servers and len(self._servers) < MOST_SERVERS:
+                self._servers[key] = ForkServer(spec, program.imports, program.observed, self._hash_seed)
+        server, patience = self._servers.get(key), min(program.patience, spec.timeout or program.patience)
+        if server is None or not server.ready(self._folder, patience, self._cancelled):
+            return None
+        return server, replace(spec, timeout=patience)
+
+    def close(self) -> None:
+        while self._servers:
+            self._servers.popitem()[1].close()
+
+
+def can_fork(spec: RunSpec) -> bool:
+    """A launcher or an emulator has to start the worker itself."""
+    return sys.platform == "linux" and spec.target.runs_in_worker and not spec.launcher and not spec.cpu
+
+
+def start_key(spec: RunSpec) -> Hashable:
+    """Equal for two runs whose processes are alike until they have imported their libraries."""
+    environment = frozenset(worker_environment(replace(spec, poison=0)).items())
+    return spec.python, spec.folder, environment, *map(spec.settings.get, EARLY_SETTINGS)
+
+
+def _program_key(spec: RunSpec) -> Hashable:
+    return repr(spec.target), spec.python, spec.folder, can_fork(spec)

@@ -1,0 +1,200 @@
+"""Forked runs, on a small library that stands in for a framework."""
+
+import os
+import sys
+import time
+from copy import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from repro_audit.audit.explain.pipeline import explain
+from repro_audit.audit.explain.side import Side
+from repro_audit.execute.runs import POISONS, Forking, bits_of, runs_in
+from repro_audit.execute.spec import RunSpec
+from repro_audit.protocol.manifest import Target
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks workers")
+
+LIBRARY = """
+import os, random, time
+import numpy as np
+time.sleep(0.05)
+with open(os.environ["IMPORTS"], "a") as log:
+    log.write("x")
+MODE = os.environ.get("MODE", "")
+python_generator, numpy_generator = random.Random(), np.random.default_rng()
+def coin(): return hash("coin") & 1
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes a workload and the library `heavy`, and gives the workload's spec."""
+    (tmp_path / "site-packages").mkdir()
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path / "site-packages"), os.getenv("PYTHONPATH", "")]))
+    monkeypatch.setenv("IMPORTS", os.devnull)
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    monkeypatch.setattr("repro_audit.execute.forks.FEWEST_MODULES", 0)
+    monkeypatch.setattr("repro_audit.execute.forks.SMALLEST_SHARE", 0)
+    monkeypatch.chdir(tmp_path)
+
+    def write(source, library="", function="main"):
+        (tmp_path / "site-packages" / "heavy.py").write_text(LIBRARY + library)
+        (tmp_path / "work.py").write_text(source)
+        return RunSpec(target=Target("function", "work.py", function) if function else Target("script", "work.py"))
+
+    return write
+
+
+@pytest.fixture
+def runs():
+    with runs_in(None, lambda message: None) as made:
+        yield made
+
+
+def fresh_and_forked(runs, spec, count=1):
+    return runs.run_logging_imports(spec, ""), [runs.try_forks([(spec, "")])[0] for _ in range(count)]
+
+
+def values(capture, name):
+    return capture.tensors[name].load().tolist()
+
+
+def test_forks_vary_where_fresh_processes_do(project, runs, monkeypatch):
+    monkeypatch.setenv("IMPORTS", "imports")
+    spec = project("""
+import heavy, os, random, numpy as np
+class Item: pass
+def main():
+    items = [Item() for _ in range(12)]
+    return {
+        "python": heavy.python_generator.random(), "numpy": heavy.numpy_generator.random(),
+        "global python": random.random(), "global numpy": np.random.random(),
+        "order": np.array([items.index(item) for item in set(items)]),
+        "unwritten": np.empty(5000, np.uint8)[2000:2002].copy(), "hash seed": int("PYTHONHASHSEED" in os.environ),
+    }
+""")
+    runs.run_logging_imports(spec, "")
+    forks = runs.try_forks([(replace(spec, poison=POISONS[number % 2]), "") for number in range(5)])
+    assert Path("imports").read_text() == "xx"
+    for name in ("python", "numpy", "global python", "global numpy"):
+        assert len({fork.tensors[name].digest() for fork in forks}) == 5, name
+    assert len({fork.tensors["order"].digest() for fork in forks}) > 1
+    assert [values(fork, "unwritten") for fork in forks[:2]] == [[poison] * 2 for poison in POISONS]
+    assert not forks[0].tensors["hash seed"].load().any()
+
+
+def test_a_forked_script_has_its_variables_its_output_and_its_files(project, runs):
+    source = """
+import os
+before = len(os.environ.get("MODE", ""))
+os.environ["MODE"] = "abc"
+import heavy, numpy as np
+print("lengths", before, len(heavy.MODE))
+np.save("../" + os.path.basename(os.getcwd()) + "-out.npy", np.arange(3.0))
+"""
+    fresh, forks = fresh_and_forked(runs, project(source, function=""), 2)
+    assert len(fresh.tensors) >= 2 and any("out.npy" in name for name in fresh.tensors)
+    assert [bits_of(fork) for fork in forks] == [bits_of(fresh)] * 2
+
+
+@pytest.mark.parametrize(
+    "library",
+    [
+        "import threading; threading.Thread(target=time.sleep, args=(60,), daemon=True).start()",
+        "data = open(__file__)",
+        "import mmap; shared = mmap.mmap(-1, 4096)",
+        "from repro_audit.floats import fpu; fpu.set_flushing(True)",
+    ],
+)
+def test_a_library_whose_state_a_fork_would_change_is_not_forked(project, runs, library):
+    _, forks = fresh_and_forked(runs, project("import heavy\ndef main(): return 1.0", library))
+    assert forks == [None] and runs.forked == 0
+
+
+def test_a_fork_with_bits_of_its_own_is_replaced_and_ends_forking(project, runs):
+    spec = project("import heavy, os\ndef main(): return float(heavy.PID == os.getpid())", "PID = os.getpid()")
+    fresh = runs.run_logging_imports(spec, "")
+    runs.forking = Forking.TO_PROVE
+    assert bits_of(runs.run_quickly(spec, "")) == bits_of(fresh)
+    assert (runs.forked, runs.set_aside, runs.forking) == (1, 1, Forking.NEVER)
+
+
+def test_a_fork_that_hangs_is_ended_with_the_processes_that_left_its_group(project, runs, monkeypatch):
+    monkeypatch.setattr("repro_audit.execute.forks.SLOWDOWN", 0)
+    source = """
+import heavy, os, time
+def main():
+    if heavy.PID != os.getpid():
+        if not os.fork():
+            os.setsid()
+        with open("pids", "a") as file:
+            print(os.getpid(), file=file)
+        time.sleep(600)
+    return 1.0
+"""
+    spec = project(source, "PID = os.getpid()")
+    runs.run_logging_imports(spec, "")
+    runs._forks.server_for(spec)
+    assert runs.try_forks([(replace(spec, timeout=2), "")]) == [None]
+    time.sleep(0.2)
+    states = [Path(f"/proc/{pid}/stat") for pid in Path("pids").read_text().split()]
+    assert len(states) == 2 and all(not state.exists() or ") Z" in state.read_text() for state in states)
+
+
+ORDERED_SUM = """
+import heavy, os, numpy as np
+def main():
+    {}
+    x = np.random.default_rng(0).random((300, 100), "f4")
+    x = np.asarray(x, order=os.environ.get("ORDER", "C"))
+    return x.sum(axis=0)
+"""
+
+
+def explained(spec, b, allow_rounding=False):
+    said = []
+    return explain(spec, Side("a", {}), Side("b", b), None, None, said.append, allow_rounding), said
+
+
+def test_explain_imports_once_for_each_environment(project, monkeypatch):
+    monkeypatch.setenv("IMPORTS", "imports")
+    result, said = explained(project(ORDERED_SUM.format("")), {"env.ORDER": "F"})
+    imports = len(Path("imports").read_text())
+    assert ([cause.key for cause in result.causes], result.judgement.nature) == (["env.ORDER"], "rounding")
+    assert result.forked_runs >= 11 and imports == result.runs - result.forked_runs + 2
+    assert any(line.startswith("likely cause: env.ORDER (nature: rounding); run ") for line in said)
+
+
+@pytest.mark.slow
+def test_evidence_is_fresh_where_the_users_code_reads_the_hash_order_or_could_pass(project):
+    spec = project(ORDERED_SUM.format('for name in {"a", "b"}: pass'))
+    result, _ = explained(spec, {"env.ORDER": "F"})
+    assert result.forked_runs and result.runs - result.forked_runs >= 11
+    result, _ = explained(spec, {"env.ORDER": "F"}, allow_rounding=True)
+    assert result.passed and not result.forked_runs
+
+
+@pytest.mark.slow
+def test_a_librarys_hash_order_is_never_put_down_to_a_setting(project):
+    spec = project("import heavy\ndef main(): return float(heavy.coin())")
+    for _ in range(6):
+        result, _ = explained(spec, {"env.IDLE": "1"})
+        assert result.verdict == "identical" or result.instability
+
+
+@pytest.mark.slow
+def test_torch_is_forked_with_a_new_seed_and_the_sides_settings(cli, tmp_path, runs):
+    (tmp_path / "work.py").write_text("""
+import torch
+def noise(): return torch.rand(4)
+def main():
+    torch.manual_seed(0)
+    return torch.randn(64, 64) @ torch.randn(64, 64)
+""")
+    _, forks = fresh_and_forked(runs, RunSpec(target=Target("function", str(tmp_path / "work.py"), "noise")), 2)
+    assert not np.array_equal(*(fork.tensors["output"].load() for fork in forks))
+    found = cli("explain", "work.py:main", "-b", "matmul_precision=tf32", "-b", "threads=1", "--json", "-").json
+    assert found["causes"] == ["matmul_precision"] and found["origins_complete"] and found["forked_runs"] >= 11
