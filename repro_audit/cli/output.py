@@ -5,7 +5,7 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,10 +41,11 @@ class Outputs:
     def emit(self, view: View[Result], result: Result) -> Document:
         document = view.document(result, self.everything)
 
-        def render(name: str) -> bytes:
-            arguments = (document.command, view.data(result)) if name == "json" else (document,)
-            text: str = importlib.import_module(f"repro_audit.report.{name}").render(*arguments)
-            return text.encode()
+        def render(name: str) -> Iterable[bytes]:
+            renderer = importlib.import_module(f"repro_audit.report.{name}")
+            if name == "json":
+                return map(str.encode, renderer.pieces(document.command, view.data(result)))
+            return [renderer.render(document).encode()]
 
         piped = next((name for name, file in self.files.items() if file == STDOUT), None)
         # The files come first, in case stdout is a closed pipe. A full disk must not cost a long run its verdict.
@@ -54,7 +55,8 @@ class Outputs:
                     write_file(Path(file), render(name))
         finally:
             if piped:
-                click.echo(render(piped), nl=False)
+                for piece in render(piped):
+                    click.echo(piece, nl=False)
             else:
                 terminal.show(document, sys.stdout)
         return document
@@ -75,16 +77,18 @@ def report_options(command: Callable[..., int]) -> Callable[..., int]:
     return with_outputs
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes | Iterable[bytes]) -> None:
     """The file is replaced whole or not at all. A device or a pipe is written in place."""
+    pieces = [content] if isinstance(content, bytes) else content
     if _is_stream(path):
         with open(path, "ab") as stream:
-            stream.write(content)
+            stream.writelines(pieces)
         return
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".repro-audit-{os.urandom(6).hex()}")
     try:
-        draft.write_bytes(content)
+        with draft.open("wb") as stream:
+            stream.writelines(pieces)
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)

@@ -1,7 +1,6 @@
 """What a comparison found."""
 
-from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -21,6 +20,8 @@ Number = bool | int | float | complex
 
 # The kind of the hint that a difference has the size of rounding.
 SMALL_DIFFERENCE = "rounding-noise"
+
+ROWS_AT_ONCE = 8192
 
 _SEVERITY: tuple[Verdict, ...] = ("identical", "within-tolerance", "different")
 
@@ -108,6 +109,7 @@ class TensorDiff(Struct, kw_only=True):
     argmax_changed: int = 0
     # (lowest distance, highest distance, mismatches) of each bin that is not empty.
     histogram: Sequence[tuple[int, int, int]] = ()
+    # Empty, or one that holds all the rows, in index order.
     samples: Sequence[Sample] = ()
     hints: Sequence[Hint] = ()
     heat_map: Sequence[Sequence[float]] = ()
@@ -128,15 +130,27 @@ class TensorDiff(Struct, kw_only=True):
     @property
     def rows(self) -> list[Row]:
         """The first differing elements, in index order. Those that fail are chosen before those that pass."""
-        rows: list[Row] = []
+        return self.rows_between(0, self.row_count)
+
+    @property
+    def row_count(self) -> int:
+        return sum(sample.at.size for sample in self.samples)
+
+    def row_blocks(self) -> Iterator[list[Row]]:
+        """The rows, a few at a time, since a million of them would take hundreds of megabytes as objects."""
+        return (self.rows_between(start, start + ROWS_AT_ONCE) for start in range(0, self.row_count, ROWS_AT_ONCE))
+
+    def rows_between(self, start: int, stop: int) -> list[Row]:
+        if not self.samples:
+            return []
+        (whole,) = self.samples
+        sample = Sample(*(column[start:stop] for column in whole))
         with keep_subnormals():
-            for sample in self.samples:
-                a = decode(sample.a, DTYPES[self.dtype_a or self.dtype]).tolist()
-                b = decode(sample.b, DTYPES[self.dtype_b or self.dtype]).tolist()
-                ulps = zip(sample.ulp.tolist(), sample.measurable.tolist(), strict=True)
-                distances = (ulp if measurable else None for ulp, measurable in ulps)
-                rows += map(Row, sample.at.tolist(), a, b, distances, (~sample.failing).tolist(), strict=False)
-        return sorted(rows, key=itemgetter(0))
+            a = decode(sample.a, DTYPES[self.dtype_a or self.dtype]).tolist()
+            b = decode(sample.b, DTYPES[self.dtype_b or self.dtype]).tolist()
+        ulps = zip(sample.ulp.tolist(), sample.measurable.tolist(), strict=True)
+        distances = (ulp if measurable else None for ulp, measurable in ulps)
+        return list(map(Row, sample.at.tolist(), a, b, distances, (~sample.failing).tolist(), strict=False))
 
 
 class Estimate(Struct):

@@ -90,7 +90,10 @@ class Tally:
             if room > 0:
                 samples.append(Sample(*(column[:room] for column in sample)))
                 room -= sample.at.size
-        return samples
+        if len(samples) < 2:
+            return samples
+        order = np.concatenate([sample.at for sample in samples]).argsort(kind="stable")
+        return [Sample(*(np.concatenate(column)[order] for column in zip(*samples, strict=True)))]
 
 
 def _count(mask: Array | None) -> int:

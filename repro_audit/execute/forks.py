@@ -56,12 +56,16 @@ class Forks:
         program = self._programs.get(_program_key(spec))
         return program is not None and sum(each.modules for each in program.imports.libraries) >= FEWEST_MODULES
 
+    def server_key(self, spec: RunSpec) -> Hashable:
+        if (program := self._programs.get(_program_key(spec))) is None:
+            return None
+        return start_key(spec), program.observed, *program.imports.libraries, frozenset(program.imports.own)
+
     def server_for(self, spec: RunSpec) -> tuple[ForkServer, RunSpec] | None:
         """A server that is ready, and the spec with a time limit. Starting one takes about as long as a fresh run."""
         if not self.is_worthwhile(spec):
             return None
-        program = self._programs[_program_key(spec)]
-        key = start_key(spec), program.observed, *program.imports.libraries, frozenset(program.imports.own)
+        program, key = self._programs[_program_key(spec)], self.server_key(spec)
         with self._lock:
             if key not in self._servers and len(self._servers) < MOST_SERVERS:
                 self._servers[key] = ForkServer(spec, program.imports, program.observed, self._hash_seed)

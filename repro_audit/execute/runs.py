@@ -85,6 +85,11 @@ class Runs:
                 return [None] * len(runs)
         return self._each(self._fork, runs)
 
+    def prove_only_on_one_server(self, a: RunSpec, b: RunSpec) -> None:
+        """Two servers may differ by luck in what a library read at import, and all their forks would repeat that."""
+        if self._forks and self._forks.server_key(a) != self._forks.server_key(b):
+            self.forking = min(self.forking, Forking.TO_SEARCH)
+
     def stop_forking(self) -> None:
         self.forking = Forking.NEVER
         if self._forks:

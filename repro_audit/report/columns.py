@@ -1,7 +1,7 @@
 """Lays a table out in a fixed number of terminal columns. Nothing is cut, and lines break only at spaces."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 
 from repro_audit.report.document import Tone
@@ -30,9 +30,12 @@ def wrap(text: str, width: int, indent: str = "") -> list[str]:
 
 
 def lay_out(
-    texts: Sequence[Sequence[str]], tones: Sequence[Sequence[Tone]], right: Sequence[bool], width: int, paint: Paint
+    texts: Sequence[Iterable[str]], tones: Sequence[Iterable[Tone]], right: Sequence[bool], width: int, paint: Paint
 ) -> Iterator[str]:
-    """Takes columns. A table too wide even with its text wrapped continues below, under its first column again."""
+    """A table too wide even with its text wrapped continues below, under its first column again.
+
+    It takes columns, and goes through each more than once.
+    """
     natural = [max(map(width_of, column)) for column in texts]
     least = natural
     if _total(natural) > width:
@@ -62,7 +65,7 @@ def _total(widths: Sequence[int]) -> int:
     return sum(widths) + GAP * (len(widths) - 1)
 
 
-def _least(column: Sequence[str]) -> int:
+def _least(column: Iterable[str]) -> int:
     """The narrowest that a column can be with no word sticking out."""
     longest_word = max((width_of(word) for text in column for word in text.split()), default=0)
     return max(longest_word, min(NARROWEST, max(map(width_of, column))))

@@ -3,7 +3,7 @@
 Every string here is plain text from anywhere, file and tensor names included: escaping is the renderer's job.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Struct
@@ -31,6 +31,23 @@ class Cell(Struct, gc=False):
     tone: Tone = "plain"
     # What a sortable table sorts this cell by, where its text would sort wrongly.
     order: float | None = None
+
+
+class LazyRows(Sequence[Sequence[str | Cell]]):
+    """The rows of a long table. `between(start, stop)` makes them when they are asked for."""
+
+    def __init__(self, count: int, between: Callable[[int, int], Sequence[Sequence[str | Cell]]]) -> None:
+        self._numbers, self._between = range(count), between
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, which: Any) -> Any:
+        chosen = self._numbers[which]
+        if isinstance(chosen, int):
+            return self._between(chosen, chosen + 1)[0]
+        assert chosen.step == 1
+        return self._between(chosen.start, chosen.stop)
 
 
 class Table(Struct):

@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TextIO
+from itertools import batched, chain
+from typing import TextIO, cast
 
 import click
 
@@ -14,6 +15,7 @@ from repro_audit.report.text import left_out, printable
 
 DEFAULT_WIDTH = 120
 BAR_WIDTH = 40
+_ROWS_AT_ONCE = 8192
 _COLOURS = {"good": "green", "bad": "red", "warn": "yellow"}
 
 
@@ -21,27 +23,32 @@ def show(document: Document, stream: TextIO | None = None) -> None:
     """Print the report, in colour on a terminal."""
     stream = stream or sys.stdout
     encoding = stream.encoding or "utf-8"
-    text = render(document, _width(), colour=_wants_colour(stream), bar="█" if "█".encode(encoding, "ignore") else "#")
-    stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    lines = _report(document, _width(), _wants_colour(stream), "█" if "█".encode(encoding, "ignore") else "#")
+    for some in batched(lines, _ROWS_AT_ONCE, strict=False):
+        stream.write(("\n".join(some) + "\n").encode(encoding, "backslashreplace").decode(encoding))
     stream.flush()
 
 
 def render(document: Document, width: int = DEFAULT_WIDTH, *, colour: bool = False, bar: str = "#") -> str:
     """The report as text, which is plain unless `colour` is set."""
+    return "\n".join(_report(document, width, colour, bar)) + "\n"
+
+
+def _report(document: Document, width: int, colour: bool, bar: str) -> Iterator[str]:
     paint: Paint = _paint if colour else lambda text, tone: text
 
     def strong(text: str, tone: Tone) -> list[str]:
         lines = wrap(printable(text).rstrip(), width)
         return [click.style(line, fg=_COLOURS.get(tone), bold=True) for line in lines] if colour else lines
 
-    lines = strong(document.verdict, document.tone)
+    yield from strong(document.verdict, document.tone)
     previous: Block = Text("")
     for block in document.blocks:
-        body = strong(block.text, "plain") if isinstance(block, Heading) else list(_lines(block, width, paint, bar))
-        if body:
-            lines += body if _follows_closely(previous, block) else ["", *body]
+        body = iter(strong(block.text, "plain")) if isinstance(block, Heading) else _lines(block, width, paint, bar)
+        if (first := next(body, None)) is not None:
+            yield from [first] if _follows_closely(previous, block) else ["", first]
+            yield from body
             previous = block
-    return "\n".join(lines) + "\n"
 
 
 def _follows_closely(previous: Block, block: Block) -> bool:
@@ -63,19 +70,34 @@ def _lines(block: Block, width: int, paint: Paint, bar: str) -> Iterator[str]:
             yield from _bars(block, width, paint, bar)
 
 
+class _PackedColumn[Word: str]:
+    """Printable strings, joined in blocks, so that a million of them take little more room than their characters."""
+
+    def __init__(self) -> None:
+        self._blocks: list[str] = []
+
+    def extend(self, words: list[Word]) -> None:
+        block = "\n".join(words)
+        # Most blocks of tones are alike.
+        self._blocks.append(self._blocks[-1] if self._blocks[-1:] == [block] else block)
+
+    def __iter__(self) -> Iterator[Word]:
+        return cast(Iterator[Word], chain.from_iterable(block.split("\n") for block in self._blocks))
+
+
 def _table(table: Table, width: int, paint: Paint) -> Iterator[str]:
-    rows = list(table.rows[: table.limit])
-    hidden = len(table.rows) - len(rows)
-    if any(table.titles):
-        rows.insert(0, [Cell(title, "dim") for title in table.titles])
-    if rows:
-        columns = [[row[at] if at < len(row) else "" for row in rows] for at in range(len(table.columns))]
-        texts = [[printable(cell if isinstance(cell, str) else cell.text) for cell in column] for column in columns]
-        tones: list[list[Tone]] = [
-            ["plain" if isinstance(cell, str) else cell.tone for cell in column] for column in columns
-        ]
+    shown = len(range(len(table.rows))[: table.limit])
+    header = [[[Cell(title, "dim") for title in table.titles]]] if any(table.titles) else []
+    blocks = (table.rows[start : min(start + _ROWS_AT_ONCE, shown)] for start in range(0, shown, _ROWS_AT_ONCE))
+    texts, tones = [_PackedColumn[str]() for _ in table.columns], [_PackedColumn[Tone]() for _ in table.columns]
+    for rows in chain(header, blocks):
+        for at in range(len(table.columns)):
+            cells = [row[at] if at < len(row) else "" for row in rows]
+            texts[at].extend([printable(cell if isinstance(cell, str) else cell.text) for cell in cells])
+            tones[at].extend(["plain" if isinstance(cell, str) else cell.tone for cell in cells])
+    if header or shown:
         yield from lay_out(texts, tones, table.right_aligned, width, paint)
-    if hidden:
+    if hidden := len(table.rows) - shown:
         yield from _lines(Text(left_out(hidden, table.more), "dim"), width, paint, "")
 
 

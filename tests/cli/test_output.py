@@ -57,16 +57,15 @@ def test_paths_are_checked_before_anything_is_done(capsys, args, message):
     assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
-def test_a_full_disk_leaves_the_old_report_whole(monkeypatch):
-    def fill(path, content):
-        path.write_text("half")
+def test_a_full_disk_leaves_the_old_report_whole():
+    def fill():
+        yield b"half"
         raise OSError(errno.ENOSPC, "No space left on device")
 
     Path("r.md").write_text("old")
     before = set(os.listdir())
-    monkeypatch.setattr(Path, "write_bytes", fill)
     with pytest.raises(AuditError, match=r"cannot write r\.md: No space left"):
-        write_file(Path("r.md"), b"new")
+        write_file(Path("r.md"), fill())
     assert Path("r.md").read_text() == "old" and set(os.listdir()) == before
 
 

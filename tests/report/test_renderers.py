@@ -11,7 +11,20 @@ from markdown_it import MarkdownIt
 
 from repro_audit.report import html, junit, markdown, terminal
 from repro_audit.report import json as json_report
-from repro_audit.report.document import Bars, Case, Cell, Code, Details, Document, Heading, HeatMap, Plot, Table, Text
+from repro_audit.report.document import (
+    Bars,
+    Case,
+    Cell,
+    Code,
+    Details,
+    Document,
+    Heading,
+    HeatMap,
+    LazyRows,
+    Plot,
+    Table,
+    Text,
+)
 from repro_audit.report.text import printable
 
 HOSTILE = [
@@ -170,3 +183,19 @@ def test_a_plot_of_any_values_stays_in_its_frame(ys):
     page = html.render(report(Plot("p", [*zip(ys[::-1], ys, strict=True), (1, 1)])))
     dots = re.findall(r"M(-?\d+) (-?\d+)h0", page)
     assert dots and all(0 <= int(x) <= 720 and 0 <= int(y) <= 300 for x, y in dots)
+
+
+def test_a_list_that_is_written_in_blocks_reads_as_if_it_were_whole():
+    blocks = [[{"a": [1, "é"]}, {"a": []}], [{"a": None}]]
+    long = json_report.LongList(lambda: blocks)
+    streamed, whole = ({"x": [{"rows": rows, "y": 1}], "rows": rows} for rows in (long, long.whole()))
+    assert json_report.render("diff", streamed) == json_report.render("diff", whole)
+    assert json_report.strict(streamed) == whole
+
+
+def test_a_table_that_is_made_in_blocks_is_as_wide_as_its_widest_row(monkeypatch):
+    rows = [[str(7**number), Cell("fails", "bad") if number == 5 else ""] for number in range(9)]
+    whole = terminal.render(report(Table([">n", ""], rows, 8)), colour=True)
+    monkeypatch.setattr(terminal, "_ROWS_AT_ONCE", 2)
+    lazy = LazyRows(len(rows), lambda start, stop: rows[start:stop])
+    assert terminal.render(report(Table([">n", ""], lazy, 8)), colour=True) == whole

@@ -25,6 +25,8 @@ def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: f
     ]
     # B's first run is no evidence: it only says which bits to look for.
     done = Counter({key_of(a.choices): a.agreeing, key_of(b.choices): b.agreeing - 1})
+    if runs.forking is not Forking.TO_PROVE:
+        done.subtract({key_of(a.choices): a.forked, key_of(b.choices): b.forked})
     if len(causes) == 1 and enough != key_of(b.choices):
         # B's repeats count too, if taking the cause out of B changes the bits.
         undone = moved(b.choices, a.choices, causes)

@@ -23,6 +23,8 @@ class Control(Struct):
     notes: list[str] = []
     # How many runs gave the bits of `plain`, with that one.
     agreeing: int = 1
+    # How many of those may have been forks of one process.
+    forked: int = 0
     # How many traced or shadowed runs gave other bits, and were excused because tracing can do that.
     surprises: int = 0
 

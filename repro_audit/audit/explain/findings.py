@@ -89,6 +89,8 @@ def explain_difference(
 
     known = f"{', '.join(keys)} (nature: {result.judgement.nature})"
     cache.runs.known = f"likely cause: {known}"
+    if not _arithmetic_seen(result):
+        cache.runs.prove_only_on_one_server(cache.spec(a.choices), cache.spec(b.choices))
     if unsteady := confirm(cache, a, b, keys, _limit(result, causes, a.surprises + b.surprises + cache.runs.set_aside)):
         name = "A" if unsteady.choices == a.choices else "B" if unsteady.choices == b.choices else ""
         if not name:
@@ -130,9 +132,12 @@ def _limit(result: Explanation, causes: list[Cause], surprises: int) -> float:
     if surprises:
         # Each run that was excused gave luck a second try.
         return LIMIT_IN_DOUBT / (1 << 2 * surprises)
+    return LIMIT if _arithmetic_seen(result) or all(cause.in_program for cause in causes) else LIMIT_IN_DOUBT
+
+
+def _arithmetic_seen(result: Explanation) -> bool:
     origins = result.origins.origins if result.origins and result.origins_complete else []
-    seen = origins and origins[0].reason in ("same-inputs", "other-ops", "compiled")
-    return LIMIT if seen or all(cause.in_program for cause in causes) else LIMIT_IN_DOUBT
+    return bool(origins) and origins[0].reason in ("same-inputs", "other-ops", "compiled")
 
 
 def _narrow(cache: RunCache, shadows: Shadows, result: Explanation, a: Control, b: Control) -> None:

@@ -20,7 +20,7 @@ from repro_audit.audit.explain.sources import of_differing_file
 from repro_audit.compare.outside import differing_files, differing_listings
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, idle_keys
-from repro_audit.execute.runs import Forking, Progress, bits_of, manifest_of, runs_in
+from repro_audit.execute.runs import Progress, bits_of, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_target
 from repro_audit.protocol.job import Tracing
@@ -123,8 +123,8 @@ class Pipeline:
         runs.known = f"the sides differ (nature: {self._result.judgement.nature})"
         if self._needs_traces():
             self._trace_both()
-        if forking is Forking.TO_SEARCH:
-            a.agreeing, b.agreeing = agreeing
+        if forking:
+            a.forked, b.forked = a.agreeing - agreeing[0], b.agreeing - agreeing[1]
 
     def _needs_traces(self) -> bool:
         """Two programs rarely share bits, so once the shadows have found a fault's line, traces add nothing."""

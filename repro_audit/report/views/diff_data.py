@@ -3,8 +3,8 @@
 from typing import Any
 
 from repro_audit.compare.judge import smallest_passing
-from repro_audit.compare.results import Comparison, Estimate, Number, TensorDiff
-from repro_audit.report.json import Ready, strict
+from repro_audit.compare.results import Comparison, Estimate, Number, Row, TensorDiff
+from repro_audit.report.json import LongList, Ready, strict
 from repro_audit.report.views.diff_context import context_data
 
 _INTERNAL = ("samples", "hints", "heat_map", "histogram", "tolerance", "same_peak", "widened", "estimate")
@@ -40,13 +40,15 @@ def tensor_data(tensor: TensorDiff) -> dict[str, Any]:
         "estimate": tensor.estimate and _estimate_data(tensor.estimate),
         "tolerance": tensor.tolerance.given(),
         "histogram": Ready([{"min": low, "max": high, "count": number} for low, high, number in tensor.histogram]),
-        "rows": Ready(
-            [
-                {"index": index, "a": _number(a), "b": _number(b), "ulp": ulp, "passes": passes}
-                for index, a, b, ulp, passes in tensor.rows
-            ]
-        ),
+        "rows": LongList(lambda: map(_rows_data, tensor.row_blocks())) if tensor.row_count else [],
     }
+
+
+def _rows_data(rows: list[Row]) -> list[dict[str, object]]:
+    return [
+        {"index": index, "a": _number(a), "b": _number(b), "ulp": ulp, "passes": passes}
+        for index, a, b, ulp, passes in rows
+    ]
 
 
 def _estimate_data(estimate: Estimate) -> dict[str, Any]:

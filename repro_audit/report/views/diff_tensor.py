@@ -8,7 +8,7 @@ import numpy as np
 
 from repro_audit.compare.results import TensorDiff
 from repro_audit.floats.formats import DTYPES
-from repro_audit.report.document import Bars, Block, Cell, HeatMap, Table, Text
+from repro_audit.report.document import Bars, Block, Cell, HeatMap, LazyRows, Table, Text
 from repro_audit.report.text import count, left_out, shape_text
 from repro_audit.report.views.diff_values import values_table
 from repro_audit.report.views.diff_words import figure, rank_text, share_text, value_texts
@@ -102,7 +102,14 @@ def _heat_map(tensor: TensorDiff) -> list[Block]:
 
 
 def _elements(tensor: TensorDiff, mismatches: int, limit: int | None, more: str) -> list[Block]:
-    rows = tensor.rows[:limit]
+    shown = len(range(tensor.row_count)[:limit])
+    rows = LazyRows(shown, lambda start, stop: list(zip(*_columns(tensor, start, stop).values(), strict=True)))
+    table = Table(list(_columns(tensor, 0, 0)), rows)
+    return [table, Text(left_out(mismatches - shown, more), "dim")] if shown < mismatches else [table]
+
+
+def _columns(tensor: TensorDiff, start: int, stop: int) -> dict[str, Iterable[str | Cell]]:
+    rows = tensor.rows_between(start, stop)
     placed = sum(length > 1 for length in tensor.shape) > 1
     judged = bool(tensor.failures) and not tensor.tolerance.exact
 
@@ -117,8 +124,7 @@ def _elements(tensor: TensorDiff, mismatches: int, limit: int | None, more: str)
     columns[">ULP" if DTYPES[tensor.dtype].inexact else ">difference"] = map(_distance_cell, (row.ulp for row in rows))
     if judged:
         columns[""] = ("" if row.passes else Cell("fails", "bad") for row in rows)
-    table = Table(list(columns), list(zip(*columns.values(), strict=True)))
-    return [table, Text(left_out(mismatches - len(rows), more), "dim")] if len(rows) < mismatches else [table]
+    return columns
 
 
 @functools.lru_cache(maxsize=1024)

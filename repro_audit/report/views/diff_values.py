@@ -15,9 +15,10 @@ _PRINTED_DIGITS = 12
 
 def is_printed(tensor: TensorDiff) -> bool:
     """Whether its differing values are short decimals, as printed ones are. Their distance in ULP says nothing."""
-    values = [value for row in tensor.rows for value in (row.a, row.b)] if tensor.dtype == "float64" else []
-    is_short = all(isinstance(value, float) and float(f"{value:.{_PRINTED_DIGITS}g}") == value for value in values)
-    return bool(values) and is_short and not tensor.widened
+    if tensor.dtype != "float64" or tensor.widened or not tensor.row_count:
+        return False
+    values = (value for rows in tensor.row_blocks() for row in rows for value in (row.a, row.b))
+    return all(isinstance(value, float) and float(f"{value:.{_PRINTED_DIGITS}g}") == value for value in values)
 
 
 def values_table(tensors: Sequence[TensorDiff], limit: int | None, sides: tuple[str, str] = ("A", "B")) -> Table:
