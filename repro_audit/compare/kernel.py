@@ -58,8 +58,10 @@ def measure(block: Block, dtype: DType, width: int, *, figures: bool = True) -> 
     if not dtype.inexact:
         a, b = a.astype(np.float64), b.astype(np.float64)
 
-    scale = peak_a = peak(a)
-    scale_b = peak_b = peak(b) if mismatches else peak_a
+    # In a block that lies within one row, the argmax has found each side's highest value already.
+    whole = argmax[1][0] if width >= a.size and len(argmax[1]) == 1 else None
+    scale = peak_a = peak(a, whole and whole.a.value)
+    scale_b = peak_b = peak(b, whole and whole.b.value) if mismatches else peak_a
     finite = _Finite(block.a, block.b, a, b)
     if not (math.isfinite(peak_a) and math.isfinite(peak_b)) or (block.lost is not None and block.lost.any()):
         scale, scale_b = finite_peak(a), finite_peak(b)
@@ -80,10 +82,10 @@ def parts(values: Array) -> Array:
     return values.view(values.real.dtype) if values.dtype.kind == "c" else values
 
 
-def peak(values: Array) -> float:
+def peak(values: Array, highest: float | None = None) -> float:
     """The largest magnitude of a part. It is not finite if any value is not."""
     values = parts(values)
-    return max(float(np.maximum.reduce(values)), -float(np.minimum.reduce(values)))
+    return max(float(np.maximum.reduce(values) if highest is None else highest), -float(np.minimum.reduce(values)))
 
 
 def finite_peak(values: Array) -> float:

@@ -5,9 +5,7 @@ parent dies.
 """
 
 import contextlib
-import glob
 import os
-import shutil
 import signal
 import sys
 
@@ -16,10 +14,10 @@ def end_processes(group: int, marker: bytes) -> None:
     """End a worker's process group, and any descendant that left it, which still has `marker` in its environment."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)
-    for path in glob.glob("/proc/[0-9]*/environ"):
-        with contextlib.suppress(OSError), open(path, "rb") as environment:
+    for pid in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environment:
             if marker in environment.read().split(b"\0"):
-                os.kill(int(path.split("/")[2]), signal.SIGKILL)
+                os.kill(int(pid), signal.SIGKILL)
 
 
 if __name__ == "__main__":
@@ -31,4 +29,8 @@ if __name__ == "__main__":
     for number, marker in workers.items():
         if marker:
             end_processes(number, marker)
-    shutil.rmtree(sys.argv[1], ignore_errors=True)
+    # Each run has a guard, which usually finds nothing left, and importing this would double its cost.
+    if os.path.lexists(sys.argv[1]):
+        import shutil
+
+        shutil.rmtree(sys.argv[1], ignore_errors=True)

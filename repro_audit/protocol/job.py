@@ -1,13 +1,17 @@
 """What a parent tells a worker, and what the worker answers."""
 
+from __future__ import annotations
+
 import os
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Manifest, Settings, Target
 from repro_audit.protocol.outside import Watch
-from repro_audit.protocol.shadow import ShadowHints
+
+if TYPE_CHECKING:
+    from repro_audit.protocol.shadow import ShadowHints
 
 # Set in every process that a run starts, to the run's own folder.
 MARKER = "REPRO_AUDIT_RUN"

@@ -1,7 +1,6 @@
 """Keeps a run of another revision inside its temporary copy of the project."""
 
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -104,4 +103,6 @@ class _CopyOnWrite:
                 for name in os.listdir(original):
                     os.symlink(os.path.join(original, name), os.path.join(path, name))
             elif with_contents:
+                import shutil
+
                 shutil.copy2(original, path)

@@ -4,7 +4,6 @@ import functools
 import importlib
 import os
 import sys
-import traceback
 from contextlib import suppress
 from typing import Any
 
@@ -51,6 +50,8 @@ def _run_reporting(run: Any, daemon: bool) -> None:
     try:
         run()
     except Exception as error:
+        import traceback
+
         report = traceback.TracebackException.from_exception(error)
         # A library's own helper processes often raise while they are being shut down.
         if not daemon or any(is_users(frame.filename) for frame in report.stack):

@@ -42,6 +42,7 @@ def serve(job_file: Path) -> Path:
     for name in _WORKER_MODULES:
         importlib.import_module(f"repro_audit.worker.{name}")
     flushed, shared = flushing(), _shared_with_forks()
+    gc.enable()
     _import_libraries(job.imports)
     if flushing() != flushed:
         sys.exit("A library turned flush-to-zero on, and threads that a fork starts again would inherit it.")

@@ -1,11 +1,11 @@
 """A worker's life: read the job, run it, and leave an outcome beside the job file."""
 
 import faulthandler
+import gc
 import os
 import pickle
 import signal
 import sys
-import traceback
 from pathlib import Path
 from typing import NoReturn
 
@@ -14,7 +14,6 @@ from repro_audit.protocol.job import SERVER_JOB, Job, Outcome, Rank, WorkloadErr
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.records import to_json
 from repro_audit.worker.bytecode import manage_bytecode
-from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.process import die_with_parent
 from repro_audit.worker.restart import AGAIN
 from repro_audit.worker.run import run_session
@@ -48,11 +47,17 @@ def _run(job_file: Path) -> int:
     rank = launched_rank() if job.launched else Rank()
     die_with_parent()
     if job.checkout:
+        from repro_audit.worker.checkout import enter_checkout
+
         enter_checkout(job.checkout)
     outcome, pid = Outcome(rank.number), os.getpid()
     (job_file.parent / f"started-{rank.number}").touch(exist_ok=sys.argv[-1] == AGAIN)
     try:
-        outcome.manifest = _run_logging_imports(Session(job, rank, job_file.parent, pid))
+        session = Session(job, rank, job_file.parent, pid)
+        # The launch script turned the collector off. What has been imported so far is never garbage.
+        gc.freeze()
+        gc.enable()
+        outcome.manifest = _run_logging_imports(session)
     except AuditError as error:
         outcome.error, outcome.show_log = str(error), isinstance(error, WorkloadError)
         outcome.brief, outcome.unsupported = error.brief, isinstance(error, UnsupportedError)
@@ -81,6 +86,8 @@ def _failure(error: BaseException) -> str:
     """The workload's own traceback. Ours is kept only where the workload has no part in it."""
     if isinstance(error, SystemExit):
         return f"the workload exited with {error.code!r}."
+    import traceback
+
     report = traceback.TracebackException.from_exception(error)
     theirs = [frame for frame in report.stack if not is_plumbing(frame.filename)]
     if isinstance(error, OSError) and not theirs:

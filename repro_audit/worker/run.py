@@ -1,7 +1,6 @@
 """One run of one target: run it, read the settings back, and describe what was captured."""
 
 import threading
-import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -128,6 +127,8 @@ def _watch_threads() -> list[BaseException]:
     show = threading.excepthook
 
     def keep(event: threading.ExceptHookArgs) -> None:
+        import traceback
+
         show(event)
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(event.exc_traceback))
         if isinstance(event.exc_value, Exception) and any(map(is_users, files)):

@@ -41,7 +41,7 @@ def locating(cache: RunCache, a: Control, b: Control) -> Iterator[Callable[[], L
     if swapped := any(origin.side == "a" for origin in plain.origins) or _has_smaller_batches(a.traced, plain):
         leader, follower = b, a
         tracing = replace(b.tracing, values=True, unless_in=str(a.traced.folder))
-        values = cache.runs.run(cache.spec(b.choices, tracing=tracing), "storing B's values")
+        values = cache.runs.run_quickly(cache.spec(b.choices, tracing=tracing), "storing B's values")
     if any(step.rank is not None for step in (origin.step for origin in plain.origins)):
         yield lambda: (plain, False)
         return

@@ -4,6 +4,7 @@ Run as a script, this file starts a worker. Its folder is on the path of the wor
 it gives the real package. It parses on old Pythons too, so that it can refuse them.
 """
 
+import gc
 import os
 import sys
 
@@ -23,6 +24,7 @@ if __name__ == "repro_audit":
 elif __name__ == "__main__":
     if sys.hexversion < 0x030B0000:
         sys.exit("An audited environment needs Python 3.11 or later, and this is " + sys.version.split()[0] + ".")
+    gc.disable()
     _load_package()
     from repro_audit.worker.main import main
 
