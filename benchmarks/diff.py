@@ -1,6 +1,6 @@
 """Times `repro-audit diff`, as a whole process, beside other tools. Prints Markdown rows.
 
-python benchmarks/diff.py [rivals] [formats] [dtypes] [small] [huge]
+python benchmarks/diff.py [rivals] [formats] [dtypes] [small] [rows] [huge]
 """
 
 import json
@@ -120,11 +120,19 @@ def small():
             row(f"10,000 tensors of 200 values, {kind}", [*DIFF, sides["a"], sides[kind]], 2)
 
 
+def rows():
+    data = tiles(DTYPES["float32"])
+    with tempfile.TemporaryDirectory() as folder:
+        a, b = (write(Path(folder, f"{kind}.npy"), data[kind], TILE) for kind in ("a", "87% differ"))
+        row("50 rows, `--json`", [*DIFF, a, b, "--json", Path(folder, "few.json")], 1)
+        row("a million rows, `--all --json`", [*DIFF, a, b, "--all", "--json", Path(folder, "all.json")], 1)
+
+
 def huge():
     pairs("5 GiB .raw", DIFF, ".raw", ["87% differ"], size=10 * SIZE, runs=2)
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (rivals, formats, dtypes, small, huge)}
+    sections = {section.__name__: section for section in (rivals, formats, dtypes, small, rows, huge)}
     for name in sys.argv[1:] or sections:
         sections[name]()

@@ -7,9 +7,9 @@ from repro_audit.audit.explain.control import Control
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import Key, RunCache, key_of
-from repro_audit.execute.runs import bits_of
+from repro_audit.execute.runs import Forking, bits_of, side_by_side
 from repro_audit.profiles.settings import Settings
-from repro_audit.protocol.shadow import ShadowHints
+from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
 from repro_audit.shadow.result import Judgement, undecided
 from repro_audit.shadow.verdict import has_shadow, judge_runs
 from repro_audit.storage.tensor import Bundle
@@ -35,6 +35,8 @@ class Shadows:
             return undecided(f"{bare[0]} has no shadows, which `run --shadow` stores")
         shadowed = functools.partial(self._of_side, "A", a), functools.partial(self._of_side, "B", b)
         forked = self._cache.runs.forked
+        if isinstance(a, Control) and isinstance(b, Control):
+            self._run_side_by_side({"A": a.choices, "B": b.choices})
         found = _judged(*shadowed, NO_RULES)
         if found.nature == "undecided" and self._cache.runs.forked > forked:
             # A library that was imported before the shadows' hooks were set may have got round one of them.
@@ -46,6 +48,15 @@ class Shadows:
         """For choices that have had a plain run, such as two commits of a bisection."""
         first, second = (functools.partial(self._faithful, self._cache.describe(each), each) for each in (a, b))
         return _judged(first, second, rules)
+
+    def _run_side_by_side(self, sides: dict[str, Settings]) -> None:
+        """A run that fails here is made again alone, since the two together may only have lacked memory."""
+        runs = [(self._cache.spec(each, shadow=True), f"{name} with float64 shadows") for name, each in sides.items()]
+        if all(side_by_side(spec) > 1 for spec, _ in runs):
+            outcomes = self._cache.runs.attempt_all(runs, Forking.TO_SEARCH)
+            for choices, outcome in zip(sides.values(), outcomes, strict=True):
+                if not isinstance(outcome, AuditError):
+                    self._captures[key_of(choices), NO_HINTS] = outcome
 
     def _of_side(self, name: str, side: Control | Bundle, hints: ShadowHints) -> Bundle:
         if isinstance(side, Bundle):
