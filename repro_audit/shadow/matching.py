@@ -134,11 +134,11 @@ class Matching:
         mine, theirs, tolerance, squares = mine[at], theirs[found], tolerance[at], squares[at]
         x, y, size = own.nodes[mine], other.nodes[theirs], own.size[mine]
         same = (size == other.size[theirs]) & (np.abs(x["total"] - y["total"]) <= tolerance * np.sqrt(size * squares))
-        if self.constants:
-            # At this tolerance the sums of any two normalised tensors agree, so the elements have to as well.
-            in_order = np.abs(x["order"] - y["order"]) <= tolerance * np.sqrt(squares / size * np.minimum(size, 128))
-            for index in np.flatnonzero(same & ~in_order).tolist():
-                same[index] = _overlap(own, int(mine[index]), other, int(theirs[index]), float(tolerance[index]))
+        # Any two normalised tensors have the same sums, the more so at a wide tolerance, so their elements decide.
+        doubtful = self.constants | (np.abs(x["total"]) <= tolerance * np.sqrt(size * squares))
+        in_order = np.abs(x["order"] - y["order"]) <= tolerance * np.sqrt(squares / size * np.minimum(size, 128))
+        for index in np.flatnonzero(same & doubtful & ~in_order).tolist():
+            same[index] = _overlap(own, int(mine[index]), other, int(theirs[index]), float(tolerance[index]))
         return Pairs(mine[same], theirs[same])
 
     def _shares(self, side: int) -> _Shares:

@@ -40,6 +40,12 @@ def jittered(size=0.0):
     return y.tanh() @ weight
 
 
+def normalised(split=False, scale=0.5):
+    x, weight, _ = start()
+    y = (product(x, weight, split) * scale).tanh()  # line: before_norm
+    return F.layer_norm(y, [32], eps=1e-14) @ weight
+
+
 def long_sum(chunks=1):
     torch.manual_seed(0)
     return sum(part.sum() for part in torch.randn(100_000).chunk(chunks))

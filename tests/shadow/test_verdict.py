@@ -93,6 +93,11 @@ def test_a_reordered_sum_passes(verdict):
     assert_harmless(verdict("long_sum", chunks=37))
 
 
+def test_normalised_tensors_are_not_paired_by_their_sums(verdict):
+    found = verdict("normalised", split=True, scale=0.6)
+    assert (lines(found), found.origins[0].by_value) == (["before_norm"], True)
+
+
 def test_a_mask_in_the_output_hides_nothing(verdict):
     found = verdict("beside_a_mask", scale=0.500001)
     assert (found.nature, lines(found)) == ("logic", ["scale"])
