@@ -16,6 +16,8 @@ _OPERANDS = ("other", "self", "exponent", "alpha", "value", "scalar", "constant"
 # These follow from the operands' shapes, so they differ between a batch and one of its rows.
 _SIZES = ("size", "shape", "input_sizes", "N", "C", "HxW", "max_q", "max_k", "num_weights", "output_size")
 _DIVISIONS = ("div", "divide", "true_divide", "truediv", "realdiv")
+# Any score this low masks an element out, so which one a side uses is no difference.
+_MASKED = -1e4
 _MOST_SCALARS = 32
 _SYNONYMS = {"epsilon": "eps", "variance_epsilon": "eps", "axis": "dim"}
 
@@ -138,6 +140,8 @@ def is_literal(value: Any) -> bool:
 
 
 def _same(x: Any, y: Any) -> bool:
+    if all(value == "-inf" or (type(value) is float and value <= _MASKED) for value in (x, y)):
+        return True
     return bool(math.isclose(x, y, rel_tol=1e-12) if {type(x), type(y)} <= {int, float} else x == y)
 
 
