@@ -1,4 +1,4 @@
-"""Measures what shadows cost in time and memory, with real weights. Prints Markdown rows.
+"""Measures what shadows cost in time and memory. Prints Markdown rows.
 
 python benchmarks/shadow_cost.py [forward] [generate] [resnet] [steps] [explain]
 """
@@ -52,7 +52,7 @@ def train(model, inputs, labels, steps):
 def resnet():
     import timm
     torch.manual_seed(0)
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    model = timm.create_model("resnet18")
     return train(model, torch.randn(8, 3, 224, 224), torch.arange(8), 1)
 
 def steps():
