@@ -16,7 +16,7 @@ OTHERS = ["Haswell", "EPYC-Rome"]
 SUITE = "--framework", "numpy,torch,tensorflow", "-p", "portable"
 # Where QEMU is unlike the CPUs that it stands for. A run under it has a note on each.
 EMULATOR_DEFECTS = {
-    "flushes float16 subnormals": ["tensorflow.*.float16", "tensorflow.cast_float16.*"],
+    "flushes float16 subnormals in TensorFlow": ["tensorflow.*.float16", "tensorflow.cast_float16.*"],
     "gathers": ["numpy.argsort_ties.*", "numpy.topk_ties.*"],
 }
 

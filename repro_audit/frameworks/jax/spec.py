@@ -129,5 +129,6 @@ SPEC = FrameworkSpec(
     quiet_variables={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     launch_variables=_launch_variables,
     crash_hint=xla.crash_hint,
+    emulator_defects={"": "Unlike a real CPU, QEMU flushes float16 subnormals in JAX."},
     compile_advice="wrap your function in jax.jit",
 )
