@@ -83,6 +83,10 @@ class ForkServer:
                         self.close()
             return self._is_ready
 
+    @property
+    def is_running(self) -> bool:
+        return bool(self._is_ready)
+
     def close(self) -> None:
         self._stack.close()
 

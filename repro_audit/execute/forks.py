@@ -30,6 +30,8 @@ class _Program(NamedTuple):
     observed: bool
     # How long to wait for a server or a fork.
     patience: float
+    # Whether the imports take so much of a run that several forks cost less than one fresh run.
+    is_mostly_imports: bool
 
 
 class Forks:
@@ -47,14 +49,20 @@ class Forks:
         if log.seconds < SMALLEST_SHARE * manifest.seconds:
             log = ImportLog()
         patience = (log.seconds + manifest.seconds) * SLOWDOWN + GRACE_SECONDS
+        is_mostly_imports = log.seconds > 4 * manifest.seconds
         if earlier := self._programs.get(_program_key(spec)):
             common = [library for library in earlier.imports.libraries if library in log.libraries]
             log, patience = ImportLog(common, [*earlier.imports.own, *log.own]), max(patience, earlier.patience)
-        self._programs[_program_key(spec)] = _Program(log, spec.target.is_observed or manifest.observed, patience)
+        observed = spec.target.is_observed or manifest.observed
+        self._programs[_program_key(spec)] = _Program(log, observed, patience, is_mostly_imports)
 
     def is_worthwhile(self, spec: RunSpec) -> bool:
         program = self._programs.get(_program_key(spec))
         return program is not None and sum(each.modules for each in program.imports.libraries) >= FEWEST_MODULES
+
+    def is_cheap(self, spec: RunSpec) -> bool:
+        server = self._servers.get(self.server_key(spec))
+        return server is not None and server.is_running and self._programs[_program_key(spec)].is_mostly_imports
 
     def server_key(self, spec: RunSpec) -> Hashable:
         if (program := self._programs.get(_program_key(spec))) is None:

@@ -77,6 +77,12 @@ class RunCache:
             discard(self.run(before, "timing"))
         return min(earlier), later
 
+    def forked_seconds(self, choices: Settings) -> float:
+        """A fork pays for each page that it first writes, so this is to be compared only with another fork's time."""
+        capture = self.runs.run_quickly(self.spec(choices), "timing")
+        discard(capture)
+        return manifest_of(capture).seconds
+
     def knows(self, choices: Settings) -> bool:
         return key_of(choices) in self._bits
 

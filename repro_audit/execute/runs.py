@@ -85,6 +85,10 @@ class Runs:
                 return [None] * len(runs)
         return self._each(self._fork, runs)
 
+    def forks_cheaply(self, spec: RunSpec) -> bool:
+        """Whether its server is running already, and a fork takes a small part of a fresh run's time."""
+        return bool(self.forking and self._forks and self._forks.is_cheap(spec))
+
     def prove_only_on_one_server(self, a: RunSpec, b: RunSpec) -> None:
         """Two servers may differ by luck in what a library read at import, and all their forks would repeat that."""
         if self._forks and self._forks.server_key(a) != self._forks.server_key(b):

@@ -59,4 +59,5 @@ class _Logger:
 
 def _is_importable_library(name: str, path: str) -> bool:
     """Generated code, and a file that was loaded under some other name, cannot be imported again by that name."""
-    return not name.startswith("repro_audit") and os.sep + name.replace(".", os.sep) in path
+    installed = "-packages/" in path or name.partition(".")[0] in sys.stdlib_module_names
+    return installed and not name.startswith("repro_audit") and os.sep + name.replace(".", os.sep) in path

@@ -1,6 +1,7 @@
 """Forked runs, on a small library that stands in for a framework."""
 
 import os
+import subprocess
 import sys
 import time
 from copy import replace
@@ -25,7 +26,7 @@ with open(os.environ["IMPORTS"], "a") as log:
     log.write("x")
 MODE = os.environ.get("MODE", "")
 python_generator, numpy_generator = random.Random(), np.random.default_rng()
-def coin(): return hash("coin") & 1
+def salted(): return hash("text")
 """
 
 
@@ -60,6 +61,20 @@ def fresh_and_forked(runs, spec, count=1):
 
 def values(capture, name):
     return capture.tensors[name].load().tolist()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def has_ended(pid):
+    try:
+        return ") Z" in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return True
 
 
 def test_forks_vary_where_fresh_processes_do(project, runs, monkeypatch):
@@ -122,8 +137,7 @@ def test_a_fork_with_bits_of_its_own_is_replaced_and_ends_forking(project, runs)
     assert (runs.forked, runs.set_aside, runs.forking) == (1, 1, Forking.NEVER)
 
 
-def test_a_fork_that_hangs_is_ended_with_the_processes_that_left_its_group(project, runs, monkeypatch):
-    monkeypatch.setattr("repro_audit.execute.forks.SLOWDOWN", 0)
+def test_a_fork_that_hangs_is_ended_with_the_processes_that_left_its_group(project, runs):
     source = """
 import heavy, os, time
 def main():
@@ -139,9 +153,8 @@ def main():
     runs.run_logging_imports(spec, "")
     runs._forks.server_for(spec)
     assert runs.try_forks([(replace(spec, timeout=2), "")]) == [None]
-    time.sleep(0.2)
-    states = [Path(f"/proc/{pid}/stat") for pid in Path("pids").read_text().split()]
-    assert len(states) == 2 and all(not state.exists() or ") Z" in state.read_text() for state in states)
+    first, second = Path("pids").read_text().split()
+    wait_until(lambda: has_ended(first) and has_ended(second))
 
 
 ORDERED_SUM = """
@@ -177,12 +190,18 @@ def test_evidence_is_fresh_where_the_users_code_reads_the_hash_order_or_could_pa
     assert result.passed and not result.forked_runs
 
 
+def test_the_hash_seed_cannot_make_two_servers_differ(project, runs):
+    spec = project("import heavy\ndef main(): return heavy.salted()")
+    fresh = runs.run_logging_imports(spec, "")
+    a, b = runs.try_forks([(spec, ""), (replace(spec, settings={"env.IDLE": "1"}), "")])
+    assert bits_of(a) == bits_of(b) != bits_of(fresh)
+
+
 @pytest.mark.slow
-def test_a_librarys_hash_order_is_never_put_down_to_a_setting(project):
-    spec = project("import heavy\ndef main(): return float(heavy.coin())")
-    for _ in range(6):
-        result, _ = explained(spec, {"env.IDLE": "1"})
-        assert result.verdict == "identical" or result.instability
+def test_two_servers_prove_nothing_unless_the_replay_saw_arithmetic_differ(project):
+    spec = project("import heavy\ndef main(): return float(len(heavy.MODE))")
+    result, _ = explained(spec, {"env.MODE": "x"})
+    assert result.verdict == "explained" and result.forked_runs and result.runs - result.forked_runs >= 11
 
 
 @pytest.mark.slow
@@ -197,4 +216,26 @@ def main():
     _, forks = fresh_and_forked(runs, RunSpec(target=Target("function", str(tmp_path / "work.py"), "noise")), 2)
     assert not np.array_equal(*(fork.tensors["output"].load() for fork in forks))
     found = cli("explain", "work.py:main", "-b", "matmul_precision=tf32", "-b", "threads=1", "--json", "-").json
-    assert found["causes"] == ["matmul_precision"] and found["origins_complete"] and found["forked_runs"] >= 11
+    assert found["causes"] == ["matmul_precision"] and found["origins_complete"] and found["fix"]
+    assert found["runs"] - found["forked_runs"] == 4
+
+
+@pytest.mark.slow
+def test_killing_explain_ends_its_servers_and_forks(project, tmp_path):
+    source = """
+import heavy, os, time
+def main():
+    if heavy.PID != os.getpid():
+        with open("pids", "a") as file:
+            print(heavy.PID, os.getppid(), os.getpid(), file=file)
+        time.sleep(600)
+    return float(len(heavy.MODE))
+"""
+    project(source, "PID = os.getpid()")
+    code = "import repro_audit.execute.forks as f, repro_audit.cli.main as m; f.FEWEST_MODULES = 0; m.main()"
+    (temporary := tmp_path / "temporary").mkdir()
+    command = [sys.executable, "-c", code, "explain", "work.py:main", "-b", "env.MODE=x"]
+    with subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)}) as process:
+        wait_until(lambda: Path("pids").exists() and Path("pids").read_text().endswith("\n"))
+        process.kill()
+    wait_until(lambda: all(map(has_ended, Path("pids").read_text().split())) and not list(temporary.iterdir()))

@@ -89,12 +89,24 @@ def _safest(key: str, a: Value | None, b: Value | None) -> Value:
 def _verified(
     cache: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings
 ) -> Fix | None:
-    """Fresh runs, one at a time, so that their timings count too."""
+    """Fresh runs. They go one at a time, so that their timings count too, unless forks can be timed in their place."""
     changed = {name: choices for name, choices in sides.items() if choices | fix != choices}
     try:
-        fixed = {name: cache.run(each | fix, f"verifying {describe(fix)} on {name}") for name, each in changed.items()}
+        specs = (cache.spec(each) for choices in changed.values() for each in (choices, choices | fix))
+        if time_forks := all(map(cache.runs.forks_cheaply, specs)):
+            fixed = cache.attempt_each([each | fix for each in changed.values()], "verifying")
+        else:
+            fixed = [cache.run(each | fix, f"verifying {describe(fix)} on {name}") for name, each in changed.items()]
     except AuditError:
         return None
-    if len(set(map(bits_of, {**captures, **fixed}.values()))) > 1:
+    outcomes = {**captures, **dict(zip(changed, fixed, strict=True))}.values()
+    bits = {None if isinstance(each, AuditError) else bits_of(each) for each in outcomes}
+    if None in bits or len(bits) > 1:
         return None
-    return Fix(fix, {name: cache.seconds(choices, choices | fix) for name, choices in changed.items()}, len(changed))
+    seconds = {
+        name: (cache.forked_seconds(each), cache.forked_seconds(each | fix))
+        if time_forks
+        else cache.seconds(each, each | fix)
+        for name, each in changed.items()
+    }
+    return Fix(fix, seconds, len(changed))
