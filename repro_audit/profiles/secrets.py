@@ -80,11 +80,16 @@ _LOOSE_LABEL = re.compile(
     r"""(?<![\w.-])([\w.-]++)(?=(?: is| was)?[ \t|,:=>'"\[-]{1,60}+(?:b['"]|\w{1,20}\(['"])?"""
     r"([\w+/=.!@#$%^*~-]{10,500}+))"
 )
+# A value joined to a short flag, as in `mysql -pSECRET`.
+_JOINED = re.compile(r"""(?<![^\s"'])-([kptu])(?:"([^"\n]+)|'([^'\n]+)|([^\s"']+))""")
+# What follows the first letter of a long flag with one dash, such as -pretrained, or a mapping of ports.
+_REST_OF_FLAG = re.compile(r"[a-z_.-]*(=.*)?|[\d:.,/]+")
+_MYSQL = re.compile(r"\b(mysql|mariadb|sshpass)")
 # Text with none of these cannot match the patterns above, and is passed over quickly.
 _CLUES = (
     *("pass", "pw", "secret", "cred", "token", "key", "auth", "bearer", "dsn", "pat", "cookie", "hook", "sig", "jwt"),
     *("sas", "login", "otp", "://", "hf_", "gh", "sk_", "r8_", "npm_", "_live", "sk-", "xox", "pypi-", "kia", "sia"),
-    *("aiza", "eyj"),
+    *("aiza", "eyj", "-k", "-p", "-t", "-u"),
 )
 
 
@@ -232,6 +237,7 @@ def _in_variable(name: str, value: str) -> tuple[str, ...]:
 
 def _in_arguments(words: Sequence[str]) -> Iterator[tuple[str, list[tuple[int, int]]]]:
     """Each word of a command line, with the spans of the secrets in it."""
+    takes_password = any(map(_MYSQL.search, words))
     for before, word in zip(("", *words), words, strict=False):
         flag = before if re.fullmatch(r"--?[\w.-]+", before) else ""
         # Configuration libraries also take overrides as pairs of words: DB.PASSWORD hunter2.
@@ -250,6 +256,8 @@ def _in_arguments(words: Sequence[str]) -> Iterator[tuple[str, list[tuple[int, i
             spans.append(login.span(1))
         elif flag in ("-u", "--user", "--proxy-user", "--auth", "--login") and ":" in word:
             spans.append((word.index(":") + 1, len(word)))
+        elif word.startswith("-p") and _is_joined_secret("p", word[2:], takes_password):
+            spans.append((2, len(word)))
         yield word, spans
 
 
@@ -277,6 +285,7 @@ def _credentials_in(text: str) -> Iterator[tuple[int, int]]:
 def _labelled_in(text: str, *, printed: bool) -> Iterator[tuple[int, int]]:
     """The spans that are secret by their labels. Printed text needs more evidence: "token: the" is a result."""
     yield from _loosely_labelled_in(text)
+    yield from _joined_in(text)
     done = 0
     for label in _LABEL.finditer(text):
         name = label[1] or label[2]
@@ -303,6 +312,27 @@ def _loosely_labelled_in(text: str) -> Iterator[tuple[int, int]]:
         is_mixed = re.search(r"[A-Za-z]\d+[A-Za-z]", value) and "/" not in value[:2] and "=" not in value.rstrip("=")
         if is_mixed and len(name) > 1 and _holds_secret(min(_suspicion(name), _Suspicion.POSSIBLE), value):
             yield label.start(2), label.start(2) + len(value)
+
+
+def _joined_in(text: str) -> Iterator[tuple[int, int]]:
+    takes_password = bool(_MYSQL.search(text))
+    for joined in _JOINED.finditer(text):
+        flag, value, (start, stop) = joined[1], joined[joined.lastindex or 0], joined.span(joined.lastindex or 0)
+        if flag == "u" and ":" in value:
+            yield start + value.index(":") + 1, stop
+        elif _is_joined_secret(flag, value, takes_password):
+            yield start, stop
+
+
+def _is_joined_secret(flag: str, value: str, takes_password: bool) -> bool:
+    """`takes_password` says that the command is one whose -p is known to be a password."""
+    if flag == "p" and takes_password:
+        return bool(value) and not value.startswith("<hidden")
+    if _REST_OF_FLAG.fullmatch(value):
+        return False
+    # Few other options are written as -pVALUE with a value that is neither a number nor a path.
+    is_password = flag == "p" and _is_distinctive(value) and "/" not in value and not _FILE_NAME.fullmatch(value)
+    return is_password or is_secret(flag, value)
 
 
 def _tagged(value: str) -> str:

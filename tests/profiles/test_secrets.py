@@ -28,6 +28,9 @@ ISSUED = ["hf" + "_" + "aB3dE" * 7, "gh" + "p_" + "x9Y" * 12, "sk" + "-proj-" + 
         f"-H 'X-Api-Key: {S}'",
         f"""--config '{{"lr": 1, "api_key": "{S}"}}'""",
         f"-u me:{S}",
+        *(f"{flag}{S}" for flag in ("-p", "-k", "-t", "-ume:")),
+        f"sh -c 'dump -uroot -p{S} data'",
+        f"""sh -c "dump -p'{S}' data" """,
         f"sh -c 'train --secret {S} --lr 1'",
         f"https://{S}@example.invalid/r.git",
         f"--db=postgresql://me:p@{S}@example.invalid/d",
@@ -55,12 +58,24 @@ def test_a_secret_argument_is_hidden_and_its_value_does_not_show(line):
         "--use-auth-token model.bin --no-auth data.csv --token --verbose -p 0.9 -k 40 -t runs/8f3a9c2e1.pt",
         "--revision 607a30d783dfa663caf39e06633721c8d4cfcd7e --model Qwen2_5-VL-7B-Instruct-GPTQ-Int4 --seed 1234567890",
         "https://example.invalid:8080/a@b?rev=3 ssh://git@example.invalid/r.git me@example.invalid",
+        "-pretrained -pthread -print0 -p8080:80 -p0.9 -k40 -truns/8f3a9c2e1.pt -precision=bf16 -pdata/Train1.csv -train_size",
         "--prompt 'the key to a token economy' --monkey patching --keyword something_long",
     ],
 )
 def test_harmless_arguments_stay_visible(line):
     words = shlex.split(line)
     assert Scrubber(words).arguments(words) == tuple(words)
+
+
+@pytest.mark.parametrize(
+    ("program", "secret"), [("db", "hunter2"), ("db", "MyPassword"), ("db", "S3cr!t#x"), ("mysql", "swordfish")]
+)
+def test_a_password_joined_to_its_flag_is_hidden_wherever_it_is_printed(program, secret):
+    words = [program, f"-p{secret}", "-v"]
+    assert Scrubber(words).arguments(words) == (program, f"-p{HIDDEN}", "-v")
+    assert secret not in Scrubber(words).text(f"login with {secret} failed")
+    assert secret not in Scrubber(launcher=shlex.join(words)).text(f"login with {secret} failed")
+    assert secret not in Scrubber().text(f"Command {words} failed")
 
 
 @pytest.mark.parametrize("secret", [*ISSUED, "q7ZtK2mXv9RbL4cWp8NsD3hJ"])
