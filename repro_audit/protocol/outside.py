@@ -1,6 +1,6 @@
 """The records of what a run reads from outside its code. docs/outside-state.md describes how they are used."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Literal
 
@@ -47,6 +47,8 @@ class Read:
     in_worker: bool = False
     # False if replaying it has another effect than any change that the user could make.
     verifiable: bool = True
+    # True if replaying it changes no value, but only the order in which tasks run or finish.
+    orders_tasks: bool = False
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ class Watch:
     # Rewrite the user's code as it is compiled, to see the sets that it iterates over and the data frames that it gets.
     sets: bool = False
     tables: bool = False
+    # For a read or generator that is held or seeded, a number that chooses other fixed values than the usual ones.
+    variants: dict[str, int] = field(default_factory=dict)
 
 
 def file_id(path: str) -> str:

@@ -38,6 +38,16 @@ def luck_of_remedy(remedied: int, hits: int, misses: int) -> float:
     return luck(remedied + hits, misses) / if_it_works
 
 
+def luck_of_groups(sizes: Sequence[int]) -> float:
+    """The chance that runs fall by luck into chosen groups of these sizes, with one result to each and none shared.
+
+    If it makes no difference how a run was made, every way of dividing the runs into such groups is as likely as any
+    other. So the chosen way has at most an equal share, however the outputs are distributed.
+    """
+    orders = math.prod(map(math.factorial, (*sizes, *Counter(sizes).values())))
+    return orders / math.factorial(sum(sizes))
+
+
 def runs_needed[Arm: Hashable](
     claims: Sequence[Sequence[Contrast[Arm]]], done: Counter[Arm], limit: float
 ) -> list[Arm]:

@@ -14,8 +14,7 @@ from repro_audit.audit.explain.first_commit import first_commit
 from repro_audit.audit.explain.fix import exact_fix, find_fix
 from repro_audit.audit.explain.flags import flags_that_matter
 from repro_audit.audit.explain.nature import Shadows
-from repro_audit.audit.explain.nondeterminism import diagnose
-from repro_audit.audit.explain.outside.findings import add_sources_of_causes, add_sources_of_nondeterminism
+from repro_audit.audit.explain.outside.findings import add_findings, add_sources_of_causes, diagnose_with_sources
 from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability
 from repro_audit.audit.explain.sides import kind_of, revision, shown_choices
 from repro_audit.audit.explain.sides.kind import Role
@@ -59,13 +58,13 @@ def explain_nondeterminism(
     result.comparison = compared(*side.disagreement)
     if side.traced is None:
         add_trace(cache, name or "the workload", side, Tracing(values=True))
-    diagnosis = diagnose(cache, side)
+    diagnosis, findings = diagnose_with_sources(cache, side)
     result.verdict = "unexplained" if diagnosis.kinds in (["unknown"], ["passing"]) else "explained"
     result.instability = Instability(name, diagnosis.kinds, diagnosis.too_rare)
     result.origins = locate.of_suite(result.comparison) if cache.base.target.is_suite else diagnosis.origins
     result.origins_complete = False
     result.judgement = undecided("runs with the same settings give other bits")
-    add_sources_of_nondeterminism(cache, result, side, diagnosis)
+    add_findings(cache, result, findings)
     if "unseeded-generator" in result.instability.kinds:
         result.judgement = Judgement(nature="random", refusal="The runs draw other random numbers.")
     result.fix = diagnosis.fix

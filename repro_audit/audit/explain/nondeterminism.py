@@ -38,6 +38,11 @@ class Diagnosis(Struct):
 
 
 def diagnose(cache: RunCache, side: Control) -> Diagnosis:
+    return with_remedy(examine(cache, side), side)
+
+
+def examine(cache: RunCache, side: Control) -> Diagnosis:
+    """Where the runs part, and whether it is for a reason that no setting could stop. If not, it has `trials`."""
     found = _origins(cache, side)
     origins = found.origins if found else []
     if any(origin.reason == "unwritten" for origin in origins):
@@ -45,14 +50,22 @@ def diagnose(cache: RunCache, side: Control) -> Diagnosis:
     trials = RemedyTrials(cache, side.choices)
     if not trials.still_varies():
         return Diagnosis(["passing"], found)
+    if trials.follows_fresh_memory():
+        if found and (allocations := _allocations(side)):
+            found.origins = allocations
+        return Diagnosis(["uninitialised-memory"], found)
+    return Diagnosis(["unknown"], found, trials=trials)
+
+
+def with_remedy(examined: Diagnosis, side: Control) -> Diagnosis:
+    found, trials = examined.origins, examined.trials
+    if not trials:
+        return examined
+    origins = found.origins if found else []
     try:
-        if trials.follows_fresh_memory():
-            if found and (allocations := _allocations(side)):
-                found.origins = allocations
-            return Diagnosis(["uninitialised-memory"], found)
         fix = _smallest_remedy(trials, remedies_for(side, origins))
         if not fix:
-            return Diagnosis(["unknown"], found, trials=trials)
+            return examined
         kinds = [REMEDIES[key][1] for key in fix]
         if "seed" in fix and not any(origin.reason == "random" for origin in origins):
             hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
@@ -60,8 +73,12 @@ def diagnose(cache: RunCache, side: Control) -> Diagnosis:
                 kinds[kinds.index("unseeded-generator")] = "hash-order"
     except TooRare as rare:
         return Diagnosis(["unknown"], found, too_rare=(rare.differing, rare.total), trials=trials)
-    seconds = cache.seconds(side.choices, side.choices | fix)
-    return Diagnosis(list(dict.fromkeys(kinds)), found, Fix(fix, {"": seconds}, trials.runs_with(fix)), trials=trials)
+    return Diagnosis(list(dict.fromkeys(kinds)), found, fix_of(trials, fix), trials=trials)
+
+
+def fix_of(trials: RemedyTrials, remedy: Settings) -> Fix:
+    seconds = trials.cache.seconds(trials.choices, trials.choices | remedy)
+    return Fix(remedy, {"": seconds}, trials.runs_with(remedy))
 
 
 def _smallest_remedy(trials: RemedyTrials, remedies: Settings) -> Settings | None:

@@ -75,9 +75,12 @@ class RemedyTrials:
         key = key_of(remedy), key_of(baseline)
         if key not in self._verdicts:
             # There is doubt once two runs have agreed unaided, or a first guess has failed.
-            limit = limit or (LIMIT if self._always_differs() and not self._verdicts else LIMIT_IN_DOUBT)
-            self._verdicts[key] = _agree(lambda n: self.outcome(remedy, n), lambda n: self.outcome(baseline, n), limit)
+            limit = limit or (LIMIT if self.always_differs() and not self._verdicts else LIMIT_IN_DOUBT)
+            self._verdicts[key] = self.beats_luck(remedy, baseline, limit)
         return self._verdicts[key]
+
+    def beats_luck(self, remedy: Settings, baseline: Settings, limit: float) -> bool:
+        return _agree(lambda n: self.outcome(remedy, n), lambda n: self.outcome(baseline, n), limit)
 
     def seems_steady(self, remedy: Settings) -> bool:
         """A guess at `steady` from a few runs, to steer a search. False is certain, since two runs differed."""
@@ -91,7 +94,7 @@ class RemedyTrials:
 
     def quick_repeats(self) -> int:
         """How many runs have to give certain bits for that to be unlikely luck."""
-        return 1 if self._always_differs() else QUICK_REPEATS
+        return 1 if self.always_differs() else QUICK_REPEATS
 
     def runs_with(self, remedy: Settings) -> int:
         return len(self._runs[key_of(remedy)])
@@ -103,10 +106,14 @@ class RemedyTrials:
     def manifest(self, remedy: Settings, number: int = 0) -> Manifest | None:
         return self._run(remedy, number, _FILLS).manifest
 
+    def manifests(self, remedy: Settings) -> list[Manifest]:
+        """Those of the runs that have been made so far."""
+        return [run.manifest for run in self._runs[key_of(remedy)] if run.manifest]
+
     def capture(self, remedy: Settings, fill: int) -> Bundle:
         return self.cache.run(self.choices | remedy, f"repeating with {self.cache.describe(remedy)}", fill)
 
-    def _always_differs(self) -> bool:
+    def always_differs(self) -> bool:
         unaided = [run.bits for run in self._runs[()]]
         return len(set(unaided)) == len(unaided) > 2
 

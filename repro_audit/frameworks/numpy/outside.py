@@ -19,6 +19,8 @@ _OVERWRITERS = ("check_random_state", "__bit_generator_ctor", "__randomstate_cto
 
 
 def watch(log: Log) -> None:
+    # loadtxt and genfromtxt keep the `open` that they found on import, which does not replay a held file.
+    importlib.import_module("numpy.lib._datasource")._file_openers._file_openers[None] = open
     if not log.all_seeded:
         # NumPy would import it at its first use, when a second thread could draw before the hooks are in place.
         _watch(log, importlib.import_module("numpy.random"))
@@ -56,7 +58,6 @@ class _WatchedLock:
 
 
 def _watch(log: Log, random: Any) -> None:
-
     # A bit generator's lock is read-only, and is made by a function that its module looks up by name.
     lock, module = _WatchedLock(threading.RLock()), random.bit_generator
     name = "RLock" if hasattr(module, "RLock") else "Lock"

@@ -32,7 +32,7 @@ class _Watcher:
         # AutoGraph calls an object that has this attribute as it is, without converting its code.
         Hook.autograph_info__ = None  # type: ignore[attr-defined]
         if _NAME in self._log.watch.seeded:
-            random_seed.set_seed(0)
+            random_seed.set_seed(self._log.watch.variants.get(_NAME, 0))
         wrap(random_seed, "get_seed", self._get_seed)
         if not self._log.all_seeded:
             wrap(stateful_random_ops, "non_deterministic_ints", self._non_deterministic_ints)

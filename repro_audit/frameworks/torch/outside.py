@@ -30,7 +30,7 @@ def _watch_generator(log: Log, torch: Any) -> None:
     generator = GlobalGenerator(log, "torch's global generator", "torch.manual_seed", reseed)
     if default.initial_seed() != first_seed:
         # CUDA has not started yet. It takes this seed when it does.
-        torch.cuda.manual_seed_all(0)
+        torch.cuda.manual_seed_all(default.initial_seed() & 0xFFFFFFFF)
 
     def before_draw() -> None:
         # The generator's own `manual_seed` and `set_state` are compiled, so only its seed shows that they were called.
@@ -84,7 +84,7 @@ def _draws_from(default: Any, func: Any, args: Any, kwargs: dict[str, Any]) -> b
 
 def _watch_loaders(log: Log) -> None:
     what = "a DataLoader with in_order=False, whose batches come as its workers finish them"
-    reader = Reader("workers", what, "Pass in_order=True.", Stage.ORDER)
+    reader = Reader("workers", what, "Pass in_order=True.", Stage.ORDER, orders_tasks=True)
 
     def choose(in_order: Any) -> Any:
         return True if not in_order and (site := log.site(reader)) and site.held else in_order

@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from repro_audit.protocol.digests import file_digest
+from repro_audit.protocol.digests import file_digest, short_hex
 from repro_audit.protocol.outside import LOG, FileRead, Listing, LogLine
 from repro_audit.protocol.records import to_json
 from repro_audit.worker.outside.directories import describe_order
@@ -54,6 +54,8 @@ class _Files:
         # Files that were read and are as they were then, and files that need no further attention.
         self._read: set[str] = set()
         self._done: set[str] = set()
+        # The sizes that files had before the run first appended to them.
+        self._appended: dict[str, int] = {}
         self._listed: set[tuple[str, str]] = set()
         self._names_left = MAX_LISTED_NAMES
         self._local = threading.local()
@@ -81,9 +83,13 @@ class _Files:
         full = len(self._read) >= MAX_FILES
         if (full and not flags & _WRITING) or not self._is_data(path := _absolute(given)):
             return
-        reads = not flags & (os.O_WRONLY | os.O_TRUNC) and path not in self._read and path not in self._done
-        if reads and not full and (place := locate(Callers.ANY)):
+        reads = not flags & (os.O_WRONLY | os.O_TRUNC) and path not in self._read
+        if reads and not full and (path not in self._done or path in self._appended) and (place := locate(Callers.ANY)):
             self._note(path, place.source)
+        if flags & os.O_TRUNC:
+            self._appended.pop(path, None)
+        elif flags & os.O_APPEND and path not in self._done and len(self._done) < MAX_FILES and os.path.isfile(path):
+            self._appended[path] = os.path.getsize(path)
         if flags & _WRITING:
             self._changing(path)
 
@@ -93,7 +99,9 @@ class _Files:
 
     def _note(self, path: str, source: str) -> None:
         self._read.add(path)
-        append(self._scratch, LogLine(file=FileRead(path, source=source)))
+        # Most files that are appended to are logs that are never read, so only their size was taken.
+        digest = f"size:{short_hex(str(self._appended[path]).encode())}" if path in self._appended else ""
+        append(self._scratch, LogLine(file=FileRead(path, digest, source)))
 
     def _changing(self, path: str) -> None:
         """The parent digests files after the run, which would be too late for this one."""

@@ -34,7 +34,7 @@ class GlobalGenerator:
             Stage.ORDER,
         )
         if name in log.watch.held or (name in log.watch.seeded and not Process.is_child):
-            log.quietly(reseed, 0)
+            log.quietly(reseed, log.watch.variants.get(name, 0))
             self.unseeded = name in log.watch.held
 
     def before_draw(self) -> None:

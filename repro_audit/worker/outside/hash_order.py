@@ -3,6 +3,7 @@
 import builtins
 import itertools
 import numbers
+import random
 import sys
 import zlib
 from collections import Counter
@@ -15,7 +16,7 @@ from repro_audit.protocol.outside import LogLine, TableRows
 from repro_audit.worker.outside.files import append
 from repro_audit.worker.outside.log import Log, Reader
 from repro_audit.worker.outside.place import Callers
-from repro_audit.worker.outside.rewriting import HASH, SET, TABLE, rewrite_users_code
+from repro_audit.worker.outside.rewriting import HASH, POP, SET, TABLE, rewrite_users_code
 from repro_audit.worker.sources import is_users
 from repro_audit.worker.trace.contents import look_up
 
@@ -45,7 +46,7 @@ _TABLES = {
 
 def watch_hash_order(log: Log) -> None:
     hooks = _Hooks(log)
-    vars(builtins).update({SET: hooks.set, HASH: hooks.hash, TABLE: hooks.table})
+    vars(builtins).update({SET: hooks.set, POP: hooks.pop, HASH: hooks.hash, TABLE: hooks.table})
     rewrite_users_code(log.watch)
 
 
@@ -55,15 +56,29 @@ class _Hooks:
         self._tables: Counter[str] = Counter()
 
     def set(self, value: Any, code: str, callee: tuple[str, ...]) -> Any:
-        if type(value) not in (set, frozenset) or len(value) < 2:
+        if not _has_hash_order(value) or _is_users(callee):
             return value
-        members = list(itertools.islice(value, _SAMPLED_MEMBERS))
-        if all(isinstance(member, numbers.Number) for member in members) or _is_users(callee):
+        return self._in_order(value, code, "Write sorted({}).") or value
+
+    def pop(self, value: Any, code: str) -> Any:
+        """The object whose `pop()` is about to be called."""
+        advice = "Take min({}) and remove it, since pop() takes any member."
+        if not (_has_hash_order(value) and (members := self._in_order(value, code, advice))):
             return value
-        key = None if _can_sort(members) else repr
-        advice = f"Write sorted({code}{', key=repr' * bool(key)})."
+        value.remove(members[0])
+        return members[:1]
+
+    def _in_order(self, value: Any, code: str, advice: str) -> list[Any] | None:
+        """The members of a set that is held at this line. `advice` has a place for the arguments that sort it."""
+        key = None if _can_sort(list(itertools.islice(value, _SAMPLED_MEMBERS))) else repr
+        advice = advice.format(code + ", key=repr" * bool(key))
         site = self._log.site(Reader("hash-order", f"the order of the set {code}", advice), Callers.USER)
-        return sorted(value, key=key) if site and site.held else value
+        if not (site and site.held):
+            return None
+        members = sorted(value, key=key)
+        if site.variant:
+            random.Random(site.variant).shuffle(members)
+        return members
 
     def hash(self, function: Callable[[Any], int], value: Any) -> int:
         live = function(value)
@@ -71,7 +86,7 @@ class _Hooks:
             return live
         advice = "Use a hash that is the same in every process, such as zlib.crc32(repr(value).encode())."
         site = self._log.site(Reader("hash-order", "hash(), which each process salts anew", advice), Callers.USER)
-        return zlib.crc32(repr(value).encode(errors="replace")) if site and site.held else live
+        return zlib.crc32(repr(value).encode(errors="replace"), site.variant) if site and site.held else live
 
     def table(self, value: Any, code: str, methods: str) -> Any:
         kind = _TABLES.get((str(type(value).__module__).partition(".")[0], type(value).__name__))
@@ -89,10 +104,16 @@ class _Hooks:
                 # Rows that were shuffled on purpose are not put right by sorting them.
                 read = replace(site.read, verifiable={"sample", "shuffle"}.isdisjoint(methods.split()))
                 append(self._log.scratch, LogLine(table=TableRows(read, code, ordered, short_hex(hashes))))
+            return kind.sorted(value) if site.held else value
         except Exception:
-            # Each library has errors of its own for the columns that it cannot hash.
+            # Each library has errors of its own for the columns that it cannot hash or sort.
             return value
-        return kind.sorted(value) if site.held else value
+
+
+def _has_hash_order(value: Any) -> bool:
+    if type(value) not in (set, frozenset) or len(value) < 2:
+        return False
+    return not all(isinstance(member, numbers.Number) for member in itertools.islice(value, _SAMPLED_MEMBERS))
 
 
 def _is_users(callee: tuple[str, ...]) -> bool:

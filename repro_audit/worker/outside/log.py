@@ -32,6 +32,7 @@ class Reader(NamedTuple):
     stage: Stage = Stage.SEEDS
     # Adds what only the running call can tell. It is called once for each place.
     describe: Callable[[Read, Place], Read] = lambda read, place: read
+    orders_tasks: bool = False
 
 
 class Site:
@@ -40,6 +41,7 @@ class Site:
     def __init__(self, log: Log, read: Read) -> None:
         self.read = read
         self.held = read.id in log.watch.held
+        self.variant = log.watch.variants.get(read.generator or read.id, 0)
         self._log = log
 
     def random_bytes(self, size: int) -> bytes:
@@ -76,7 +78,8 @@ class Site:
         task = current_task()
         counts = task.counts if task else self._log.counts
         counts[self] += 1
-        return f"{self._log.rank}/{self.read.id}/{self.read.inner_source}/{task and task.name}", counts[self] - 1
+        name = f"{self.variant}/{self._log.rank}/{self.read.id}/{self.read.inner_source}/{task and task.name}"
+        return name, counts[self] - 1
 
 
 class Log:
@@ -126,5 +129,6 @@ class Log:
             source=place.source,
             inner_source=place.inner_source,
             in_worker=in_worker(),
+            orders_tasks=reader.orders_tasks and not place.inner_source,
         )
         return reader.describe(read, place)

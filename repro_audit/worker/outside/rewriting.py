@@ -15,7 +15,7 @@ from repro_audit.protocol.outside import Watch
 from repro_audit.worker.outside.hooks import Function, hook, wrap
 from repro_audit.worker.sources import is_users
 
-SET, HASH, TABLE = "__repro_audit_set__", "__repro_audit_hash__", "__repro_audit_table__"
+SET, POP, HASH, TABLE = (f"__repro_audit_{name}__" for name in ("set", "pop", "hash", "table"))
 MAX_CODE_CHARACTERS = 60
 
 # Functions that are given to one of these are compiled from their bytecode, which has to stay as it is.
@@ -25,10 +25,12 @@ _ORDER_FREE = frozenset(
     (
         *("len", "sorted", "set", "frozenset", "any", "all", "bool", "isinstance", "type", "id", "hash", "setattr"),
         *("union", "intersection", "difference", "symmetric_difference", "issubset", "issuperset", "isdisjoint"),
-        *("update", "intersection_update", "difference_update", "copy", "deepcopy", "isin", "is_in"),
+        *("intersection_update", "difference_update", "copy", "deepcopy", "isin", "is_in"),
         *("add", "append", "insert", "remove", "discard", "get", "pop", "setdefault", "put", "index", "count"),
     )
 )
+# The methods of a data frame that return its rows in the order of a hash.
+_HASHING_METHODS = frozenset(("group_by", "unique", "join", "value_counts", "pivot", "mode"))
 _MAY_BE_SETS = (
     ast.Name,
     ast.Attribute,
@@ -93,15 +95,19 @@ class _Rewriter(ast.NodeTransformer):
     def _call(self, node: ast.Call) -> ast.expr:
         name, callee, whole = _last_name(node.func), _dotted(node.func), _code(node)
         codes = [_code(argument) for argument in (*node.args, *(keyword.value for keyword in node.keywords))]
+        receiver, place = _code(getattr(node.func, "value", node.func)), _hashing_method(node)
         self.generic_visit(node)
-        if name not in _ORDER_FREE:
+        if self._watch.sets and isinstance(node.func, ast.Attribute) and name == "pop" and not codes:
+            node.func.value = _hooked(POP, node, node.func.value, ast.Constant(receiver))
+        # A sort by a key leaves the members that tie in the order in which they came.
+        if name not in _ORDER_FREE or (name == "sorted" and any(keyword.arg == "key" for keyword in node.keywords)):
             node.args = [self._through_set_hook(*pair, callee) for pair in zip(node.args, codes, strict=False)]
             for keyword, code in zip(node.keywords, codes[len(node.args) :], strict=True):
                 keyword.value = self._through_set_hook(keyword.value, code, callee)
         if self._watch.sets and callee == ("hash",) and len(node.args) == 1:
             return _hooked(HASH, node, node.func, node.args[0])
         if self._watch.tables and isinstance(node.func, ast.Attribute):
-            return _hooked(TABLE, node, node, ast.Constant(whole), ast.Constant(_methods(node)))
+            return _hooked(TABLE, place, node, ast.Constant(whole), ast.Constant(_methods(node)))
         return node
 
     def _through_set_hook(self, node: ast.expr, code: str, callee: tuple[str, ...]) -> ast.expr:
@@ -112,6 +118,16 @@ class _Rewriter(ast.NodeTransformer):
 
 def _hooked(name: str, place: ast.expr, *arguments: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), list(arguments), []), place)
+
+
+def _hashing_method(call: ast.Call) -> ast.expr:
+    """The place to report for a chain of methods, which may take many lines: the last that hashes rows, if any does."""
+    link: ast.expr = call
+    while isinstance(link, ast.Call) and isinstance(method := link.func, ast.Attribute):
+        if method.attr in _HASHING_METHODS and (line := method.end_lineno):
+            return ast.Constant(None, lineno=line, end_lineno=line, col_offset=0, end_col_offset=0)
+        link = method.value
+    return call
 
 
 def _code(node: ast.AST) -> str:

@@ -41,7 +41,8 @@ def _watch_pool(log: Log, module: str, name: str, parameter: str, none_is_many: 
 
     what = f"the workers of a {module.partition('.')[0].replace('concurrent', 'concurrent.futures')}.{name}, which race"
     advice = f"Pass {parameter}=1, or keep the tasks from sharing state and combine their results in a fixed order."
-    reader = Reader("workers", what, advice, Stage.POOLS, describe)
+    # With one worker, joblib runs the tasks in this process, where they find other generators.
+    reader = Reader("workers", what, advice, Stage.POOLS, describe, orders_tasks=parameter != "n_jobs")
 
     def choose(workers: Any) -> Any:
         many = none_is_many if workers is None else isinstance(workers, int) and workers != 1
@@ -53,7 +54,8 @@ def _watch_pool(log: Log, module: str, name: str, parameter: str, none_is_many: 
 def _watch_as_completed(log: Log) -> None:
     futures: Any = sys.modules["concurrent.futures"]
     advice = "Loop over the futures themselves, in the order in which they were submitted."
-    reader = Reader("workers", "as_completed(), the order in which tasks finish", advice, Stage.ORDER, _users_only)
+    what = "as_completed(), the order in which tasks finish"
+    reader = Reader("workers", what, advice, Stage.ORDER, _users_only, orders_tasks=True)
 
     def in_order(original: Function, given: Iterable[Any], timeout: float | None) -> Iterator[Any]:
         for future in dict.fromkeys(given):
@@ -68,7 +70,7 @@ def _watch_as_completed(log: Log) -> None:
 
 def _watch_imap_unordered(log: Log) -> None:
     what = "imap_unordered(), the order in which tasks finish"
-    reader = Reader("workers", what, "Use imap() instead.", Stage.ORDER, _users_only)
+    reader = Reader("workers", what, "Use imap() instead.", Stage.ORDER, _users_only, orders_tasks=True)
 
     def imap_unordered(original: Function, pool: Any, /, *args: Any, **named: Any) -> Any:
         held = (site := log.site(reader)) and site.held
@@ -79,7 +81,7 @@ def _watch_imap_unordered(log: Log) -> None:
 
 def _watch_threads(log: Log) -> None:
     advice = "Join each thread before the next one starts, or combine the threads' results in a fixed order."
-    reader = Reader("workers", "threads that race", advice, Stage.THREADS)
+    reader = Reader("workers", "threads that race", advice, Stage.THREADS, orders_tasks=True)
 
     def start(original: Function, thread: Any) -> None:
         if place := locate(Callers.ANY):

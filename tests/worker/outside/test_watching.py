@@ -3,14 +3,15 @@
 import importlib.util
 import os
 import re
+import shutil
 
 import pytest
 
 from repro_audit.execute.runs import bits_of, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.manifest import Target
-from repro_audit.protocol.outside import Watch
-from tests.support import write
+from repro_audit.protocol.outside import Watch, file_id
+from tests.support import CASES, write
 
 
 @pytest.fixture
@@ -20,11 +21,10 @@ def watched(tmp_path, monkeypatch):
     with runs_in(None, lambda message: None) as runs:
         (tape := runs.folder / "tape").mkdir()
 
-        def run(held=(), watch=True, settings=None, **options):
+        def run(held=(), watch=True, settings=None, target=None, **options):
             how = Watch(frozenset(held), tape=str(tape), **options) if watch else None
-            spec = RunSpec(
-                target=Target("function", "work.py", "main"), watch=how, settings=settings or {}, timeout=200
-            )
+            target = target or Target("function", "work.py", "main")
+            spec = RunSpec(target=target, watch=how, settings=settings or {}, timeout=200)
             return runs.run(spec, "")
 
         yield run
@@ -34,6 +34,11 @@ def marked(folder):
     """For each line of work.py that ends in `# KIND: WORDS`, its kind and those words."""
     lines = enumerate((folder / "work.py").read_text().splitlines(), 1)
     return {f"work.py:{n}": found.groups() for n, line in lines if (found := re.search(r"# ([a-z-]+): (.*)", line))}
+
+
+def line_of(folder, code):
+    lines = enumerate((folder / "work.py").read_text().splitlines(), 1)
+    return next(f"work.py:{n}" for n, line in lines if code in line and line.startswith(" "))
 
 
 def check_logged_and_held(watched, folder, **options):
@@ -87,6 +92,11 @@ def test_each_read_is_logged_at_its_line_and_can_be_held(watched, tmp_path):
             out["p"] = zlib.crc32(" ".join(names).encode())  # hash-order: the set names
             out["q"] = np.array([int(name[4:]) for name in names - {"x"}])  # hash-order: the set names - {'x'}
             out["r"] = hash("word") % 2**60  # hash-order: hash()
+            out["s"] = zlib.crc32(" ".join(sorted(names, key=len)).encode())  # hash-order: the set names
+            (counts := {}).update({(name, 1) for name in names})  # hash-order: the set names
+            left = names.copy()
+            out["t"] = np.array([int(left.pop()[4:]) for _ in range(20)])  # hash-order: the set left
+            out["u"] = zlib.crc32(" ".join(counts).encode())
             len(names), sorted(names), list({1, 2, 3}), grow(names)
             assert "new" in names
             return out
@@ -161,6 +171,51 @@ def test_the_program_cannot_tell_that_it_is_watched(watched, tmp_path):
     )
     plain = bits_of(watched(watch=False))
     assert bits_of(watched(sets=True, tables=True, settings={"directory_order": "reversed"})) == plain
+
+
+def test_a_variant_gives_a_held_read_other_fixed_values(watched, tmp_path):
+    write(
+        tmp_path,
+        """
+        import random, time
+        import numpy as np
+
+        def main():
+            order = np.array([int(name) for name in set(map(str, range(20)))])
+            return {"a": random.random(), "b": np.random.default_rng().random(), "c": time.time_ns(), "d": order}
+        """,
+    )
+    held = {read.generator or read.id for read in manifest_of(watched(sets=True)).reads}
+    usual, first, second = (bits_of(watched(held, sets=True, variants=dict.fromkeys(held, n))) for n in (0, 1, 1))
+    assert first == second and not first & usual
+
+
+def test_a_held_file_starts_each_run_with_the_same_content_and_loses_nothing(watched, tmp_path):
+    write(
+        tmp_path,
+        """
+        import os, pathlib
+        import numpy as np
+
+        def main():
+            with open("appended", "a") as file:
+                file.write("1\\n")
+            with open("edited", "r+") as file:
+                edited = len(file.read())
+                file.write("x")
+            before = int(pathlib.Path("moved").read_text())
+            pathlib.Path("new").write_text(str(before + 1))
+            os.replace("new", "moved")
+            assert int(open("moved").read()) == before + 1
+            return {"seen": np.array([np.loadtxt("appended").sum(), edited, len(open("edited").read()), before])}
+        """,
+    )
+    names = ("appended", "edited", "moved")
+    for name in names:
+        (tmp_path / name).write_text("5\n")
+    held = [file_id(str(tmp_path / name)) for name in names]
+    assert [watched(held).tensors["seen"].load().tolist() for _ in range(2)] == [[6, 2, 3, 5]] * 2
+    assert (tmp_path / "appended").read_text() == "5\n1\n1\n"
 
 
 def test_a_held_clock_replays_a_time_limit_and_never_hangs_one(watched, tmp_path):
@@ -273,3 +328,100 @@ def test_tensorflow(watched, tmp_path):
         """,
     )
     check_logged_and_held(watched, tmp_path)
+
+
+@pytest.mark.slow
+def test_numba(watched, tmp_path):
+    pytest.importorskip("numba")
+    write(
+        tmp_path,
+        """
+        import random
+        import numba
+        import numpy as np
+
+        @numba.njit
+        def seed():
+            random.seed(0)
+
+        @numba.njit
+        def seeded():
+            return random.random()
+
+        @numba.njit
+        def inner():
+            return np.random.rand()  # entropy: Numba's own generator
+
+        @numba.njit
+        def outer():
+            return inner() + 1
+
+        @numba.njit
+        def other():
+            return np.random.normal()  # entropy: Numba's own generator
+
+        def main():
+            np.random.seed(0), seed()
+            return {"outer": outer() + seeded(), "other": other()}
+        """,
+    )
+    first, second = check_logged_and_held(watched, tmp_path)
+    held, released = (watched([first.generator], released=frozenset(ids)) for ids in ([], [second.id]))
+    assert {name for name, *_ in bits_of(held) - bits_of(released)} == {"other"}
+
+
+@pytest.mark.slow
+def test_joblibs_processes(watched, tmp_path):
+    pytest.importorskip("joblib")
+    write(
+        tmp_path,
+        """
+        import joblib
+        import numpy as np
+
+        def task(index):
+            return np.random.rand()  # entropy: in this child process
+
+        def main():
+            np.random.seed(0)
+            pool = joblib.Parallel(2)  # workers: joblib.Parallel
+            return {"x": np.array(pool(joblib.delayed(task)(index) for index in range(4)))}
+        """,
+    )
+    reads = check_logged_and_held(watched, tmp_path)
+    # One job would hide the unseeded generator, so it must not pass for a mere change of order.
+    assert not any(read.orders_tasks for read in reads)
+    held = {read.generator for read in reads if read.generator}
+    assert bits_of(watched(held)) == bits_of(watched(held))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "library", "kind", "code", "advice"),
+    [
+        ("forest_jobs", "sklearn", "workers", "forest.predict(", "n_jobs=1"),
+        ("keras_tf_seed", "keras", "entropy", "keras.Sequential(", "keras.utils.set_random_seed"),
+        ("tfdata_parallel_map", "tensorflow", "workers", "tf.random.normal(", "num_parallel_calls"),
+    ],
+)
+def test_a_read_inside_a_library_is_logged_at_the_users_line(watched, tmp_path, case, library, kind, code, advice):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"needs {library}")
+    shutil.copy(CASES / "outside" / f"{case}.py", tmp_path / "work.py")
+    first = watched()
+    read = next(
+        read for read in manifest_of(first).reads if (read.source, read.kind) == (line_of(tmp_path, code), kind)
+    )
+    assert advice in read.advice
+    assert bits_of(watched([read.generator or read.id])) == bits_of(watched([read.generator or read.id]))
+
+
+@pytest.mark.slow
+def test_a_training_script_repeats_once_its_planted_sources_are_held(watched, tmp_path):
+    pytest.importorskip("torch"), pytest.importorskip("tqdm")
+    shutil.copy(CASES / "outside" / "training.py", tmp_path / "work.py")
+    target = Target("script", "work.py", args=("--plant", "noise", "clock"))
+    first = watched(target=target)
+    lines = {line_of(tmp_path, f"# planted: {name}") for name in ("noise", "clock")}
+    held = {read.id for read in manifest_of(first).reads if read.source in lines and read.kind != "workers"}
+    assert bits_of(watched(held, target=target)) == bits_of(watched(held, target=target)) != bits_of(first)

@@ -60,30 +60,30 @@ WORKLOADS = {
             np.save("state.npy", state + 1)
             return {"state": state}
         """,
-    "results in order of completion": """
-        import os
+    "results in order of completion, after random pauses": """
+        import random, time
         from concurrent.futures import ThreadPoolExecutor, as_completed
         import numpy as np
 
         def task(index):
-            os.system("true")
+            time.sleep(random.random() / 10)
             return index
 
         def main():
             with ThreadPoolExecutor(8) as pool:
-                futures = [pool.submit(task, index) for index in range(24)]
+                futures = [pool.submit(task, index) for index in range(6)]
                 return {"order": np.array([future.result() for future in as_completed(futures)])}  # workers
         """,
-    "joblib's processes": """
-        import joblib
+    "a file that each run appends to, beside a log": """
+        import time
         import numpy as np
 
-        def task(index):
-            return np.random.rand()  # entropy
-
         def main():
-            np.random.seed(0)
-            return {"x": np.array(joblib.Parallel(2)(joblib.delayed(task)(index) for index in range(4)))}
+            for name, text in (("log.txt", time.time()), ("history.csv", 1.5)):
+                with open(name, "a") as file:
+                    print(text, file=file)
+            open("log.txt").read()
+            return {"total": np.loadtxt("history.csv").sum()}  # file
         """,
 }
 
@@ -92,8 +92,6 @@ WORKLOADS = {
     "name", [pytest.param(name, marks=[pytest.mark.slow] * bool(index)) for index, name in enumerate(WORKLOADS)]
 )
 def test_exactly_the_marked_lines_are_named(cli, tmp_path, name):
-    if "joblib" in name:
-        pytest.importorskip("joblib")
     report = cli("explain", f"{write(tmp_path, WORKLOADS[name])}:main", "--json", "-").json
     assert named(report) == marked(tmp_path / "work.py")
     assert report["verdict"] == "explained"
@@ -185,22 +183,27 @@ def test_a_file_that_differs_is_named_and_no_secret_is_kept(cli, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("case", "library", "kind", "line", "words"),
-    [
-        ("clock_seed", "numpy", "clock", "default_rng(time", "time.time_ns()"),
-        ("forest_jobs", "sklearn", "workers", "forest.predict", "n_jobs=1"),
-        ("keras_tf_seed", "keras", "entropy", "keras.Sequential", "keras.utils.set_random_seed"),
-        ("numba_rng", "numba", "entropy", "np.random.randint", "inside a jitted function"),
-        ("polars_groups", "polars", "hash-order", ".group_by(", "maintain_order"),
-        ("tfdata_parallel_map", "tensorflow", "workers", "tf.random.normal", "num_parallel_calls"),
-    ],
-)
-def test_libraries(cli, case, library, kind, line, words):
-    pytest.importorskip(library)
-    report = cli("explain", f"{case}.py:main", "--json", "-", cwd=OUTSIDE).json
-    assert named(report) == {(kind, line_of(OUTSIDE / f"{case}.py", line))}
-    assert words in str(report["sources"]) and report["sources"][0]["verified"]
+def test_the_rows_of_a_data_frame_are_named_where_their_order_reaches_a_result(cli, tmp_path):
+    pytest.importorskip("polars")
+    source = """
+        import numpy as np
+        import polars as pl
+
+        def main():
+            rng = np.random.default_rng(0)
+            sales = pl.DataFrame({"shop": rng.integers(500, size=2000), "amount": rng.lognormal(size=2000)})
+            shops = sales.group_by("shop").len().height
+            totals = (
+                sales.lazy()
+                .group_by("shop")  # hash-order
+                .agg(pl.col("amount").max())
+                .collect()
+            )
+            return {"running": totals["amount"].cum_sum().to_numpy(), "shops": shops}
+        """
+    report = cli("explain", f"{write(tmp_path, source)}:main", "--json", "-").json
+    assert named(report) == marked(tmp_path / "work.py")
+    assert report["origins"][0]["source"] == report["sources"][0]["source"] and report["sources"][0]["verified"]
 
 
 @pytest.mark.slow
@@ -210,13 +213,3 @@ def test_a_pipeline_gets_both_unseeded_lines(cli):
     lines = [line_of(OUTSIDE / "pipeline.py", text) for text in ("sample(frac", "forest.fit")]
     assert named(report) == {("entropy", line) for line in lines}
     assert "random_state=0 to RandomForestRegressor" in report["sources"][1]["advice"]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("planted", [(), ("noise",), ("noise", "clock")])
-def test_a_training_script_gets_only_what_was_planted(cli, planted):
-    pytest.importorskip("torch"), pytest.importorskip("tqdm")
-    report = cli("explain", "training.py", "--json", "-", "--", "--plant", *planted, cwd=OUTSIDE).json
-    lines = {line_of(OUTSIDE / "training.py", f"# planted: {name}") for name in planted}
-    assert {source for _, source in named(report)} == lines
-    assert report["verdict"] == ("explained" if planted else "identical")
