@@ -45,12 +45,15 @@ def gap_between(a: Tensor, b: Tensor) -> Gap:
             unequal = block.unequal()
             x, y = (widen(side, pair.dtype) for side in (block.a, block.b))
             finite = np.isfinite(x) & np.isfinite(y) & (True if block.lost is None else ~block.lost)
-            sizes = np.abs(x.view(x.real.dtype))
-            scale = max(scale, float(sizes.max(initial=0, where=np.isfinite(sizes))))
-            mismatches += int(np.count_nonzero(unequal))
+            sizes, all_finite = np.abs(x.view(x.real.dtype)), bool(finite.all())
+            scale = max(scale, float(sizes.max(initial=0, where=all_finite or np.isfinite(sizes))))
+            mismatches += (differing := int(np.count_nonzero(unequal)))
             # Two NaNs with different payloads are no distance apart.
             counts[0] += np.count_nonzero(unequal & np.isnan(x) & np.isnan(y))
-            if (measurable := unequal & finite).any():
+            if (unequal & finite).any():
+                # Measuring the equal elements too is much faster than picking the others out.
+                measurable = slice(None) if all_finite else unequal & finite
+                counts[0] -= unequal.size - differing if all_finite else 0
                 steps = distance(block.a[measurable], block.b[measurable], pair.dtype)
                 counts += histogram.count_distances(steps, largest := int(steps.max()))
                 differences = x[measurable].astype(np.result_type(x, np.float64)) - y[measurable]

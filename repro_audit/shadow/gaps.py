@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT
 from repro_audit.shadow.numbers import UNKNOWN
-from repro_audit.shadow.outputs import Output, compressed, relative_gap, rms
+from repro_audit.shadow.outputs import Output, compressed, peak_of, relative_gap, rms
 from repro_audit.storage.tensor import Array
 
 # Shadows this close agree, whatever the program. A rewrite of a transformer moves them by 1e-16 to 1e-14.
@@ -97,8 +97,12 @@ def measure(a: Output, b: Output) -> OutputGap:
     )
     if not same_shape or a.actual is None or b.actual is None or a.actual.size != b.actual.size:
         return found
-    found.gap = relative_gap(a.actual, b.actual)
     found.values = (a.actual.item(), b.actual.item()) if a.actual.size == 1 else None
+    if a.is_float and b.is_float:
+        # Each measure below would otherwise widen them again.
+        a, b = (side._replace(actual=np.asarray(side.actual, np.float64)) for side in (a, b))
+        assert a.actual is not None and b.actual is not None
+    found.gap = relative_gap(a.actual, b.actual)
     if a.shadow is None or b.shadow is None:
         return found
     first, second = _closest(a, b)
@@ -141,7 +145,8 @@ def accuracy_of(output: Output, scale: float) -> Accuracy:
     # A printed number has lost digits, which is no error of the arithmetic.
     actual = np.array([each[0].actual for each in output.candidates]) if output.candidates else output.actual
     finite = np.isfinite(actual) & np.isfinite(output.shadow)
-    distance = rms(compressed(actual[finite]) - compressed(output.shadow[finite]))
+    kept = slice(None) if finite.all() else finite
+    distance = rms(compressed(actual[kept]) - compressed(output.shadow[kept]))
     return Accuracy(
         relative_gap(output.shadow, actual, _finite_rms(actual)), distance / scale if scale else 0.0, output.unit
     )
@@ -149,7 +154,7 @@ def accuracy_of(output: Output, scale: float) -> Accuracy:
 
 def _finite_rms(values: Array) -> float:
     values = values.astype(np.float64, copy=False)
-    return rms(values[np.abs(values) < 1e30])
+    return rms(values if peak_of(values) < 1e30 else values[np.abs(values) < 1e30])
 
 
 def _closest(a: Output, b: Output) -> tuple[Array, Array]:

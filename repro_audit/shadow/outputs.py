@@ -1,6 +1,7 @@
 """One side's outputs, each beside its shadow."""
 
 import functools
+import math
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -76,7 +77,8 @@ class Run:
         stored = self._by_name.get((rank, own_name)) or list(filter(None, [self._by_digest.get((digest, tensor.size))]))
         shadow, candidates, nodes = None, None, [value.node for _, value in stored]
         if stored and sum(value.size for _, value in stored) == tensor.size:
-            shadow = _flat(np.concatenate([read_values(folder, value) for folder, value in stored]))
+            parts = [read_values(folder, value) for folder, value in stored]
+            shadow = _flat(np.concatenate(parts) if len(parts) > 1 else parts[0])
         elif tensor.dtype.kind != "complex" and 0 < tensor.size <= _MAX_SERIES and rank < self.graph.ranks:
             candidates = self._from_python(name, rank, actual)
             shadow = np.array([each[0].shadow for each in candidates]) if candidates else None
@@ -116,23 +118,31 @@ class Run:
 def compressed(values: Array) -> Array:
     """Finite float64 values, in which the sides' shadows are compared."""
     values = values.astype(np.float64, copy=False)
-    size = np.abs(values)
-    if size.max(initial=0) <= _LINEAR:
+    if peak_of(values) <= _LINEAR:
         return values
+    size = np.abs(values)
     large = _LINEAR * (1 + np.log(np.clip(size, _LINEAR, _MASK) / _LINEAR))
     return np.nan_to_num(np.where(size <= _LINEAR, values, np.copysign(large, values)), nan=100 * _LINEAR)
 
 
+def peak_of(values: Array) -> float:
+    """The largest magnitude, or NaN if there is a NaN. Unlike `abs`, it makes no copy of a large output."""
+    return abs(float(np.maximum(float(values.max(initial=0)), -float(values.min(initial=0)))))
+
+
 def rms(values: Array) -> float:
-    peak = float(np.abs(values).max(initial=0))
+    flat = values.astype(np.float64, copy=False).reshape(-1)
+    # Scaling is needed only where the squares overflow or underflow.
+    if 1e-200 < (total := float(np.einsum("i,i", flat, flat))) < np.inf:
+        return math.sqrt(total / flat.size)
+    peak = peak_of(values)
     return peak * float(np.sqrt(np.mean(np.square(values / peak)))) if 0 < peak < np.inf else peak
 
 
 def relative_gap(x: Array, y: Array, scale: float = 0.0) -> float:
     """The RMS of the difference, relative to that of `x`. A NaN or an Inf on one side only makes it infinite."""
     x, y = x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)
-    finite = (np.abs(x) < _MASK) | (np.abs(y) < _MASK)
-    if not finite.all():
+    if not peak_of(x) < _MASK and not (finite := (np.abs(x) < _MASK) | (np.abs(y) < _MASK)).all():
         if (compressed(x[~finite]) != compressed(y[~finite])).any():
             return np.inf
         x, y = x[finite], y[finite]
