@@ -101,7 +101,7 @@ def measure(a: Output, b: Output) -> OutputGap:
     if a.is_float and b.is_float:
         # Each measure below would otherwise widen them again.
         a, b = (side._replace(actual=np.asarray(side.actual, np.float64)) for side in (a, b))
-        assert a.actual is not None and b.actual is not None
+    assert a.actual is not None and b.actual is not None
     found.gap = relative_gap(a.actual, b.actual)
     if a.shadow is None or b.shadow is None:
         return found
