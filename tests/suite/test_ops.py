@@ -104,6 +104,7 @@ ONLY_SINGLE_PRECISION = {
     "tensorflow.gelu_tanh.float64",
     "onnx.sin.float64",
     "onnx.cos.float64",
+    "jax.attention.float64",
 }
 
 

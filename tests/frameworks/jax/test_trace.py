@@ -98,18 +98,8 @@ def test_effects_and_callbacks_happen_once(tmp_path):
 @pytest.mark.parametrize("side", ["compile=false", "isa_xla=baseline"])
 def test_the_fma_inside_jit_is_the_origin(tmp_path, cli, side):
     shutil.copy(CASES / "jax_fma.py", tmp_path)
-    found = cli("explain", "jax_fma.py:main", "-b", side, "--json", "-").json
+    found = cli("explain", "jax_fma.py:main", "-b", side, "--emit", "out", "--json", "-").json
     assert found["causes"] == [side.partition("=")[0]] and found["nature"] == "rounding"
     assert [(origin["op"], origin["source"]) for origin in found["origins"]] == [("mul + add", "jax_fma.py:11")]
-
-
-@pytest.mark.slow
-@needs_fma
-def test_an_origin_is_emitted_as_plain_jax(tmp_path, cli):
-    source = """
-        import jax.numpy as jnp, numpy as np
-        def main(): return jnp.exp(np.random.default_rng(0).standard_normal(999, np.float32))
-    """
-    cli("explain", function(tmp_path, source), "-b", "isa_xla=baseline", "--emit", "out")
     script = "import subprocess, sys; subprocess.run([sys.executable, 'out/repro.py'])"
     assert "The two results differ" in plain_python(script, cwd=tmp_path)
