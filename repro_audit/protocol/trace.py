@@ -120,6 +120,8 @@ class Step:
     unwritten: tuple[str, str] | None = None
     # It allocated memory, and the trace cannot see whether that is read before it is written.
     reads_unseen: bool = False
+    # It is one of a compiled function's ops, run alone for the trace. The program did not use its results.
+    trace_only: bool = False
     gap: Gap | None = None
     inside: Inside | None = None
     # The run carried on from the other run's values.

@@ -20,6 +20,7 @@ ROUNDED_ONCE_SHARE = 0.98
 
 class Inspector:
     def __init__(self, other_side: Sequence[Step]) -> None:
+        other_side = [step for step in other_side if not step.trace_only]
         self._made = {output.digest for step in other_side for output in step.outputs}
         self._theirs = self._made.union(*(step.inputs for step in other_side))
         self._searched: set[Hashable] = set()
