@@ -66,6 +66,7 @@ class Tracer(Interpreter[Any]):
     def apply(self, equation: JaxprEqn, operands: list[Any], place: Place) -> list[Any]:
         self._inner_steps += 1
         step, reruns = _step_for(equation, place), Reruns(lambda: readable(in_float64(equation, operands)))
+        step.trace_only = True
         return self._record(step, equation, operands, lambda: run_alone(equation, operands), reruns)
 
     def _reruns(self, computation: Computation, place: Place | None = None) -> Reruns:

@@ -74,6 +74,20 @@ def test_the_interpreter_gives_what_jax_gives():
 
 
 @pytest.mark.slow
+@pytest.mark.skipif("avx512f" not in CPU, reason="needs AVX-512, whose estimate of rsqrt is not AVX2's")
+def test_an_fma_that_both_sides_have_is_no_origin(tmp_path, cli):
+    source = """
+        import jax, numpy as np
+        def both(a, b):
+            return jax.lax.rsqrt(a) + (a * b + b)
+        def main(): return jax.jit(both)(*np.random.default_rng(0).random((2, 512), np.float32))
+    """
+    found = cli("explain", function(tmp_path, source), "-b", "isa_xla=avx2", "--json", "-").json
+    ops = [origin["op"] for origin in found["origins"]]
+    assert ops[0] == "rsqrt" and "mul + add" not in ops
+
+
+@pytest.mark.slow
 def test_effects_and_callbacks_happen_once(tmp_path):
     source = """
         import jax, jax.numpy as jnp, numpy as np
