@@ -74,7 +74,7 @@ def test_the_interpreter_gives_what_jax_gives():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("avx512f" not in CPU, reason="needs AVX-512, whose estimate of rsqrt is not AVX2's")
+@needs_fma
 def test_an_fma_that_both_sides_have_is_no_origin(tmp_path, cli):
     source = """
         import jax, numpy as np
