@@ -19,10 +19,7 @@ from repro_audit.registry import FRAMEWORKS
 QEMU = "qemu-x86_64"
 _LAUNCH_SCRIPT = str(Path(__file__).absolute().parents[1] / "worker" / "launch" / "repro_audit.py")
 
-_QUIET = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "PYTHONUNBUFFERED": "1",
-}
+_UNBUFFERED = {"PYTHONUNBUFFERED": "1"}
 
 
 def worker_command(spec: RunSpec, job_file: Path) -> list[str]:
@@ -50,7 +47,9 @@ def worker_environment(spec: RunSpec) -> dict[str, str]:
     elif spec.device == "cpu" or (not spec.device and spec.target.kind in ("suite", "model")):
         changes["CUDA_VISIBLE_DEVICES"] = ""
     return {
-        name: value for name, value in (os.environ | _QUIET | borrowed_paths() | changes).items() if value is not None
+        name: value
+        for name, value in (os.environ | _UNBUFFERED | borrowed_paths() | changes).items()
+        if value is not None
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from repro_audit import diff
-from repro_audit.profiles.variables import NUMPY_DISABLED
+from repro_audit.frameworks.numpy.spec import DISABLED_FEATURES
 from tests.support import CASES
 
 SAVE = """
@@ -25,7 +25,7 @@ numpy.savez(sys.argv[2], **runpy.run_path(sys.argv[1])["main"]())
         ("torch_threads_sum", {"OMP_NUM_THREADS": "2"}, {"OMP_NUM_THREADS": "1"}),
         ("torch_mkl_isa", {}, {"MKL_CBWR": "COMPATIBLE"}),
         ("torch_onednn_conv", {}, {"ONEDNN_MAX_CPU_ISA": "SSE41"}),
-        ("numpy_simd_math", {}, {"NPY_DISABLE_CPU_FEATURES": NUMPY_DISABLED["baseline"]}),
+        ("numpy_simd_math", {}, {"NPY_DISABLE_CPU_FEATURES": DISABLED_FEATURES["baseline"]}),
     ],
 )
 def test_each_tensor_that_moved_gets_that_hint_alone(case, a, b, tmp_path):

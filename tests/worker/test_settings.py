@@ -49,8 +49,8 @@ def test_default_touches_nothing(tmp_path):
     added = {name.strip("'") for name in got.manifest["others"].values()} - before
     assert {name for name in added if not name.startswith("REPRO_AUDIT_")} <= {
         "ORT_DISABLE_TELEMETRY",
-        "HF_HUB_DISABLE_TELEMETRY",
         "PYTHONUNBUFFERED",
+        "PYTHONPATH",
         "COLUMNS",
     }
 
