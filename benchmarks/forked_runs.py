@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 from repro_audit import __version__
-from repro_audit.protocol.borrowed import borrowed_paths
+from repro_audit.protocol.borrowed_libraries import borrowed_paths
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.protocol.manifest import Target
 from repro_audit.protocol.shadow import NO_HINTS

@@ -18,8 +18,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from repro_audit.align.gaps import worst_gap
 from repro_audit.align.pairing import NO_STEP, Array, Pairing
+from repro_audit.align.step_figures import worst_gap
 from repro_audit.protocol.trace import Gap, Group, Inside, Step, gc_paused
 from repro_audit.protocol.trace_index import FIRST_INF, FIRST_NAN, FUSED, HAS_GAP, NAMED, RESET, Index
 from repro_audit.storage.tensor import Bundle

@@ -3,8 +3,8 @@
 from typing import Any
 
 from repro_audit.arithmetic.calls import Call, Context, Ops
-from repro_audit.arithmetic.estimate import ONE, PERIOD, estimate_table
 from repro_audit.arithmetic.ledger import Event
+from repro_audit.arithmetic.rsqrt_estimate import ONE, PERIOD, estimate_table
 
 _SMALLEST_NORMAL, _INFINITY = 0x00800000, 0x7F800000
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from repro_audit.audit.explain.sources import Source
+from repro_audit.audit.explain.outside_reads import Source
 from repro_audit.audit.outside_seen import sources_seen
 from repro_audit.audit.seed_check import SeedCheck
 from repro_audit.audit.tracing import checked_trace

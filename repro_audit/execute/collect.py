@@ -7,8 +7,8 @@ from copy import replace
 from pathlib import Path
 
 from repro_audit.errors import AuditError
-from repro_audit.execute.files import open_file
 from repro_audit.execute.spec import RunSpec
+from repro_audit.execute.tensor_files import open_file
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.writer import TensorWriter

@@ -13,7 +13,7 @@ from repro_audit.execute.interpreter import audited_python, is_own
 from repro_audit.execute.spec import RunSpec
 from repro_audit.interface.spec import Launch
 from repro_audit.profiles.variables import environment_for
-from repro_audit.protocol.borrowed import borrowed_paths
+from repro_audit.protocol.borrowed_libraries import borrowed_paths
 from repro_audit.registry import FRAMEWORKS
 
 QEMU = "qemu-x86_64"

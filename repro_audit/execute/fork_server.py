@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro_audit.errors import AuditError
+from repro_audit.execute.cleanup_guard import end_processes
 from repro_audit.execute.command import worker_command, worker_environment
-from repro_audit.execute.guard import end_processes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.streams import Streams
 from repro_audit.execute.workspace import guarded

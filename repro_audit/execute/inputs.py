@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from repro_audit.errors import AuditError
-from repro_audit.execute.files import is_headerless, open_file
+from repro_audit.execute.tensor_files import is_headerless, open_file
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.protocol.job import StagedInput
 from repro_audit.protocol.manifest import Target

@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgspec
 
 from repro_audit.errors import AuditError, UnsupportedError
+from repro_audit.execute.cleanup_guard import end_processes
 from repro_audit.execute.command import worker_command, worker_environment
-from repro_audit.execute.guard import end_processes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.streams import Streams
 from repro_audit.execute.workspace import guarded
@@ -28,7 +28,7 @@ from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.job import CHILDREN, LOST, MARKER, PROGRESS, Job, Outcome
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.worker.sources import is_plumbing, is_users
+from repro_audit.worker.user_code import is_plumbing, is_users
 
 if TYPE_CHECKING:
     from repro_audit.execute.fork_server import ForkedWorker, ForkServer

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from repro_audit.execute import guard
+from repro_audit.execute import cleanup_guard
 
 
 @contextmanager
 def guarded(folder: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Remove `folder` after the block. Write "GROUP MARKER" to the yielded process to have a worker ended too."""
-    command = [sys.executable, "-I", "-S", guard.__file__, str(folder)]
+    command = [sys.executable, "-I", "-S", cleanup_guard.__file__, str(folder)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as it:
         try:

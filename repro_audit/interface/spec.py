@@ -50,7 +50,7 @@ class FrameworkSpec(NamedTuple):
     needs: Mapping[str, str] = {}
     # Whether the settings leave TF32 to a GPU that has it.
     native_tf32: Callable[[Settings], bool] = lambda settings: False
-    # Its folder has `exact/block.py`. Under `arithmetic=exact`, the others run only the op suite, on the host.
+    # Its folder has `exact/enable.py`. Under `arithmetic=exact`, the others run only the op suite, on the host.
     has_exact_ops: bool = False
 
     # Variables that can move its numbers, by whole name, because a prefix would also let in tokens and addresses.

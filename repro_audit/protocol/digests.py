@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from repro_audit.protocol.borrowed import is_borrowed
+from repro_audit.protocol.borrowed_libraries import is_borrowed
 
 _xxhash: Any
 if is_borrowed("xxhash._xxhash"):

@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from repro_audit.errors import AuditError
-from repro_audit.protocol.borrowed import path_of
+from repro_audit.protocol.borrowed_libraries import path_of
 
 _SYSTEM_LIBRARY = "libxxhash.so.0"
 _DATA = ctypes.c_void_p, ctypes.c_size_t

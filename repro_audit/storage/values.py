@@ -17,7 +17,7 @@ import numpy as np
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.storage.frames import SAME_NAME, frame_children
+from repro_audit.storage.data_frames import SAME_NAME, frame_children
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 
 BARE_NAME = "output"

@@ -18,8 +18,8 @@ from repro_audit.profiles.settings import is_foreign, meanings_of, setting_for
 from repro_audit.profiles.variables import variables_hold
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.models import Model
-from repro_audit.worker.sources import users_line
-from repro_audit.worker.status import APPLIED, NOT_APPLICABLE, VARIABLE_CHANGED, SettingStatus, read_as
+from repro_audit.worker.setting_status import APPLIED, NOT_APPLICABLE, VARIABLE_CHANGED, SettingStatus, read_as
+from repro_audit.worker.user_code import users_line
 
 if TYPE_CHECKING:
     from repro_audit.suite.records import Op

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 _LOADER: Any = importlib.machinery.SourceFileLoader
 _rewriter: Callable[[bytes, str], CodeType] | None = None

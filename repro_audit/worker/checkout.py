@@ -8,12 +8,12 @@ from typing import Any
 
 from repro_audit.errors import AuditError
 from repro_audit.protocol.job import Checkout
-from repro_audit.worker import sources
+from repro_audit.worker import user_code
 
 
 def enter_checkout(checkout: Checkout) -> None:
     """Import the project's modules from the copy, even where an editable install points at the user's own tree."""
-    sources.show_as(checkout.copy, checkout.project)
+    user_code.show_as(checkout.copy, checkout.project)
     sys.path[:] = [_in_copy(checkout, entry) for entry in sys.path]
     _pass_to_children([entry for entry in sys.path if entry.startswith(checkout.copy)])
     sys.meta_path.insert(0, _CopyFinder(checkout))
@@ -26,7 +26,7 @@ def _in_copy(checkout: Checkout, path: str) -> str:
     prefixes = (os.path.realpath(prefix) + os.sep for prefix in (sys.prefix, sys.base_prefix))
     installed = tuple(prefix for prefix in prefixes if not (checkout.project + os.sep).startswith(prefix))
     real = os.path.realpath(path)
-    if "site-packages" in real.split(os.sep) or real.startswith(installed) or sources.is_plumbing(real):
+    if "site-packages" in real.split(os.sep) or real.startswith(installed) or user_code.is_plumbing(real):
         return path
     return checkout.moved(path)
 

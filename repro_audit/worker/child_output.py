@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from repro_audit.protocol.job import LOST, MARKER
-from repro_audit.worker.sources import is_plumbing, is_users
+from repro_audit.worker.user_code import is_plumbing, is_users
 
 
 def print_whole_lines() -> None:

@@ -20,7 +20,7 @@ from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.child_output import divert_output, print_whole_lines, report_failures
 from repro_audit.worker.outside.files import watch_files
 from repro_audit.worker.outside.place import Process
-from repro_audit.worker.sources import ALIAS, is_users, users_line
+from repro_audit.worker.user_code import ALIAS, is_users, users_line
 
 if TYPE_CHECKING:
     from repro_audit.worker.host import Host

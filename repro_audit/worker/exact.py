@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from repro_audit.arithmetic.exact import NoExactForm
 from repro_audit.errors import UnsupportedError, not_installed
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.worker.sources import users_line
+from repro_audit.worker.user_code import users_line
 
 
 class Refused(NoExactForm, UnsupportedError):
@@ -28,5 +28,5 @@ def exact() -> Iterator[None]:
         raise not_installed(able[0].package, "repro_audit.exact()")
     with ExitStack() as stack:
         for spec in installed:
-            stack.enter_context(spec.load("exact.block").block())
+            stack.enter_context(spec.load("exact.enable").block())
         yield

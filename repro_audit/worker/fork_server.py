@@ -22,7 +22,7 @@ from repro_audit.floats.fpu import flushing
 from repro_audit.protocol.forking import READY, ForkRequest, ImportLog, ServerJob
 from repro_audit.protocol.job import MARKER
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.worker.process import die_with_parent, prepare_process
+from repro_audit.worker.process_settings import die_with_parent, prepare_process
 
 _WORKER_MODULES = ("outputs", "adapter", "targets.function", "targets.script")
 # jemalloc, which Arrow loads, starts its thread again in a forked child.

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from repro_audit.protocol.forking import ImportLog, LibraryImport
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 Execute = Callable[[Any, ModuleType], None]
 

@@ -27,7 +27,7 @@ def measure(frameworks: Sequence[str], device: str, estimate: bool = False) -> R
         for name, run in probes.items():
             results[name] |= {f"{probe}_cuda": value for probe, value in run(inputs(), True).items()}
     if estimate:
-        from repro_audit.arithmetic.estimate import estimate_table
+        from repro_audit.arithmetic.rsqrt_estimate import estimate_table
 
         results[BASE.name]["estimate"] = estimate_table()[::251]
     return results

@@ -10,15 +10,15 @@ from repro_audit.floats.fpu import flushing
 from repro_audit.profiles.settings import PROCESS, meanings_of, setting_for
 from repro_audit.protocol.manifest import FORMAT, Manifest, SettingReport
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.worker.broken import refuse_broken_framework
+from repro_audit.worker.broken_environment import refuse_broken_framework
 from repro_audit.worker.distributions import imported_versions
 from repro_audit.worker.machine import describe_machine
 from repro_audit.worker.printing import watch_printing
-from repro_audit.worker.process import read_back_process, read_back_program
+from repro_audit.worker.process_settings import read_back_process, read_back_program
 from repro_audit.worker.session import Session
-from repro_audit.worker.sources import is_users
-from repro_audit.worker.status import SettingStatus
-from repro_audit.worker.variables import watch_variables
+from repro_audit.worker.setting_status import SettingStatus
+from repro_audit.worker.user_code import is_users
+from repro_audit.worker.variables_read import watch_variables
 
 
 def run_session(session: Session) -> Manifest:

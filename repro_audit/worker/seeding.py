@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from repro_audit.protocol.digests import new_hasher
-from repro_audit.worker.sources import is_plumbing
+from repro_audit.worker.user_code import is_plumbing
 
 
 class Entropy:

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 from repro_audit.floats.fpu import flushing
 from repro_audit.protocol.job import Job, Rank
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.worker.broken import require_numpy
+from repro_audit.worker.broken_environment import require_numpy
 from repro_audit.worker.children import watch_children
 from repro_audit.worker.imports import Imports
 from repro_audit.worker.outside.setup import set_up_outside
-from repro_audit.worker.process import prepare_process
+from repro_audit.worker.process_settings import prepare_process
 from repro_audit.worker.restart import restart_for_numpy
 from repro_audit.worker.seeding import Entropy, seed_python
-from repro_audit.worker.status import SettingStatus
+from repro_audit.worker.setting_status import SettingStatus
 
 if TYPE_CHECKING:
     from repro_audit.storage.tensor import Tensor

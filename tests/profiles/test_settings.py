@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from repro_audit.errors import AuditError
-from repro_audit.profiles.reference import COMMAND, settings_page
 from repro_audit.profiles.secrets import HIDDEN, scrubbed, shown_settings
 from repro_audit.profiles.settings import checked
+from repro_audit.profiles.settings_page import COMMAND, settings_page
 from repro_audit.profiles.table import TABLE
 from repro_audit.profiles.variables import environment_for, variables_hold
 

@@ -1,7 +1,7 @@
 """Elementary functions, correctly rounded.
 
 The library's float64 function is close enough to decide all but about one float32 result in a million. Those that lie
-too near a rounding boundary go to `precise`.
+too near a rounding boundary go to `decimal_functions`.
 """
 
 import math
@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from repro_audit.arithmetic.exact import NoExactForm, precise
+from repro_audit.arithmetic.exact import NoExactForm, decimal_functions
 from repro_audit.arithmetic.exact.arrays import Array, Arrays
 from repro_audit.arithmetic.exact.products import spans
 from repro_audit.arithmetic.exact.rounding import narrow, round_within, undecided
 
-NAMES = frozenset(precise.FUNCTIONS)
+NAMES = frozenset(decimal_functions.FUNCTIONS)
 # At least 128 float64 ULPs. The libraries in use promise 1 to 6.
 _SLACK = 2.0**-45
-# A float64 result has no wider format to decide it, so each one goes to `precise`, at about 0.1 ms.
+# A float64 result has no wider format to decide it, so each one goes to `decimal_functions`, at about 0.1 ms.
 FLOAT64_LIMIT = 100_000
 
 
@@ -71,7 +71,7 @@ def _precisely(name: str, operands: Sequence[Array], dtype: str) -> Array:
     pairs.real, pairs.imag = operands[0], operands[-1]
     distinct, inverse = np.unique(pairs, return_inverse=True)
     arguments = ((pair.real, pair.imag)[: len(operands)] for pair in distinct.tolist())
-    return np.array([precise.rounded(name, each, dtype) for each in arguments])[inverse]
+    return np.array([decimal_functions.rounded(name, each, dtype) for each in arguments])[inverse]
 
 
 def _power(xp: Arrays, base: Array, exponent: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro_audit.audit.accuracy.precise import error_of, exact_value, odd_float
+from repro_audit.audit.accuracy.mpfr import error_of, exact_value, odd_float
 from repro_audit.audit.accuracy.references import Reference
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DType

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from repro_audit.audit.accuracy.precise import odd_float
+from repro_audit.audit.accuracy.mpfr import odd_float
 from repro_audit.audit.accuracy.results import Sample, Tally
 from repro_audit.errors import AuditError
 from repro_audit.floats.convert import decode, encode

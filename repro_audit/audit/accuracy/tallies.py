@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from repro_audit.audit.accuracy.blocks import NO_ERROR, Block
-from repro_audit.audit.accuracy.precise import error_of, exact_value
+from repro_audit.audit.accuracy.classify import NO_ERROR, Block
+from repro_audit.audit.accuracy.mpfr import error_of, exact_value
 from repro_audit.audit.accuracy.references import Reference
 from repro_audit.audit.accuracy.results import Tally
 from repro_audit.errors import AuditError

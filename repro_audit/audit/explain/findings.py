@@ -12,7 +12,7 @@ from repro_audit.audit.explain.control import Control, add_trace
 from repro_audit.audit.explain.emit import emit
 from repro_audit.audit.explain.first_commit import first_commit
 from repro_audit.audit.explain.fix import exact_fix, find_fix
-from repro_audit.audit.explain.flags import flags_that_matter
+from repro_audit.audit.explain.narrow_args import flags_that_matter
 from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.outside.findings import add_findings, add_sources_of_causes, diagnose_with_sources
 from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability

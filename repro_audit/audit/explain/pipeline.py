@@ -12,11 +12,11 @@ from repro_audit.audit.explain.findings import compared, explain_difference, exp
 from repro_audit.audit.explain.forking import try_forking
 from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.outside.between import listing_sources, orders_of
+from repro_audit.audit.explain.outside_reads import of_differing_file
 from repro_audit.audit.explain.reproduce_capture import reproduce
 from repro_audit.audit.explain.result import Emitted, Explanation
 from repro_audit.audit.explain.side import Side, target_for
 from repro_audit.audit.explain.sides import cache_for
-from repro_audit.audit.explain.sources import of_differing_file
 from repro_audit.compare.outside import differing_files, differing_listings
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, idle_keys

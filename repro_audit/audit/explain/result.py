@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from repro_audit.align.origins import Origins
-from repro_audit.audit.explain.sources import Source
+from repro_audit.audit.explain.outside_reads import Source
 from repro_audit.compare.results import Comparison
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Value

@@ -10,7 +10,7 @@ from jax.extend import source_info_util
 
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.places import source_of
-from repro_audit.worker.sources import is_plumbing, is_users
+from repro_audit.worker.user_code import is_plumbing, is_users
 
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _OPTIMIZER = re.compile(r"/optax/(?!losses/)|/flax/(training/train_state|nnx/training/optimizer)\.py")

@@ -22,7 +22,7 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Tensor
 from repro_audit.suite.records import Op
 from repro_audit.worker.adapter import Adapter
-from repro_audit.worker.status import APPLIED, SettingStatus, read_as
+from repro_audit.worker.setting_status import APPLIED, SettingStatus, read_as
 
 # Tracing and shadows use private interfaces. An older JAX still runs, since another library may import it.
 _CAN_BE_WATCHED = jax.__version_info__ >= (0, 11)

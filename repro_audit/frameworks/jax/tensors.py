@@ -8,7 +8,7 @@ import numpy as np
 
 from repro_audit.errors import AuditError
 from repro_audit.storage import values
-from repro_audit.storage.frames import SAME_NAME
+from repro_audit.storage.data_frames import SAME_NAME
 from repro_audit.storage.tensor import Tensor
 
 _KEY_ATTRIBUTES = ("key", "name", "idx")

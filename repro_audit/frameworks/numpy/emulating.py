@@ -16,7 +16,7 @@ from repro_audit.arithmetic.calls import Call
 from repro_audit.arithmetic.emulation import Emulation
 from repro_audit.arithmetic.ledger import Event
 from repro_audit.frameworks.numpy.ops import NumpyOps
-from repro_audit.worker.sources import is_users, shown, users_line
+from repro_audit.worker.user_code import is_users, shown, users_line
 
 _KEY = "approx_sqrt"
 _NARROW = ("float16", "float32")

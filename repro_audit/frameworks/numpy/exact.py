@@ -15,7 +15,7 @@ import numpy as np
 from repro_audit.arithmetic.exact import NoExactForm, formulas, functions, products
 from repro_audit.arithmetic.exact.arrays import HOST, Array
 from repro_audit.worker.exact import Refused
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 Function = Callable[..., Any]
 

@@ -15,9 +15,9 @@ from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks.numpy.emulating import emulated, replace_sqrt
 from repro_audit.frameworks.numpy.spec import DISABLED_FEATURES, OPENBLAS_CORES
 from repro_audit.interface.setting import Way
-from repro_audit.protocol.borrowed import path_of
+from repro_audit.protocol.borrowed_libraries import path_of
 from repro_audit.worker.adapter import Adapter
-from repro_audit.worker.status import APPLIED, SettingStatus, read_as
+from repro_audit.worker.setting_status import APPLIED, SettingStatus, read_as
 
 if TYPE_CHECKING:
     from repro_audit.suite.records import Op

@@ -15,7 +15,7 @@ from repro_audit.storage.tensor import Array
 from repro_audit.worker.adapter import Adapter
 from repro_audit.worker.exact import Refused
 from repro_audit.worker.models import Model, port
-from repro_audit.worker.status import APPLIED, SettingStatus, read_as
+from repro_audit.worker.setting_status import APPLIED, SettingStatus, read_as
 
 CUDA = "CUDAExecutionProvider"
 _DTYPE_NAMES = {"float": "float32", "double": "float64"}

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from repro_audit.protocol.outside import Read, Stage
 from repro_audit.worker.outside.hooks import Function, Hook, replace_argument, wrap
 from repro_audit.worker.outside.log import Log, Reader, Site
 from repro_audit.worker.outside.place import Callers, Place, frames, locate
-from repro_audit.worker.sources import is_users, shown
+from repro_audit.worker.user_code import is_users, shown
 
 _NAME = "TensorFlow's global generator"
 

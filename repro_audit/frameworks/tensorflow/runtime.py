@@ -15,13 +15,13 @@ from tensorflow.python.ops import control_flow_ops, stateful_random_ops
 from tensorflow.python.saved_model import function_deserialization
 from tensorflow.python.util import _pywrap_util_port
 
-from repro_audit.frameworks.tensorflow import blocking, compiling, intercept
+from repro_audit.frameworks.tensorflow import compiling, eigen_caches, intercept
 from repro_audit.frameworks.tensorflow.switches import GRAPPLER_PASSES
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.adapter import Adapter
 from repro_audit.worker.exact import Refused
 from repro_audit.worker.models import Model
-from repro_audit.worker.status import APPLIED, SettingStatus, read_as
+from repro_audit.worker.setting_status import APPLIED, SettingStatus, read_as
 
 
 class TensorFlowAdapter(Adapter):
@@ -38,7 +38,7 @@ class TensorFlowAdapter(Adapter):
             "compile": self._read_compile,
         }
         if self.settings.get("fixed_blocking"):
-            self._cache_sizes = blocking.fix_cache_sizes(Path(tf.sysconfig.get_lib()))
+            self._cache_sizes = eigen_caches.fix_cache_sizes(Path(tf.sysconfig.get_lib()))
             self.readers["fixed_blocking"] = self._read_blocking
         if "seed" in self.settings:
             stateful_random_ops.non_deterministic_ints = self._seeded_ints
@@ -127,7 +127,7 @@ class TensorFlowAdapter(Adapter):
         if not self._cache_sizes:
             return SettingStatus("unsupported", "this build does not say where Eigen keeps its cache sizes")
         seen = [list(sizes) for sizes in self._cache_sizes]
-        return read_as(all(sizes == blocking.SIZES for sizes in seen), seen)
+        return read_as(all(sizes == eigen_caches.SIZES for sizes in seen), seen)
 
     def _read_compile(self) -> SettingStatus | None:
         if self.settings["compile"] and not self.uses("xla"):

@@ -16,11 +16,11 @@ from repro_audit.frameworks.tensorflow.intercept import Op, after, peek, variabl
 from repro_audit.frameworks.tensorflow.shadow.sources import watch_sources
 from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import ArrayTensor, Tensor
-from repro_audit.worker.sources import users_line
 from repro_audit.worker.trace.compiled_graph import Graph
 from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.recorder import Recorder
 from repro_audit.worker.trace.step_facts import Reruns, Seen, args_text, short_digest, specials
+from repro_audit.worker.user_code import users_line
 
 _MOVES = frozenset(
     """

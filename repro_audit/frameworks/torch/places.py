@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from repro_audit.worker.sources import is_users, shown
+from repro_audit.worker.user_code import is_users, shown
 
 REMEMBERED_NODES = 20_000
 _MODULE_CALL = torch.nn.Module._call_impl.__code__

@@ -23,7 +23,7 @@ from repro_audit.frameworks.torch import compiling, dispatch, unfusing
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.adapter import Adapter
 from repro_audit.worker.models import Model
-from repro_audit.worker.status import APPLIED, SettingStatus, read_as
+from repro_audit.worker.setting_status import APPLIED, SettingStatus, read_as
 
 _MKL_BRANCHES = {"compatible": 3, "baseline": 8, "avx2": 10}
 # Newer releases of oneDNN have no SSE4.1 kernels, and run their plain x86-64 code at that level.
@@ -51,7 +51,7 @@ class TorchAdapter(Adapter):
         self._modes: list[Callable[[], Any]] = []
         self._local = threading.local()
         if self.is_exact:
-            from repro_audit.frameworks.torch.exact.block import for_the_whole_run
+            from repro_audit.frameworks.torch.exact.enable import for_the_whole_run
 
             acted = functools.partial(self.emulation.ledger.add, Event.ACTED, "arithmetic")
             self._modes.append(for_the_whole_run(acted, session.imports.after))

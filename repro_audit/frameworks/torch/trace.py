@@ -18,8 +18,8 @@ from repro_audit.frameworks.torch.memory import UNWRITTEN, Memory
 from repro_audit.frameworks.torch.places import Place, Places
 from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import Array, Tensor
-from repro_audit.worker.trace.events import CALLBACKS
 from repro_audit.worker.trace.extract import save_source
+from repro_audit.worker.trace.line_events import CALLBACKS
 from repro_audit.worker.trace.recorder import Recorder
 from repro_audit.worker.trace.step_facts import Reruns, args_text, specials
 

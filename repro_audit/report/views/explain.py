@@ -3,8 +3,8 @@
 import shlex
 from typing import Any
 
+from repro_audit.audit.explain.outside_reads import Source
 from repro_audit.audit.explain.result import Explanation, Fix, Instability, Nondeterminism
-from repro_audit.audit.explain.sources import Source
 from repro_audit.compare.context import Change
 from repro_audit.execute.run_cache import MEASURABLE_SECONDS
 from repro_audit.profiles.settings import Settings, value_text
@@ -15,7 +15,7 @@ from repro_audit.report.views.diff_context import changes_table, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.diff_table import other_entries, tensor_table
 from repro_audit.report.views.explain_causes import bisection_data, cause_blocks, cause_phrase
-from repro_audit.report.views.sources import source_blocks, sources_data, sources_phrase
+from repro_audit.report.views.outside_reads import source_blocks, sources_data, sources_phrase
 
 TENSORS_SHOWN = 4
 

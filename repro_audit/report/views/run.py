@@ -13,8 +13,8 @@ from repro_audit.report.document import Block, Case, Cell, Code, Document, Headi
 from repro_audit.report.text import count, shape_text, some
 from repro_audit.report.views import left_out
 from repro_audit.report.views.diff_table import other_entries, printed_values, tensor_table
+from repro_audit.report.views.outside_reads import seen_blocks, seen_data
 from repro_audit.report.views.settings import settings_data, settings_table
-from repro_audit.report.views.sources import seen_blocks, seen_data
 from repro_audit.storage.capture import precision_notes
 
 TENSORS_SHOWN = 12

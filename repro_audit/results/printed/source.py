@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import NamedTuple, cast
 
 from repro_audit.results.printed.clock_flow import ClockFlow, called_name
+from repro_audit.results.printed.format_strings import Phrase, phrase_of
 from repro_audit.results.printed.log_formats import log_formats
-from repro_audit.results.printed.phrases import Phrase, phrase_of
 from repro_audit.results.selection import Reason
 
 MAX_FILES = 200

@@ -19,7 +19,7 @@ import numpy as np
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import new_hasher
-from repro_audit.results.printed.layout import MAX_FIELDS, Column, Layout, is_row, layout_of, timing_columns
+from repro_audit.results.printed.line_fields import MAX_FIELDS, Column, Layout, is_row, layout_of, timing_columns
 from repro_audit.results.printed.source import Source
 from repro_audit.results.printed.terminal import shown_lines
 from repro_audit.results.printed.volatile import DECISIVE, Volatile

@@ -9,8 +9,8 @@ from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.reading import tiling
 from repro_audit.storage.reading.base import brief, check_expansion, checked_shape, fingerprint, put, put_value
-from repro_audit.storage.reading.opaque import Opaque, Retyped
 from repro_audit.storage.reading.spool import SpooledTensor
+from repro_audit.storage.reading.unknown_floats import Opaque, Retyped
 from repro_audit.storage.tensor import ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import MAX_DEPTH
 

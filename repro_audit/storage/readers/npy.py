@@ -14,7 +14,7 @@ import numpy as np
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.storage.reading.base import NotTensors, checked_shape
-from repro_audit.storage.reading.opaque import Opaque
+from repro_audit.storage.reading.unknown_floats import Opaque
 from repro_audit.storage.tensor import ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import BARE_NAME, bundle_of
 

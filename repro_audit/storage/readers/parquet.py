@@ -7,7 +7,7 @@ import numpy as np
 
 from repro_audit.errors import require
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.frames import INDEX_NAME, MISSING_NAME
+from repro_audit.storage.data_frames import INDEX_NAME, MISSING_NAME
 from repro_audit.storage.reading.base import check_expansion, put, put_texts
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle
 

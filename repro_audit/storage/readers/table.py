@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from repro_audit.storage.frames import INDEX_NAME
+from repro_audit.storage.data_frames import INDEX_NAME
 from repro_audit.storage.reading import cells as parse
 from repro_audit.storage.reading.base import NotTensors, brief, put, put_texts
 from repro_audit.storage.reading.columns import LOOKS_LIKE_A_RESULT, TextColumn

@@ -13,7 +13,7 @@ import numpy as np
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
-from repro_audit.storage.frames import SAME_NAME
+from repro_audit.storage.data_frames import SAME_NAME
 from repro_audit.storage.reading import pickles
 from repro_audit.storage.reading.base import NotTensors, brief, check_expansion, checked_shape, packed_summary
 from repro_audit.storage.reading.spool import SpooledTensor

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from repro_audit.storage.frames import INDEX_NAME
+from repro_audit.storage.data_frames import INDEX_NAME
 from repro_audit.storage.reading.numbers import Numbers
 from repro_audit.storage.reading.text_tensor import Matrix, TextTensor
 from repro_audit.storage.tensor import Bundle, Tensor

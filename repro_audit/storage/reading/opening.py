@@ -56,7 +56,7 @@ def _scan(spec: str, options: ReadOptions) -> Bundle:
     if name is not None:
         bundle = _pick(bundle, name, path)
     if bundle.bare and options.dtype:
-        from repro_audit.storage.reading.opaque import retype
+        from repro_audit.storage.reading.unknown_floats import retype
 
         bundle.tensors = {name: retype(tensor, options.dtype) for name, tensor in bundle.tensors.items()}
     # A workload that returned one tensor gave it no name.

@@ -17,8 +17,8 @@ from repro_audit.worker.outside.files import append
 from repro_audit.worker.outside.log import Log, Reader
 from repro_audit.worker.outside.place import Callers
 from repro_audit.worker.outside.rewriting import HASH, POP, SET, TABLE, rewrite_users_code
-from repro_audit.worker.sources import is_users
-from repro_audit.worker.trace.contents import look_up
+from repro_audit.worker.trace.python_values import look_up
+from repro_audit.worker.user_code import is_users
 
 # Only the first few data frames that one call returns are digested.
 MAX_TABLES = 8

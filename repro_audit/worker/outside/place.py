@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from repro_audit.worker.sources import is_plumbing, is_users, shown
+from repro_audit.worker.user_code import is_plumbing, is_users, shown
 
 # These modules of the standard library read outside state for their caller. Any other reads it for itself.
 _GO_BETWEENS = (

@@ -13,7 +13,7 @@ from typing import Any
 
 from repro_audit.protocol.outside import Watch
 from repro_audit.worker.outside.hooks import Function, hook, wrap
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 SET, POP, HASH, TABLE = (f"__repro_audit_{name}__" for name in ("set", "pop", "hash", "table"))
 MAX_CODE_CHARACTERS = 60

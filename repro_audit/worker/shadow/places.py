@@ -9,7 +9,7 @@ from types import FrameType
 
 from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.shadow import Arguments, Place
-from repro_audit.worker.sources import is_plumbing, is_users, shown
+from repro_audit.worker.user_code import is_plumbing, is_users, shown
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*(?![\w.]*\s*[(=](?!=))")
 # The real file of each source. A revision runs in a copy of the project, under the project's own paths.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from repro_audit.worker.child_output import print_whole_lines
-from repro_audit.worker.status import SettingStatus
+from repro_audit.worker.setting_status import SettingStatus
 
 if TYPE_CHECKING:
     from repro_audit.worker.session import Session

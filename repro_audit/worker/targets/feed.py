@@ -13,7 +13,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.job import Job
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
 from repro_audit.storage.values import as_array, bundle_of
-from repro_audit.worker.status import APPLIED, SettingStatus
+from repro_audit.worker.setting_status import APPLIED, SettingStatus
 
 if TYPE_CHECKING:
     from repro_audit.worker.targets.base import Workload

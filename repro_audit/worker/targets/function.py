@@ -12,7 +12,7 @@ from typing import Any
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.protocol import manifest
-from repro_audit.worker import sources
+from repro_audit.worker import user_code
 from repro_audit.worker.bytecode import compile_file
 from repro_audit.worker.targets.base import Workload
 from repro_audit.worker.targets.feed import feed, read_inputs
@@ -66,7 +66,7 @@ def _load_module(path: str) -> ModuleType:
         return _load_file(Path(path).absolute())
     top = importlib.util.find_spec(path.partition(".")[0])
     for location in (top.submodule_search_locations or [top.origin or path]) if top else ():
-        sources.adopt(location)
+        user_code.adopt(location)
     try:
         return importlib.import_module(path)
     except ModuleNotFoundError as error:
@@ -77,14 +77,14 @@ def _load_module(path: str) -> ModuleType:
 
 def _load_file(path: Path) -> ModuleType:
     """Import it as its project would: as part of its package, if it is in one."""
-    sources.adopt(str(path))
+    user_code.adopt(str(path))
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
     sys.path.insert(0, str(root))
     name = ".".join(path.relative_to(root).with_suffix("").parts)
     if name in sys.modules or name in sys.stdlib_module_names or "." in path.stem:
-        name = sources.ALIAS
+        name = user_code.ALIAS
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

@@ -7,7 +7,7 @@ import threading
 import types
 from pathlib import Path
 
-from repro_audit.worker import sources
+from repro_audit.worker import user_code
 from repro_audit.worker.bytecode import compile_file
 from repro_audit.worker.targets.base import Workload
 
@@ -15,7 +15,7 @@ from repro_audit.worker.targets.base import Workload
 class ScriptWorkload(Workload):
     def run(self) -> None:
         path = Path(self.target.path).absolute()
-        sources.adopt(str(path))
+        user_code.adopt(str(path))
         sys.argv = [self.target.path, *self.target.args]
         sys.path.insert(0, os.path.dirname(path.resolve()))
         self._worker = sys.modules["__main__"]

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from repro_audit.align.gaps import worst_gap
+from repro_audit.align.step_figures import worst_gap
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.trace import Output, Step, checked_steps

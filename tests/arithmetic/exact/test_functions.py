@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from repro_audit.arithmetic.exact import NoExactForm, functions, precise
+from repro_audit.arithmetic.exact import NoExactForm, decimal_functions, functions
 from tests.arithmetic.exact.oracle import FORMATS, LIBRARIES, array, assert_bits, context
 
 XP = LIBRARIES["torch"]
@@ -77,8 +77,8 @@ def test_rounding_twice_would_fail_that():
 
 
 def test_a_tensor_full_of_one_hard_value_is_worked_out_once(monkeypatch):
-    calls, rounded = [], precise.rounded
-    monkeypatch.setattr(precise, "rounded", lambda *args: calls.append(args) or rounded(*args))
+    calls, rounded = [], decimal_functions.rounded
+    monkeypatch.setattr(decimal_functions, "rounded", lambda *args: calls.append(args) or rounded(*args))
     assert functions.evaluate(XP, "sigmoid", torch.full((50_000,), 2.0**-23)).unique().tolist() == [0.5]
     assert len(calls) == 1
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from copy import replace
 
 from repro_audit.audit.explain.outside.replays import Hold, holding, replay_spec
+from repro_audit.audit.explain.outside_reads import Source, of_listing, of_read
 from repro_audit.audit.explain.reduce import minimal
-from repro_audit.audit.explain.sources import Source, of_listing, of_read
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache
 from repro_audit.execute.runs import Bits, bits_of, discard, manifest_of

@@ -18,9 +18,9 @@ from repro_audit.audit.explain.chance import LIMIT
 from repro_audit.audit.explain.outside.draws import draws_that_matter
 from repro_audit.audit.explain.outside.replays import Hold, ReplayTrials, holding
 from repro_audit.audit.explain.outside.suspects import Suspect, Suspects, remedy_of
+from repro_audit.audit.explain.outside_reads import Source, of_changing_file, of_listing, of_read
 from repro_audit.audit.explain.reduce import minimal
 from repro_audit.audit.explain.remedies import TooRare
-from repro_audit.audit.explain.sources import Source, of_changing_file, of_listing, of_read
 from repro_audit.audit.variations import HASH_SEED
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Manifest

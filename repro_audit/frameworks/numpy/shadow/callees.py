@@ -15,7 +15,7 @@ import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.identities import per_class
 from repro_audit.protocol.shadow import Kind
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 # A call of these is repeated on shadows. They compute in float64 if they are given float64.
 LIBRARIES = frozenset({"numpy", "scipy", "sklearn", "pandas", "polars", "ml_dtypes", "einops", "opt_einsum"})

@@ -24,7 +24,7 @@ from repro_audit.frameworks.numpy.shadow.rewrite import Pattern
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, has_twins
 from repro_audit.protocol.shadow import Kind
 from repro_audit.worker.shadow.originals import is_rewritten
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 # These give the numbers of a framework's tensor to Python.
 _EXPORTS = frozenset({"item", "numpy", "tolist", "float"})

@@ -23,7 +23,7 @@ from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable, check_writa
 from repro_audit.frameworks.numpy.shadow.store import INERT
 from repro_audit.protocol.shadow import UNRECORDED
 from repro_audit.worker.shadow.originals import defined
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 _OPERATORS = (*rewrite.BINARY.values(), *rewrite.IN_PLACE.values(), *rewrite.COMPARISONS.values())
 _FLOATS = (float, np.float64, np.float32, np.float16)

@@ -22,7 +22,7 @@ from repro_audit.frameworks.numpy.shadow.results import Results
 from repro_audit.frameworks.numpy.shadow.store import Store, has_twins
 from repro_audit.frameworks.numpy.shadow.tables import is_table
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 _ONE_SHOT = (GeneratorType, map, zip, filter)
 _ALLOCATORS = ("empty", "empty_like", "ndarray")

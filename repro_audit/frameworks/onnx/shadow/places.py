@@ -5,7 +5,7 @@ from typing import Any
 
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.places import source_of
-from repro_audit.worker.sources import is_plumbing
+from repro_audit.worker.user_code import is_plumbing
 
 # A Python traceback, whose innermost frame comes last, and TorchScript's form, whose innermost frame comes first.
 _TRACEBACK_FRAME = re.compile(r'File "(.+?)", line (\d+)')

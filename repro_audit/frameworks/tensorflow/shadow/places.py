@@ -11,7 +11,7 @@ from tensorflow.python.util import tf_stack
 
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.places import source_of
-from repro_audit.worker.sources import is_plumbing, is_users
+from repro_audit.worker.user_code import is_plumbing, is_users
 
 # The attribute of a Keras layer or op that holds the user's line that made it.
 MADE_AT = "_repro_audit_made_at"

@@ -20,7 +20,7 @@ from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows
 from repro_audit.protocol.shadow import Loader
 from repro_audit.worker.shadow import originals
 from repro_audit.worker.shadow.values import Tracked
-from repro_audit.worker.sources import users_line
+from repro_audit.worker.user_code import users_line
 
 if TYPE_CHECKING:
     from repro_audit.worker.host import Host

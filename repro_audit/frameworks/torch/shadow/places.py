@@ -13,7 +13,7 @@ import torch
 from repro_audit.frameworks.torch.places import REMEMBERED_NODES, Places
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.places import line_of, source_of
-from repro_audit.worker.sources import is_plumbing, is_users
+from repro_audit.worker.user_code import is_plumbing, is_users
 
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _FRAME = re.compile(r'File "(.*)", line (\d+)')

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
-from repro_audit.align.gaps import worst_gap
+from repro_audit.align.step_figures import worst_gap
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.digests import short_hex

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from repro_audit.worker.sources import is_users
+from repro_audit.worker.user_code import is_users
 
 # `os.getenv` and `os.environ.get` reach `os.environ[name]` through these modules.
 _GO_BETWEENS = ("os", "collections.abc", "_collections_abc")

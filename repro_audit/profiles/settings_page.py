@@ -9,7 +9,7 @@ from repro_audit.profiles.table import TABLE
 from repro_audit.profiles.vendors.ascend_options import MAPPED
 from repro_audit.registry import FRAMEWORKS
 
-COMMAND = "python -m repro_audit.profiles.reference > docs/settings.md"
+COMMAND = "python -m repro_audit.profiles.settings_page > docs/settings.md"
 
 _INTRODUCTION = f"""\
 # Settings

@@ -16,7 +16,7 @@ from tests.frameworks.torch.exact import workloads
 @pytest.mark.parametrize(
     "call, words",
     [
-        (lambda x: torch.fft.rfft(x), "aten._fft_r2c at .*test_block.py:\\d+ has no exact form"),
+        (lambda x: torch.fft.rfft(x), "aten._fft_r2c at .*test_enable.py:\\d+ has no exact form"),
         (lambda x: torch.poisson(x), "aten.poisson"),
         (lambda x: x.long().digamma(), "aten.digamma"),
         (lambda x: torch.kaiser_window(5), "aten.kaiser_window"),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from repro_audit.align.gaps import gap_between
+from repro_audit.align.step_figures import gap_between
 from repro_audit.compare.tensors import compare_tensors
 from repro_audit.storage.values import as_tensor
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from repro_audit.audit.explain.sources import Source
+from repro_audit.audit.explain.outside_reads import Source
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.report.document import Block, Heading, Table, Text
 from repro_audit.report.text import count, some

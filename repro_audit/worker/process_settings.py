@@ -8,7 +8,7 @@ from repro_audit.floats import fpu
 from repro_audit.profiles.settings import ISA_KEYS, Settings
 from repro_audit.profiles.variables import variables_hold, variables_of
 from repro_audit.worker.machine import cpu_features, glibc_features
-from repro_audit.worker.status import APPLIED, VARIABLE_CHANGED, SettingStatus, read_as
+from repro_audit.worker.setting_status import APPLIED, VARIABLE_CHANGED, SettingStatus, read_as
 
 
 def prepare_process(settings: Settings) -> None:
