@@ -112,7 +112,8 @@ def _plainly_close(a: Any, b: Any, options: Options) -> bool:
         if a is None or b is None or a.dtype != b.dtype:
             return False
         a, b = a.load(), b.load()
-    return plainly_agree(a, b, _plain_tolerance(**options))
+    limits: Mapping[str, Any] = options
+    return plainly_agree(a, b, _plain_tolerance(**limits))
 
 
 @functools.lru_cache(maxsize=64, typed=True)

@@ -1,8 +1,16 @@
 """The one error that users see, and helpers for writing its message."""
 
 import importlib
+import os
+import sys
 from collections.abc import Iterable
 from typing import Any
+
+# `uv tool install` and pipx each leave a receipt in a tool's own environment, which `pip install` does not reach.
+_TOOL_INSTALLERS = {
+    "uv-receipt.toml": 'uv pip install --python "$(uv tool dir)/repro-audit"',
+    "pipx_metadata.json": "pipx inject repro-audit",
+}
 
 
 class AuditError(Exception):
@@ -40,4 +48,11 @@ def require(module: str, purpose: str, package: str | None = None) -> Any:
 
 
 def not_installed(package: str, purpose: str) -> AuditError:
-    return AuditError(f"{purpose} needs {package}, which is not installed.\nInstall it with: pip install {package}")
+    install = tool_installer() or "pip install"
+    return AuditError(f"{purpose} needs {package}, which is not installed.\nInstall it with: {install} {package}")
+
+
+def tool_installer() -> str | None:
+    """The command that adds a package to this process's environment, if that was made for repro-audit alone."""
+    found = (command for receipt, command in _TOOL_INSTALLERS.items() if os.path.exists(f"{sys.prefix}/{receipt}"))
+    return next(found, None)

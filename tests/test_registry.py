@@ -1,6 +1,7 @@
 """A framework is one folder and one row of the registry. These tests take the frameworks from the registry."""
 
 import ast
+import functools
 import re
 
 import pytest
@@ -13,13 +14,19 @@ from tests.support import plain_python
 PACKAGE = ROOT / "repro_audit"
 
 
+@functools.cache
 def code_of(path):
     """The names and the strings in a file, with their lines. Comments and docstrings may speak of anything."""
     nodes = list(ast.walk(ast.parse(path.read_text())))
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-    for node in nodes:
-        if node not in docstrings and hasattr(node, "lineno"):
-            yield from ((node.lineno, text) for _, text in ast.iter_fields(node) if isinstance(text, str))
+    code = [node for node in nodes if node not in docstrings and hasattr(node, "lineno")]
+    return [(node.lineno, text) for node in code for _, text in ast.iter_fields(node) if isinstance(text, str)]
+
+
+def is_own_submodule(spec, path, text):
+    """A framework may have a submodule that is named after another, as torch has `torch.onnx`."""
+    owners = [each for each in FRAMEWORKS.values() if path.is_relative_to(PACKAGE / "frameworks" / each.name)]
+    return any(text == f"{owner.module}.{spec.name}" for owner in owners)
 
 
 def mentions(spec, paths):
@@ -27,7 +34,10 @@ def mentions(spec, paths):
     # Underscores and dots separate words, but `torchrun`, `tf32` and `sort` are other words.
     pattern = re.compile(rf"(?<![a-z0-9])({words})(?![a-z0-9])", re.IGNORECASE)
     return [
-        f"{path.name}:{line}: {text[:60]}" for path in paths for line, text in code_of(path) if pattern.search(text)
+        f"{path.name}:{line}: {text[:60]}"
+        for path in paths
+        for line, text in code_of(path)
+        if pattern.search(text) and not is_own_submodule(spec, path, text)
     ]
 
 

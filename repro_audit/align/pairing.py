@@ -118,7 +118,7 @@ def _starts(counts: Array) -> Array:
 
 def _unordered(index: Index) -> Array:
     keys: Array = index.outputs["unordered"]
-    return keys[keys != 0]
+    return np.extract(keys != 0, keys)
 
 
 def _contains(ordered: Array, keys: Array) -> Array:

@@ -53,8 +53,8 @@ def _obstacle(key: str, value: Value, base: Manifest) -> str:
         return "" if base.target.is_users_code else "it runs none of your code"
     if key == "directory_order" and base.target.runs_in_worker:
         return "" if base.listings else "it lists no folder"
-    facts, row, is_suite = base.environment, TABLE[key], base.target.kind == "suite"
-    if base.target.kind == "exec":
+    facts, row, is_suite = base.environment, TABLE[key], base.target.is_suite
+    if not base.target.runs_in_worker:
         return "" if any(variables_of(key, {key: value}).values()) else "a program takes only environment variables"
     if row.needs_inputs:
         return "" if base.inputs and not is_suite else "there is no --input"

@@ -55,7 +55,7 @@ def compare_manifests(a: Manifest, b: Manifest) -> Context:
         listings=list(dict.fromkeys(listing.source for listing in differing_listings(a, b))),
         unstable_a=a.unstable,
         unstable_b=b.unstable,
-        suite=a.target.kind == b.target.kind == "suite",
+        suite=a.target.is_suite and b.target.is_suite,
     )
 
 

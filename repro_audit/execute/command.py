@@ -38,13 +38,14 @@ def worker_environment(spec: RunSpec) -> dict[str, str]:
         changes["MALLOC_PERTURB_"] = str(spec.poison ^ 0xFF)
     if spec.checkout:
         changes["PWD"] = spec.folder
+    launch = Launch(spec.target, spec.device)
     for framework in FRAMEWORKS.values():
         # Set for this machine, `host_variables` would make an emulated CPU run the host's kernels, or die on them.
         changes = framework.quiet_variables | dict.fromkeys(framework.host_variables if spec.cpu else ()) | changes
-        changes |= framework.launch_variables(Launch(spec.target, spec.device))
+        changes |= framework.launch_variables(launch)
     if spec.device.startswith("cuda:"):
         changes["CUDA_VISIBLE_DEVICES"] = _visible_gpu(int(spec.device.removeprefix("cuda:")))
-    elif spec.device == "cpu" or (not spec.device and spec.target.kind in ("suite", "model")):
+    elif launch.hides_gpus:
         changes["CUDA_VISIBLE_DEVICES"] = ""
     return {
         name: value

@@ -5,10 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from repro_audit.errors import AuditError
-
-# `uv tool install` and pipx leave these in the environment that they make for a tool.
-_TOOL_RECEIPTS = ("uv-receipt.toml", "pipx_metadata.json")
+from repro_audit.errors import AuditError, tool_installer
 
 
 def audited_python(given: str) -> str:
@@ -38,7 +35,7 @@ def shown_environment() -> str:
 def _default_environment() -> str:
     candidates = [os.environ.get("VIRTUAL_ENV")]
     # A tool's own environment has none of the user's libraries. Any other is the one that the user chose to run.
-    if any(Path(sys.prefix, receipt).exists() for receipt in _TOOL_RECEIPTS):
+    if tool_installer():
         conda = os.environ.get("CONDA_PREFIX")
         candidates += [".venv", conda] if os.environ.get("CONDA_DEFAULT_ENV") == "base" else [conda, ".venv"]
     return next((folder for folder in candidates if folder and Path(folder, "bin", "python").exists()), sys.executable)

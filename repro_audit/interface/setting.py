@@ -124,6 +124,11 @@ def pass_states(settings: Settings, known: Iterable[str]) -> dict[str, bool]:
     return {name: bool(state) for name, state in states.items() if state is not None}
 
 
+def allows_tf32(settings: Settings) -> bool:
+    """For a framework with one TF32 switch for matmuls and convolutions: on, unless either asks for something else."""
+    return all(settings.get(key, "tf32") == "tf32" for key in ("matmul_precision", "conv_precision"))
+
+
 def isa_setting(library: str, title: str, variable: str = "", *rivals: str, **levels: str) -> Setting:
     """The instruction set of one library. `levels` are the values of its variable, and `rivals` would override it."""
     values = tuple(dict.fromkeys((*(level for level in levels if level not in ISA_LEVELS), *ISA_LEVELS)))

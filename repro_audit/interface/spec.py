@@ -16,6 +16,11 @@ class Launch(NamedTuple):
     # "cpu", "cuda", "cuda:N", or empty if the workload chooses.
     device: str
 
+    @property
+    def hides_gpus(self) -> bool:
+        """The suite and model files run on the CPU unless a device is named. The user's own code chooses for itself."""
+        return self.device == "cpu" or not (self.device or self.target.is_users_code)
+
 
 class FrameworkSpec(NamedTuple):
     # Also the name of its folder.
@@ -35,6 +40,8 @@ class FrameworkSpec(NamedTuple):
     companions: tuple[str, ...] = ()
     # Parts of the paths of the code that it generates, which is not the user's.
     generated_paths: tuple[str, ...] = ()
+    # How the names of its modules start, for those that only pass an op on. Their lines say nothing about the op.
+    op_wrappers: tuple[str, ...] = ()
     # Its launchers, each with the arguments that make it start a whole command line.
     launchers: Mapping[str, tuple[str, ...]] = {}
 

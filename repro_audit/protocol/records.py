@@ -8,7 +8,8 @@ from typing import Any
 
 def fields_of(record: Any, *, defaults: bool = False) -> dict[str, Any]:
     """A dataclass's fields by name. Those that have their default value are left out, unless `defaults` is set."""
-    values = ((name, getattr(record, name), default) for name, default in _defaults(type(record)))
+    kind: type = type(record)
+    values = ((name, getattr(record, name), default) for name, default in _defaults(kind))
     return {name: value for name, value, default in values if defaults or value != default}
 
 

@@ -13,7 +13,6 @@ from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.digests import short_hex
 from repro_audit.shadow.gaps import Accuracy, OutputGap, accuracy_of, scale_of, unseen_text
 from repro_audit.shadow.gate import refusal_of
-from repro_audit.shadow.graph import has_shadow
 from repro_audit.shadow.outputs import Output, Run, compressed
 from repro_audit.shadow.precision import less_accurate
 from repro_audit.shadow.result import Judgement, undecided
@@ -55,14 +54,8 @@ def summarise(bundle: Bundle, rules: Rules = NO_RULES) -> ShadowSummary:
     return ShadowSummary(outputs, others)
 
 
-def judge_summary(baseline: ShadowSummary, b: Bundle, rules: Rules = NO_RULES) -> Judgement:
-    """With no graph for the baseline there are no origins, and `logic` stands for other data and draws too."""
-    if not has_shadow(b):
-        return undecided(f"{b.label} has no shadows, which `run --shadow` stores")
-    return judge_summaries(baseline, summarise(b, rules), rules)
-
-
 def judge_summaries(baseline: ShadowSummary, now: ShadowSummary, rules: Rules = NO_RULES) -> Judgement:
+    """With no graph for the baseline there are no origins, and `logic` stands for other data and draws too."""
     gaps, unseen = [], []
     for match in match_names(baseline.outputs, now.outputs, rules.rename):
         if match.a is not None and match.b is not None:

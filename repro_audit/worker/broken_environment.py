@@ -32,7 +32,7 @@ def refuse_broken_framework(error: BaseException, failures: Mapping[str, BaseExc
             others = " ".join(
                 f"--framework {other}" for other in FRAMEWORKS if other != name and FRAMEWORKS[other].is_installed()
             )
-            is_ours = target.kind == "suite" or target.path.startswith("repro_audit.")
+            is_ours = target.is_suite or target.path.startswith("repro_audit.")
             advice = f"Repair it, or leave it out with: {others}" if is_ours else "The workload needs it, so repair it."
             raise AuditError(f"{name} is installed, but cannot be imported: {_summary(error)}.\n{advice}") from None
 

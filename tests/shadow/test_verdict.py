@@ -14,7 +14,7 @@ from repro_audit.protocol.shadow import NO_HINTS
 from repro_audit.report import html, terminal
 from repro_audit.report.document import Document
 from repro_audit.report.views import nature
-from repro_audit.shadow.summary import ShadowSummary, judge_summary, summarise
+from repro_audit.shadow.summary import ShadowSummary, judge_summaries, summarise
 from repro_audit.shadow.verdict import judge, judge_runs
 from repro_audit.storage.capture import open_capture
 
@@ -294,8 +294,8 @@ def test_means_that_python_computed(verdict):
 def test_a_summary_is_enough_for_the_gate(shadowed, changes, allowed):
     stored = msgspec.json.encode(summarise(shadowed("layers", {"dtype": "float32"})))
     assert len(stored) < 500
-    found = judge_summary(
-        msgspec.json.decode(stored, type=ShadowSummary), shadowed("layers", {"dtype": "float32"} | changes)
+    found = judge_summaries(
+        msgspec.json.decode(stored, type=ShadowSummary), summarise(shadowed("layers", {"dtype": "float32"} | changes))
     )
     assert (found.allowed, bool(found.refusal)) == (allowed, not allowed)
 

@@ -1,10 +1,12 @@
 """Matrix products in which each element is the exact dot product, rounded once.
 
-The product of two float32 values is exact in float64. So the library's float64 matmul errs only in its additions, by
-at most K * 2^-53 * norm(row) * norm(column) in any order. Where both ends of that interval round to one value, that is
-the answer. A few undecided elements are summed exactly, one by one. Many, as sparse, whole-numbered or cancelling
-inputs give, are settled by further matmuls: first for a tighter bound, and last of slices of the operands that are so
-short that their products add without any error.
+The product of two float32 values is exact in float64. So the library's float64 matmul errs only in its additions.
+Whatever their order, the exact result lies within K * 2^-53 * norm(row) * norm(column) of the computed one, and an
+element is decided if that whole range rounds alike.
+
+A few undecided elements are summed exactly, one by one. Many, as sparse, whole-numbered or cancelling inputs give, are
+settled by further matmuls: first for a tighter bound, and last of slices of the operands that are so short that their
+products add without any error.
 """
 
 import math

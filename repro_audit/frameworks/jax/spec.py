@@ -11,22 +11,17 @@ from repro_audit.interface.setting import (
     Switch,
     Variables,
     Way,
+    allows_tf32,
     observed_count,
     observed_flag,
 )
 from repro_audit.interface.spec import FrameworkSpec, Launch
-from repro_audit.protocol.manifest import Settings
 
 _GENERATORS = ("threefry2x32", "rbg", "unsafe_rbg")
 _VARIABLES = """
     CPU_FLUSH_SUBNORMALS DEFAULT_MATMUL_PRECISION DEFAULT_PRNG_IMPL DISABLE_JIT DISABLE_MOST_OPTIMIZATIONS ENABLE_X64
     NUM_CPU_DEVICES OPTIMIZATION_LEVEL RANDOM_SEED_OFFSET THREEFRY_PARTITIONABLE
 """.split()  # noqa: SIM905
-
-
-def allows_tf32(settings: Settings) -> bool:
-    """JAX has one default precision for matmuls and convolutions. It is TF32 unless either asks for something else."""
-    return all(settings.get(key, "tf32") == "tf32" for key in ("matmul_precision", "conv_precision"))
 
 
 def _option(name: str, value: object, needs: str = "") -> Switch:
@@ -45,8 +40,7 @@ def _precision(choice: Choice) -> list[Switch]:
 
 def _launch_variables(launch: Launch) -> Variables:
     """JAX's CUDA plugin fails where it is installed and no GPU is visible."""
-    on_cpu = launch.device == "cpu" or (not launch.device and launch.target.kind in ("suite", "model"))
-    return {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
+    return {"JAX_PLATFORMS": "cpu"} if launch.hides_gpus else {}
 
 
 _PRECISION = Meaning(

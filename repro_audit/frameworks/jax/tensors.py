@@ -30,7 +30,8 @@ def as_tensor(value: Any) -> Tensor | None:
 
 def children(value: Any) -> list[tuple[object, object]] | None:
     """The members of a registered pytree node, such as a Flax `TrainState`, without its static fields."""
-    if isinstance(value, getattr(jax, "Ref", ())):
+    ref_type: Any = getattr(jax, "Ref", ())
+    if isinstance(value, ref_type):
         return [(SAME_NAME, value[...])]
     if isinstance(value, _CONTAINERS) or jax.tree_util.all_leaves([value]):
         return None

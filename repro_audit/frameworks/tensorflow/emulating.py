@@ -8,7 +8,7 @@ from repro_audit.arithmetic.calls import Call
 from repro_audit.arithmetic.emulation import Emulation
 from repro_audit.frameworks.tensorflow.intercept import Op
 from repro_audit.frameworks.tensorflow.ops import TensorFlowOps
-from repro_audit.frameworks.tensorflow.switches import allows_tf32
+from repro_audit.interface.setting import allows_tf32
 from repro_audit.profiles.settings import Settings
 
 _ROLES = {

@@ -56,7 +56,7 @@ class TensorFlowAdapter(Adapter):
             from repro_audit.frameworks.tensorflow.shadow.hooks import install
 
             install(session.shadows, session)
-        if self.settings.get("compile") and session.job.target.kind != "suite":
+        if self.settings.get("compile") and not session.job.target.is_suite:
             compiling.compile_users_functions()
             session.imports.after("keras", compiling.compile_keras_models)
 

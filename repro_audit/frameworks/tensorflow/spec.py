@@ -2,7 +2,7 @@
 
 from repro_audit.frameworks import onednn, xla
 from repro_audit.frameworks.tensorflow import switches
-from repro_audit.interface.setting import CUDA, Meaning, Variables, Way, observed_count, observed_flag
+from repro_audit.interface.setting import CUDA, Meaning, Variables, Way, allows_tf32, observed_count, observed_flag
 from repro_audit.interface.spec import FrameworkSpec, Launch
 
 
@@ -10,7 +10,7 @@ def _launch_variables(launch: Launch) -> Variables:
     variables: Variables = {}
     if launch.target.path.lower().endswith(".keras"):
         variables["KERAS_BACKEND"] = "tensorflow"
-    if launch.target.kind == "suite" and CUDA in launch.device:
+    if launch.target.is_suite and CUDA in launch.device:
         # TensorFlow would take all of the GPU's memory, and other frameworks run after it.
         variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
     return variables
@@ -37,7 +37,7 @@ SPEC = FrameworkSpec(
     switch_modules={"tf": "tensorflow"},
     passes=tuple(dict.fromkeys(switches.GRAPPLER_PASSES + xla.PASSES)),
     needs={"grappler": "no tf.function ran", **xla.NEEDS},
-    native_tf32=switches.allows_tf32,
+    native_tf32=allows_tf32,
     settings=(*onednn.SETTINGS, *xla.SETTINGS),
     meanings={
         **xla.MEANINGS,

@@ -1,17 +1,11 @@
 """TensorFlow's run-time switches for each setting, as source. Importing this does not import TensorFlow."""
 
-from repro_audit.interface.setting import CUDA, Choice, Switch, pass_states
-from repro_audit.protocol.manifest import Settings
+from repro_audit.interface.setting import CUDA, Choice, Switch, allows_tf32, pass_states
 
 GRAPPLER_PASSES = (
     *("remapping", "arithmetic_optimization", "constant_folding", "layout_optimizer", "shape_optimization"),
     *("dependency_optimization", "loop_optimization", "function_optimization", "implementation_selector"),
 )
-
-
-def allows_tf32(settings: Settings) -> bool:
-    """TensorFlow has one TF32 switch for matmuls and convolutions. It is on unless either asks for something else."""
-    return all(settings.get(key, "tf32") == "tf32" for key in ("matmul_precision", "conv_precision"))
 
 
 def _config(setter: str, argument: object, read: str, expected: object, needs: str = "") -> Switch:

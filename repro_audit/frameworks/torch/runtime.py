@@ -35,7 +35,7 @@ class TorchAdapter(Adapter):
         super().start()
         session = self.session
         # Counting does not start CUDA, after which the workload could neither fork nor choose its devices.
-        if session.job.device == "cuda" and session.job.target.kind != "suite" and not torch.cuda.device_count():
+        if session.job.device == "cuda" and not session.job.target.is_suite and not torch.cuda.device_count():
             raise AuditError(
                 "--device cuda: no GPU is visible to torch. Check the driver, and that torch is a CUDA build."
             )
@@ -80,7 +80,7 @@ class TorchAdapter(Adapter):
         if self.settings.get("single_stream"):
             # torch takes this number once, and would raise when the workload gives its own.
             torch.set_num_interop_threads = lambda count: None
-        if self.settings.get("compile") and session.job.target.kind != "suite" and not session.job.compile_target:
+        if self.settings.get("compile") and not session.job.target.is_suite and not session.job.compile_target:
             compiling.compile_outermost_modules()
 
     def enter_thread(self) -> None:

@@ -57,6 +57,10 @@ SPEC = FrameworkSpec(
     aliases=("pytorch",),
     companions=("triton",),
     generated_paths=("/torchinductor_",),
+    op_wrappers=(
+        *("torch._", "torch.fx", "torch.jit", "torch.onnx", "torch.export"),
+        *("torch.nn.functional", "torch.nn.modules.module"),
+    ),
     launchers=dict.fromkeys(("torchrun", "torch.distributed.run"), ("--no-python",)),
     model_suffixes=(".pt2",),
     switch_modules={"torch": "torch", "inductor": "torch._inductor.config"},

@@ -13,8 +13,8 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.report.document import Block, Case, Cell, Details, Document, Heading, Plot, Table, Text, Tone
 from repro_audit.report.text import count, some
 
-# The default table, for all four frameworks, fits.
-ROWS = 110
+# The default table, which has up to 30 rows for each framework, fits.
+ROWS = 30 * len(FRAMEWORKS)
 # With no more results than this, each one's worst cases are spelt out.
 FEW = 4
 

@@ -16,7 +16,7 @@ _REASONS: dict[Reason, str] = {
     "random": "different random numbers",
     "other-ops": "{other} computes this with other ops, shapes or dtypes",
     "unwritten": "its memory is read by {reader} before anything writes it",
-    "arguments": "same inputs, but other plain arguments or weights, which no traced op made",
+    "arguments": "its traced inputs are the same, but an argument or a weight from outside the trace differs",
     "inputs": "its input differs already, and no traced op made it",
     "unseen": "different output; the inputs that the trace can see are the same",
     "compiled": "other bits compiled than op by op",

@@ -11,7 +11,7 @@ from repro_audit.results.printed.transcript import Reading, Transcript
 from repro_audit.results.printed.volatile import SURELY_TIMED, reason_for_name
 from repro_audit.results.selection import Reason
 from repro_audit.results.written.digests import content_digest
-from repro_audit.results.written.watcher import Written
+from repro_audit.results.written.watcher import WrittenFile
 from repro_audit.storage.readers import open_bundle, reads_by_value
 from repro_audit.storage.reading.formats import FORMATS
 from repro_audit.storage.tensor import Bundle, Tensor
@@ -22,7 +22,7 @@ _HEAD_BYTES = 4096
 _TABLES = (".csv", ".tsv")
 
 
-def with_checkpoints_whole(files: dict[str, Written]) -> dict[str, Written]:
+def with_checkpoints_whole(files: dict[str, WrittenFile]) -> dict[str, WrittenFile]:
     """A folder that is one checkpoint stands for its files, whose names may be random."""
     markers = {name for row in FORMATS for name in row.markers}
     folders = {os.path.dirname(path) for path in files if os.path.basename(path) in markers}

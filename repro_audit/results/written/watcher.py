@@ -20,7 +20,7 @@ _NOT_FILES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
 _TEMPORARY_NAME = re.compile(r"tmp[a-z0-9_]{8}")
 
 
-class Written(NamedTuple):
+class WrittenFile(NamedTuple):
     # The file's inode, size and time of change before the run touched it. None if it did not exist or was emptied.
     before: tuple[int, int, int] | None = None
     # If the run only added to it, the size that it had.
@@ -41,7 +41,7 @@ class FileWatcher:
         self._own = (os.path.abspath(own_folder) + os.sep, os.path.realpath(own_folder) + os.sep)
         # A temporary copy of the project may be in there too.
         self._project = (working_folder + os.sep,) if working_folder.startswith(self._own) else ()
-        self._files: dict[str, Written] = {}
+        self._files: dict[str, WrittenFile] = {}
         self._overflowed = False
         # The kernel's clock for files is coarser than `time.time`, so the start is read from a file.
         with tempfile.TemporaryFile(dir=own_folder) as file:
@@ -74,16 +74,15 @@ class FileWatcher:
                 stack.callback(os.close, stopper)
             yield
 
-    def files(self) -> dict[str, Written]:
+    def files(self) -> dict[str, WrittenFile]:
         """The regular files that the run left changed, in the order in which it first wrote them."""
         if self._overflowed:
             raise AuditError(
                 f"the workload wrote more than {MAX_FILES:,} files, which is the limit.\n"
                 "Name those that are its results with --collect GLOB."
             )
-        found = (
-            dict.fromkeys(self._changed_under(self.working_folder) if self.is_blind else (), Written()) | self._files
-        )
+        scanned = self._changed_under(self.working_folder) if self.is_blind else ()
+        found = dict.fromkeys(scanned, WrittenFile()) | self._files
         return {path: written for path, written in found.items() if _stamp(path) not in (None, written.before)}
 
     def _serve(self, listener: int, stop: int) -> None:
@@ -131,10 +130,10 @@ class FileWatcher:
         if flags & os.O_EXCL and mode & 0o777 == 0o600 and _is_temporary_name(path):
             self._add_temporary(path)
         if flags & os.O_TRUNC:
-            self._add(path, Written())
+            self._add(path, WrittenFile())
         elif path not in self._files:
             before = _stamp(path)
-            self._add(path, Written(before, (before[1] if before else 0) if flags & os.O_APPEND else None))
+            self._add(path, WrittenFile(before, (before[1] if before else 0) if flags & os.O_APPEND else None))
 
     def _move(self, source: str, destination: str) -> None:
         """A file that the run only renamed, as when it backs up an earlier run's output, is not its result."""
@@ -143,9 +142,9 @@ class FileWatcher:
             for path in inside:
                 self._add(destination + path[len(source) :], self._files[path])
         elif source in self._files or source.startswith("/proc/"):
-            self._add(destination, self._files.get(source, Written()))
+            self._add(destination, self._files.get(source, WrittenFile()))
 
-    def _add(self, path: str, written: Written) -> None:
+    def _add(self, path: str, written: WrittenFile) -> None:
         if len(self._files) >= 2 * MAX_FILES and not self._overflowed:
             self._files = {known: entry for known, entry in self._files.items() if os.path.exists(known)}
             self._overflowed = len(self._files) > MAX_FILES

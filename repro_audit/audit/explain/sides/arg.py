@@ -1,4 +1,4 @@
-"""`arg.NAME=VALUE`: a keyword argument of the function. The value is TOML, or else a string."""
+"""`arg.NAME=VALUE`: calls the function with that keyword. The value is read as TOML, or else as a string."""
 
 import json
 import tomllib

@@ -17,11 +17,11 @@ from repro_audit.worker import bytecode
 from repro_audit.worker.shadow import originals
 
 if TYPE_CHECKING:
-    from repro_audit.worker.session import Session
+    from repro_audit.worker.host import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
 
-def shadow(recorder: ShadowRecorder, session: Session) -> None:
+def shadow(recorder: ShadowRecorder, session: Host) -> None:
     calls = Calls(Store(recorder))
     setattr(builtins, HOOKS, hooks_for(calls))
     recorder.finders.append(calls.leaving.find)

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from repro_audit.protocol.shadow import Place
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.shadow.places import source_of
 from repro_audit.worker.user_code import is_plumbing
 
@@ -11,7 +12,8 @@ from repro_audit.worker.user_code import is_plumbing
 _TRACEBACK_FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _SCRIPT_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ", re.MULTILINE)
 _LIBRARY = re.compile(r"[/\\](site|dist)-packages[/\\]|^<")
-_PASSES_OPS_ON = re.compile(r"torch[/\\](_|fx|jit|onnx|export|nn[/\\](functional|modules[/\\]module)\.py)|^<")
+_WRAPPERS = [module.replace(".", r"[/\\]") for spec in FRAMEWORKS.values() for module in spec.op_wrappers]
+_PASSES_OPS_ON = re.compile("|".join((*_WRAPPERS, "^<")))
 
 
 def place_of(node: Any, caller: Place) -> Place:
