@@ -1,3 +1,5 @@
+"""`repro-audit explain`."""
+
 import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

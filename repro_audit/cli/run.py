@@ -1,3 +1,5 @@
+"""`repro-audit run`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 

@@ -1,3 +1,5 @@
+"""`repro-audit sweep`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
