@@ -400,7 +400,7 @@ def test_joblibs_processes(watched, tmp_path):
     ("case", "library", "kind", "code", "advice"),
     [
         ("forest_jobs", "sklearn", "workers", "forest.predict(", "n_jobs=1"),
-        ("keras_tf_seed", "keras", "entropy", "keras.Sequential(", "keras.utils.set_random_seed"),
+        ("keras_tf_seed", "keras", "entropy", "keras.layers.Dense(", "keras.utils.set_random_seed"),
         ("tfdata_parallel_map", "tensorflow", "workers", "tf.random.normal(", "num_parallel_calls"),
     ],
 )
