@@ -56,7 +56,9 @@ class _Watcher:
             wrap(dispatcher, "__call__", self._call)
 
     def _compile(self, original: Function, dispatcher: Any, /, *args: Any, **named: Any) -> Any:
-        self._draws(dispatcher.py_func)
+        # Numba writes one distribution in terms of another, and compiles that as it would any function.
+        if not str(dispatcher.py_func.__module__).startswith("numba."):
+            self._draws(dispatcher.py_func)
         return original(dispatcher, *args, **named)
 
     def _call(self, original: Function, dispatcher: Any, /, *args: Any, **named: Any) -> Any:

@@ -365,8 +365,8 @@ def test_numba(watched, tmp_path):
             return {"outer": outer() + seeded(), "other": other()}
         """,
     )
-    first, second = check_logged_and_held(watched, tmp_path)
-    held, released = (watched([first.generator], released=frozenset(ids)) for ids in ([], [second.id]))
+    reads = check_logged_and_held(watched, tmp_path)
+    held, released = (watched([reads[0].generator], released=frozenset(ids)) for ids in ([], [reads[1].id]))
     assert {name for name, *_ in bits_of(held) - bits_of(released)} == {"other"}
 
 
