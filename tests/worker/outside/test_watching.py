@@ -365,7 +365,9 @@ def test_numba(watched, tmp_path):
             return {"outer": outer() + seeded(), "other": other()}
         """,
     )
-    reads = check_logged_and_held(watched, tmp_path)
+    # Numba's compiler reads other outside state, at the lines that call these functions.
+    reads = [read for read in manifest_of(watched()).reads if "Numba" in read.what]
+    assert [read.source for read in reads] == list(marked(tmp_path))
     held, released = (watched([reads[0].generator], released=frozenset(ids)) for ids in ([], [reads[1].id]))
     assert {name for name, *_ in bits_of(held) - bits_of(released)} == {"other"}
 
