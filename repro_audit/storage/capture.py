@@ -82,7 +82,7 @@ def precision_notes(manifest: Manifest) -> list[str]:
     if (places := manifest.printed_decimals) is None:
         return []
     return [
-        f"Printed numbers are compared at their printed precision (the coarsest to {10.0**-places:g}), "
+        f"Printed numbers are compared at their printed precision (the coarsest to {float(f'1e{-places}'):g}), "
         "so a change below the last digit is not seen."
     ]
 

@@ -51,6 +51,7 @@ def test_default_touches_nothing(tmp_path):
         "ORT_DISABLE_TELEMETRY",
         "PYTHONUNBUFFERED",
         "PYTHONPATH",
+        "XLA_PYTHON_CLIENT_PREALLOCATE",
         "COLUMNS",
     }
 
