@@ -60,8 +60,9 @@ def test_the_control_comes_before_any_blame(cli):
     assert found["not_repeatable"] == {"side": "b", "kinds": ["unseeded-generator"]} and found["causes"] == ["seed"]
 
 
+@pytest.mark.slow
 def test_what_no_setting_stops_is_unexplained(tmp_path, cli):
-    source = "import time, numpy as np\ndef main():\n    x = np.ones(2)\n    y = x * time.time()\n    return y + 1"
+    source = "import ctypes, numpy as np\ndef main():\n    x = np.ones(2)\n    y = x * ctypes.CDLL(None).getpid()\n    return y + 1"
     found = explain(cli, write(tmp_path, source) + ":main")
     assert (found["verdict"], found["causes"], found["fix"]) == ("unexplained", [], None)
     assert [origin["source"] for origin in found["origins"]] == ["work.py:4"]
