@@ -15,7 +15,7 @@ from repro_audit.audit.outside_seen import sources_seen
 from repro_audit.audit.seed_check import SeedCheck
 from repro_audit.audit.tracing import checked_trace
 from repro_audit.compare.bundles import compare_bundles
-from repro_audit.compare.results import Comparison, Detail
+from repro_audit.compare.results import FEW_ROWS, Comparison, Detail
 from repro_audit.execute.repeats import differing_repeats
 from repro_audit.execute.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
@@ -109,7 +109,7 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int, list_sources: bool = False) 
     assert kept.folder
     write_manifest(kept.folder, manifest)
     if pairs:
-        difference = compare_bundles(*pairs[0], detail=Detail(rows=0))
+        difference = compare_bundles(*pairs[0], detail=Detail(rows=FEW_ROWS))
         seen = sources_seen(runs, plain, [*map(manifest_of, pairs[0])]) if list_sources else []
         return RunResult("not-repeatable", kept.folder, manifest, spec, difference, sources_seen=seen)
     return RunResult("repeatable" if repeats > 1 else "captured", kept.folder, manifest, spec, needs_seed=needs_seed)

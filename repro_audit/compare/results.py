@@ -38,6 +38,8 @@ class Detail(Struct, frozen=True):
 
 USUAL = Detail()
 FIGURES_ONLY = Detail(rows=0, hints=0)
+# So many rows show whether a tensor's values were printed.
+FEW_ROWS = 8
 
 
 class Hint(Struct):

@@ -42,6 +42,8 @@ class FrameworkSpec(NamedTuple):
     generated_paths: tuple[str, ...] = ()
     # How the names of its modules start, for those that only pass an op on. Their lines say nothing about the op.
     op_wrappers: tuple[str, ...] = ()
+    # By module: the "module:function" that a shadowed run calls after its import, which may come before `module`'s.
+    shadow_watchers: Mapping[str, str] = {}
     # Its launchers, each with the arguments that make it start a whole command line.
     launchers: Mapping[str, tuple[str, ...]] = {}
 

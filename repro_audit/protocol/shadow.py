@@ -13,6 +13,8 @@ NUMBERS, STEPS, VALUES = "numbers.bin", "steps.jsonl", "values.jsonl"
 
 # The node of a value that was computed while the graph was not being recorded.
 UNRECORDED = -1
+# An argument of the draw that stands for a pick from a Python list. Its value is a digest of the generator's state.
+PICK = "picks from a list"
 
 # A value is sampled if its key, 16 bits from the middle of its mantissa, is below the node's window. The offset keeps
 # zeros, infinities and other round numbers out of narrow windows.
@@ -49,6 +51,8 @@ class Place(NamedTuple):
     module: str = ""
     # "backward", "optimizer", or empty for the forward pass.
     phase: str = ""
+    # The user's line that made the library's layer, where `source` is the line that calls it.
+    made_at: str = ""
 
 
 # Plain arguments by name. A value is None, a bool, a number, a string, or a tuple of those.
@@ -78,6 +82,7 @@ class StoredCall:
     inner_source: str = ""
     module: str = ""
     phase: str = ""
+    made_at: str = ""
     arguments: dict[str, Any] = field(default_factory=dict)
     # The variables that held those arguments on the source line, such as {"other": "eps", "alpha": "-lr"}.
     variables: dict[str, str] = field(default_factory=dict)

@@ -99,6 +99,10 @@ def unmatched_pair(first: Graph, ops_a: list[int], second: Graph, ops_b: list[in
     return a, b, argument
 
 
+def is_factor(graph: Graph, scalar: Scalar) -> bool:
+    return _role(scalar.name, graph.call(scalar.node)) == "factor"
+
+
 def _role(name: str, call: StoredCall) -> str:
     """What a number does, whichever op does it."""
     op = op_name(call)

@@ -5,7 +5,7 @@ import math
 from fractions import Fraction
 
 from repro_audit.protocol.shadow import Kind
-from repro_audit.shadow.arguments import differing, op_name, unmatched_pair
+from repro_audit.shadow.arguments import differing, is_factor, op_name, scalars_of, unmatched_pair
 from repro_audit.shadow.findings import LEAVES, Finding, chain_of, on_side, root_of
 from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.graph import Graph
@@ -118,7 +118,11 @@ def _scaled(matching: Matching, ops_a: list[int], ops_b: list[int]) -> Finding |
             simple = Fraction(factor).limit_denominator(_LARGEST_DENOMINATOR) if 1e-3 < factor < 1e3 else 0
             pairs = (factor, simple), (y["order"], simple * x["order"])
             if simple not in (0, 1) and all(math.isclose(*pair, rel_tol=1e-9) for pair in pairs):
-                return Finding("scaled", a, b, amount=float(simple))
+                # A plain factor on the way is likelier to be wrong than the op at which the sides meet again.
+                before = set(second.ancestors([b])).intersection(ops_b)
+                factors = (x.node for x in scalars_of(second, sorted(before)) if is_factor(second, x))
+                blamed = next((node for node in factors if not first.makes_call(second.call(node))), b)
+                return Finding("scaled", a, blamed, amount=float(simple))
     return None
 
 

@@ -6,16 +6,18 @@
 4. Otherwise the first origin decides. A flipped decision and a slow creep are still rounding.
 """
 
+import re
+
 import numpy as np
 
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow import ties
-from repro_audit.shadow.arguments import op_name
 from repro_audit.shadow.compared import Compared
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.gaps import OutputGap
 from repro_audit.shadow.matching import Matching
 from repro_audit.shadow.origins import loader_origin, origin_at, origins_of
+from repro_audit.shadow.picks import other_pick
 from repro_audit.shadow.precision import absorbing_addition, less_accurate, where_error_enters
 from repro_audit.shadow.result import Judgement, Nature, Origin, Reason, undecided
 from repro_audit.shadow.search import Search
@@ -49,7 +51,7 @@ _CREEP = "The program amplifies rounding until even its shadows creep apart, so 
 # Outputs may be this many times further apart than the parameters that they came from.
 _AMPLIFIED = 1e3
 # The sign and the order of these ops' vectors are arbitrary.
-_DECOMPOSITIONS = ("svd", "eig", "qr", "pca")
+_DECOMPOSITIONS = re.compile(r"svd|pca|(?<![a-z])(eig|qr)")
 
 
 class Decision:
@@ -107,6 +109,8 @@ class Decision:
         origins = origins_of([*proven, *later] if proven else findings[:1], self._graphs)
         if loader := loader_origin(*self._graphs):
             origins = [loader, *(origin for origin in origins if origin.reason == "arguments")]
+        elif pick := other_pick(self._graphs, findings[0]):
+            origins = [pick]
         first = origins[0]
         if first.reason in _NATURES:
             return Judgement(nature=_NATURES[first.reason], origins=origins)
@@ -165,8 +169,8 @@ class Decision:
         if not self._compared.same_vectors.issuperset(gap.name for gap in parted):
             return False
         sides = zip(self._graphs, self._compared.nodes(parted), strict=True)
-        names = {op_name(graph.call(node)) for graph, nodes in sides for node in graph.ancestors(nodes)}
-        return any(word in name for name in names for word in _DECOMPOSITIONS)
+        names = {graph.call(node).op.lower() for graph, nodes in sides for node in graph.ancestors(nodes)}
+        return any(map(_DECOMPOSITIONS.search, names))
 
     def _go_on_differently(self, creep: Finding) -> bool:
         """Whether the lines that first run after the shadows have crept apart are other ones on each side."""

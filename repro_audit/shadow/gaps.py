@@ -18,6 +18,9 @@ MARGIN = 64
 CONSTANTS_MARGIN = 4
 # Where a shadow's own noise would be larger than this, it says nothing.
 _USELESS = 1e-2
+# A single element's shadows are apart if they differ by this share of it, and by this many times its own errors.
+_ELEMENT_GAP = 1e-6
+_ELEMENT_MARGIN = 16
 
 
 class Accuracy(NamedTuple):
@@ -117,6 +120,8 @@ def measure(a: Output, b: Output) -> OutputGap:
     found.distance = rms(compressed(first) - compressed(second)) / scale if scale else 0.0
     if not found.is_float:
         found.distance = float(not np.array_equal(first, second))
+    elif not (found.parted or found.from_python) and min(a.unit, b.unit) >= FLOAT32_UNIT:
+        found.distance = max(found.distance, _gap_of_small_elements((a.actual, b.actual), first, second))
     if found.from_python and len(a.shape) == 1:
         gaps = (
             np.nan_to_num(np.abs(x - y) / np.abs(x), posinf=np.inf).tolist()
@@ -125,6 +130,20 @@ def measure(a: Output, b: Output) -> OutputGap:
         found.points = list(zip(range(len(first)), *gaps, strict=True))
     found.a, found.b = accuracy_of(a, scale), accuracy_of(b, scale)
     return found
+
+
+def _gap_of_small_elements(actual: tuple[Array, Array], first: Array, second: Array) -> float:
+    """An RMS does not show a fault in elements that are far smaller than the rest, such as a softmax's tail.
+
+    Rounding moves a shadow far less than it moves the program's value, so shadows that are further apart than either is
+    from its program differ in logic. Among values that are only noise, a few may look so by luck.
+    """
+    at = np.flatnonzero(np.abs(first - second) > _ELEMENT_GAP * np.abs(first))
+    x, y = first[at], second[at]
+    apart = np.abs(x - y) > _ELEMENT_MARGIN * (np.abs(actual[0][at] - x) + np.abs(actual[1][at] - y))
+    if 4 * np.count_nonzero(apart) <= at.size:
+        return 0.0
+    return float((np.abs(x - y) / np.maximum(np.abs(x), np.abs(y)))[apart].max())
 
 
 def unseen_text(gap: OutputGap) -> str:

@@ -20,6 +20,8 @@ _SHADOW_DTYPES = {name for name, dtype in DTYPES.items() if dtype.native}
 FLOAT32_UNIT = 2.0**-24
 FLOAT64_UNIT = 2.0**-53
 _JUMP = 100
+# An error this large came from float32, and a jump from it is only that error amplified.
+_NARROW_ERROR = 2.0**-30
 
 
 def has_shadow(bundle: Bundle) -> bool:
@@ -161,7 +163,7 @@ class Graph:
                 units[node] = max(units[node], *(units[source] for source in inputs))
                 before = max(errors[source] for source in inputs)
                 errors[node] = errors[node] if measured[node] else before
-                jumps = wide[node] and errors[node] > _JUMP * before
+                jumps = wide[node] and errors[node] > _JUMP * before and before < _NARROW_ERROR
                 jumped[node] = (wide[node] or not measured[node]) and (jumps or any(jumped[x] for x in inputs))
         return np.where(jumped, FLOAT64_UNIT, np.array(units, np.float64))
 

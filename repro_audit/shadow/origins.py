@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from repro_audit.protocol.shadow import Kind
+from repro_audit.protocol.shadow import Kind, StoredCall
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.result import Argument, Origin, Reason, Side
@@ -15,11 +15,13 @@ def origin_at(graph: Graph, side: int, node: int, reason: Reason, amount: float 
         if not call.source and node in graph.inputs[user]:
             call = graph.call(node := user)
     call = call if call.source else named
+    source = _line_to_blame(call, reason)
     return Origin(
         op=named.op,
         reason=reason,
         side="b" if side else "a",
-        source=call.source,
+        source=source,
+        called_at=call.source if call.source != source else "",
         inner_source=call.inner_source,
         module=call.module,
         phase=call.phase,
@@ -28,6 +30,11 @@ def origin_at(graph: Graph, side: int, node: int, reason: Reason, amount: float 
         rank=int(graph.rank[node]),
         amount=amount,
     )
+
+
+def _line_to_blame(call: StoredCall, reason: Reason) -> str:
+    """What a library's layer computes is chosen where it is made, and what it is given where it is called."""
+    return call.source if reason in ("operands", "input", "rows", "indices") else call.made_at or call.source
 
 
 def origins_of(findings: Iterable[Finding], graphs: tuple[Graph, Graph]) -> list[Origin]:
@@ -40,10 +47,10 @@ def origins_of(findings: Iterable[Finding], graphs: tuple[Graph, Graph]) -> list
         origin = origin_at(graphs[found.side], found.side, node, found.reason, found.amount)
         origin.arguments, origin.by_value = list(found.arguments), found.by_value
         rivals = dict.fromkeys(graphs[1].call(rival).source for rival in found.rivals)
-        origin.or_sources = [source for source in rivals if source != origin.source]
+        origin.or_sources = [source for source in rivals if source not in (origin.source, origin.called_at)]
         if other is not None:
             call = graphs[1 - found.side].call(other)
-            origin.other_op, origin.other_source = call.op, call.source
+            origin.other_op, origin.other_source = call.op, _line_to_blame(call, found.reason)
         place = origin.source, origin.inner_source
         # One line of a library serves many modules, and each may have a fault of its own.
         names = tuple(argument.name for argument in origin.arguments)

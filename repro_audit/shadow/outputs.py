@@ -22,6 +22,8 @@ _MAX_SERIES = 100_000
 # Above this, values are compared by their logarithm, so that a mask of -1e9 cannot drown the values beside it.
 _LINEAR = 1e3
 _MASK = 1e30
+# What programs mask with: 1e30, the largest bfloat16 or float32, two of those added up, and the largest float64.
+_MASKS = (_MASK, 3.3895314e38, 3.4028235e38, 6.7790628e38, 6.805647e38, float(np.finfo(np.float64).max))
 _MEMBER = re.compile(r"(^|\.)[0-9]+$")
 
 
@@ -121,7 +123,11 @@ def compressed(values: Array) -> Array:
     if peak_of(values) <= _LINEAR:
         return values
     size = np.abs(values)
-    large = _LINEAR * (1 + np.log(np.clip(size, _LINEAR, _MASK) / _LINEAR))
+    # One mask is as good as another. Any other large value is a result, such as a mass in kilograms.
+    if (huge := np.flatnonzero(size > _MASK)).size:
+        sizes = np.minimum(size[huge], _MASKS[-1])
+        size[huge[functools.reduce(np.logical_or, (np.abs(sizes / mask - 1) < 1e-7 for mask in _MASKS))]] = _MASK
+    large = _LINEAR * (1 + np.log(np.maximum(size, _LINEAR) / _LINEAR))
     return np.nan_to_num(np.where(size <= _LINEAR, values, np.copysign(large, values)), nan=100 * _LINEAR)
 
 
@@ -142,12 +148,21 @@ def rms(values: Array) -> float:
 def relative_gap(x: Array, y: Array, scale: float = 0.0) -> float:
     """The RMS of the difference, relative to that of `x`. A NaN or an Inf on one side only makes it infinite."""
     x, y = x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)
-    if not peak_of(x) < _MASK and not (finite := (np.abs(x) < _MASK) | (np.abs(y) < _MASK)).all():
-        if (compressed(x[~finite]) != compressed(y[~finite])).any():
-            return np.inf
-        x, y = x[finite], y[finite]
+    if peak_of(x) < _MASK and peak_of(y) < _MASK:
+        return _relative(x, y, scale)
+    if (huge := ~((np.abs(x) < _MASK) | (np.abs(y) < _MASK))).any():
+        masked = compressed(x[huge]) == compressed(y[huge])
+        # The rounding of a few huge values would drown the others.
+        rest = relative_gap(x[~huge], y[~huge], scale)
+        x, y = x[huge][~masked], y[huge][~masked]
+        return max(rest, _relative(x, y, 0.0))
+    gap = _relative(x, y, scale)
+    return gap if gap < 1 else np.inf
+
+
+def _relative(x: Array, y: Array, scale: float) -> float:
     distance = rms(x - y)
-    return distance and (distance / (max(rms(x), scale) or rms(y)) if distance < _MASK else np.inf)
+    return distance and (distance / (max(rms(x), scale) or rms(y)) if distance < np.inf else np.inf)
 
 
 def _flat(values: Array) -> Array:

@@ -49,6 +49,8 @@ class Origin(Struct, kw_only=True):
     side: Side
     source: str = ""
     inner_source: str = ""
+    # Where `source` is the line that made a library's layer: the line that calls it.
+    called_at: str = ""
     module: str = ""
     phase: str = ""
     # What the program calls the value, such as a buffer's name.

@@ -1,5 +1,7 @@
 """One run of one target: run it, read the settings back, and describe what was captured."""
 
+import functools
+import pkgutil
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,6 +38,9 @@ def run_session(session: Session) -> Manifest:
         session.shadows = session.outputs.shadows = ShadowRecorder(
             Path(session.job.capture), session.rank.number, session.job.shadow, files_are_results
         )
+        for known in FRAMEWORKS.values():
+            for module, watcher in known.shadow_watchers.items():
+                session.imports.after(module, functools.partial(_call, watcher))
     if session.job.target.runs_in_worker:
         session.attach()
     failures, printing = _watch_threads(), watch_printing(session.job)
@@ -136,3 +141,7 @@ def _watch_threads() -> list[BaseException]:
 
     threading.excepthook = keep
     return failures
+
+
+def _call(function: str) -> None:
+    pkgutil.resolve_name(function)()

@@ -1,8 +1,18 @@
+import numpy as np
+import pytest
+
+from repro_audit.align.origins import Origin, Origins
+from repro_audit.audit.explain.findings import compared
 from repro_audit.audit.explain.result import Cause, Explanation
 from repro_audit.compare.context import Change, Context
 from repro_audit.compare.results import Comparison
+from repro_audit.protocol.trace import Step
+from repro_audit.report import terminal
 from repro_audit.report.document import Table, Text
-from repro_audit.report.views.explain import document
+from repro_audit.report.views.explain import data, document
+from repro_audit.shadow.result import Judgement
+from repro_audit.storage.tensor import Bundle
+from repro_audit.storage.values import as_tensor
 
 
 def test_an_upgrade_names_every_library_that_changed_and_picks_none():
@@ -16,3 +26,38 @@ def test_an_upgrade_names_every_library_that_changed_and_picks_none():
     assert [row[0].text for row in table.cells(table.limit)] == [f"version.{name}" for name in libraries]
     assert any(", ".join(libraries) in block.text for block in report.blocks if isinstance(block, Text))
     assert "library" not in report.verdict
+
+
+def two_programs(key, nature, **more):
+    first = Origin("aten.uniform_", "model.py:3", "other-ops", "a", Step("aten.uniform_", "model.py:3"))
+    return Explanation(
+        verdict="explained",
+        target="t",
+        sides=["a", "b"],
+        causes=[Cause(key, "x", "y", in_program=True)],
+        judgement=Judgement(nature=nature, gap=1e-7, shadow_gap=0.0),
+        origins=Origins([first], 0, (1, 1), []),
+        **more,
+    )
+
+
+def text_of(result, everything=False):
+    return terminal.render(document(result, everything))
+
+
+def test_the_first_op_that_differs_is_no_origin_between_two_programs():
+    export, batched = two_programs("target", "rounding"), two_programs("args", "rounding")
+    assert "uniform_" not in text_of(export) and data(export)["origins"] == []
+    for text in (text_of(export, everything=True), text_of(batched), text_of(two_programs("target", "undecided"))):
+        assert "uniform_" in text and "need not be at fault" in text and "Origin" not in text
+
+
+def test_the_cause_has_a_line_under_the_nature_only_if_something_else_differs_too():
+    assert "moves the bits" not in text_of(two_programs("target", "logic"))
+    assert "target moves the bits" in text_of(two_programs("target", "logic", innocent=["threads"]))
+
+
+@pytest.mark.parametrize(("losses", "in_ulps"), [((0.231, 0.2672), False), ((1 / 3, 1 / 7), True)])
+def test_printed_numbers_have_no_distance_in_ulps(losses, in_ulps):
+    comparison = compared(*(Bundle("side", {"loss": as_tensor(np.array(loss))}) for loss in losses))
+    assert ("scale ULP" in text_of(two_programs("args", "logic", comparison=comparison))) == in_ulps

@@ -6,6 +6,7 @@ import importlib.util
 import numpy as np
 import pytest
 
+from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.outputs import Run
 from repro_audit.shadow.verdict import judge, judge_runs
@@ -40,6 +41,29 @@ def test_an_export_with_a_folded_batch_norm_is_rounding(against_torch):
 @pytest.mark.slow
 def test_a_node_has_the_line_that_the_exporter_recorded(against_torch):
     assert_epsilon(against_torch("onnx_other_epsilon"), "onnx_other_epsilon", 1e-5, 1e-6)
+
+
+@needs_onnx
+@pytest.mark.slow
+def test_a_program_that_exports_can_be_traced(runs):
+    assert runs.capture(CASES, "exported", tracing=Tracing()).tensors
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "case", "needs"),
+    [
+        ("block_onnx", "block_onnx_bert_norm", "export_norm_epsilon", "onnxruntime"),
+        ("convnet_tf", "convnet_keras", "port_keras_epsilon", "tensorflow"),
+    ],
+)
+@pytest.mark.slow
+def test_a_wrong_argument_is_on_the_line_that_makes_the_layer(runs, a, b, case, needs):
+    if not importlib.util.find_spec(needs):
+        pytest.skip(f"needs {needs}")
+    file = CASES.with_name("blind_ports.py")
+    first = runs.judge(file, a, b).origins[0]
+    assert f"planted: {case}" in file.read_text().splitlines()[int(first.source.rpartition(":")[2]) - 1]
+    assert first.called_at not in ("", first.source)
 
 
 @needs_onnx

@@ -130,3 +130,14 @@ def test_one_rank_against_two(tmp_path):
     assert right.shadow_gap < 1e-14
     assert wrong.nature == "logic"
     assert (wrong.origins[0].source, wrong.origins[0].amount) == ("work.py:15", 2)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_the_ends_of_a_storage_show_a_write(device):
+    from repro_audit.frameworks.torch.shadow.memory import ends_of
+
+    values = torch.zeros(1000, device=device)
+    before = ends_of(values.untyped_storage())
+    assert ends_of(values.untyped_storage()) == before
+    values[-1] = 1
+    assert ends_of(values.untyped_storage()) != before

@@ -230,6 +230,7 @@ def test_a_merged_adapter(verdict):
     right, unscaled = verdict("adapter", merge=2), verdict("adapter", merge=1)
     assert (right.nature, lines(right)) == ("rounding", ["merge"])
     assert (unscaled.nature, lines(unscaled)) == ("logic", ["unscaled"])
+    assert "`other`" not in nature.headline(unscaled)
 
 
 @pytest.mark.slow

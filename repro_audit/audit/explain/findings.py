@@ -19,7 +19,7 @@ from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instab
 from repro_audit.audit.explain.sides import kind_of, revision, shown_choices
 from repro_audit.audit.explain.sides.kind import Role
 from repro_audit.compare.bundles import compare_bundles
-from repro_audit.compare.results import Comparison, Detail
+from repro_audit.compare.results import FEW_ROWS, Comparison, Detail
 from repro_audit.execute.run_cache import RunCache
 from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.protocol.job import Tracing
@@ -35,7 +35,7 @@ def compared(a: Bundle, b: Bundle) -> Comparison:
     if any(len(set(pair.names)) > 1 for _, pair in pairs):
         a = replace(a, tensors={name: a.tensors[pair.a] for name, pair in pairs if pair.a is not None})
         b = replace(b, tensors={name: b.tensors[pair.b] for name, pair in pairs if pair.b is not None})
-    return compare_bundles(a, b, detail=Detail(rows=0, hints=3))
+    return compare_bundles(a, b, detail=Detail(rows=FEW_ROWS, hints=3))
 
 
 def is_in_program(cache: RunCache, key: str, a: Control, b: Control) -> bool:

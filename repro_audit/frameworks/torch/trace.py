@@ -14,6 +14,7 @@ import torch
 from repro_audit.frameworks.torch import dispatch, small_ops
 from repro_audit.frameworks.torch.compiling import around_inductor
 from repro_audit.frameworks.torch.dispatch import OpFacts, peek, tensors_in, with_tensors
+from repro_audit.frameworks.torch.exporters import leave_exporters_alone
 from repro_audit.frameworks.torch.memory import UNWRITTEN, Memory
 from repro_audit.frameworks.torch.places import Place, Places
 from repro_audit.protocol.trace import Kind, Step
@@ -69,6 +70,7 @@ def trace(recorder: Recorder) -> list[Callable[[], dispatch.Mode]]:
         return []
     recorder.session.imports.after("torch._dynamo.output_graph", tracer.watch_compiler)
     recorder.session.imports.after("torch._inductor.output_code", lambda: around_inductor(tracer.inductor_ran))
+    leave_exporters_alone(recorder.session)
     return [lambda: _Tracing(tracer)]
 
 

@@ -49,9 +49,13 @@ def document(result: DiffResult, everything: bool) -> Document:
         first = next((origin.source for origin in judgement.origins), "")
         cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
     if result.origins and not (judgement and judgement.origins):
-        from repro_audit.report.views.origins import origin_blocks
+        from repro_audit.report.views.origins import first_bits_blocks, origin_blocks
 
-        blocks += origin_blocks(result.origins, everything)
+        context = result.comparisons[0].context
+        programs = context and (context.arguments or any(change.key == "target" for change in context.workload))
+        blocks += (first_bits_blocks if programs else origin_blocks)(result.origins, everything)
+        if programs and not judgement:
+            blocks.append(Text("To tell rounding from a bug, capture both sides with --shadow, or use explain.", "dim"))
         first = next((origin.source for origin in result.origins.origins), "")
         cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
     if result.refusal:

@@ -29,10 +29,16 @@ def printed_values(comparison: Comparison, limit: int | None, sides: tuple[str, 
 
 def table_of(tensors: Sequence[TensorDiff], limit: int | None) -> Table:
     notes = [_note(tensor) for tensor in tensors]
-    noted, far = any(notes), _far_apart(tensors)
+    noted, printed = any(notes), list(map(is_printed, tensors))
+    far = any(printed) or _far_apart(tensors)
     figures = [">max diff", ">RMS/A"] if far else [">median", ">p99", ">max ULP"]
-    rows = [[*_cells(tensor.in_real_format, far), *[note] * noted] for tensor, note in zip(tensors, notes, strict=True)]
-    return Table(["tensor", ">differ", *figures, ">scale ULP", *[""] * noted], rows, limit)
+    # A printed number has lost digits, so its distance in float64's ULPs says nothing.
+    in_ulps = not (printed and all(printed))
+    rows = []
+    for tensor, note, is_text in zip(tensors, notes, printed, strict=True):
+        *cells, scale_ulp = _cells(tensor.in_real_format, far)
+        rows.append([*cells, *[Cell("-") if is_text else scale_ulp] * in_ulps, *[note] * noted])
+    return Table(["tensor", ">differ", *figures, *[">scale ULP"] * in_ulps, *[""] * noted], rows, limit)
 
 
 def name_lists(comparison: Comparison, everything: bool) -> list[Block]:

@@ -13,7 +13,7 @@ from repro_audit.report.text import count, some
 from repro_audit.report.views import explain_origins, nature
 from repro_audit.report.views.diff_context import changes_table, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
-from repro_audit.report.views.diff_table import other_entries, tensor_table
+from repro_audit.report.views.diff_table import other_entries, printed_values, tensor_table
 from repro_audit.report.views.explain_causes import bisection_data, cause_blocks, cause_phrase
 from repro_audit.report.views.outside_reads import source_blocks, sources_data, sources_phrase
 
@@ -44,9 +44,10 @@ def document(result: Explanation, everything: bool) -> Document:
     ]
     if result.comparison and result.verdict != "identical":
         limit = None if everything else TENSORS_SHOWN
+        names = ("one run", "another") if result.instability else ("A", "B")
         # Where runs showed the cause, it says more than a warning that the inputs or the arguments differ.
         blocks += [] if result.causes or result.sources else warnings_of(result.comparison.context)
-        blocks += [tensor_table(result.comparison, limit)]
+        blocks += [*printed_values(result.comparison, limit, names), tensor_table(result.comparison, limit)]
         blocks += [*other_entries(result.comparison, limit), *cause_blocks(result), *_environment(result, everything)]
     blocks += explain_origins.blocks(result, everything)
     if result.verdict == "explained":
@@ -105,7 +106,9 @@ def _second_lines(result: Explanation) -> list[Block]:
     if found is None or result.verdict == "identical":
         return lines
     if explain_origins.nature_leads(result):
-        lines.append(Text(_verdict(result)))
+        # That the only thing which differs is the cause goes without saying.
+        if result.innocent or result.bisection or not result.causes:
+            lines.append(Text(_verdict(result)))
     elif not result.instability and (result.causes or not result.sources or found.origins):
         lines.append(Text(nature.headline(found), "dim" if found.nature == "undecided" else "plain"))
     if result.allow_rounding:

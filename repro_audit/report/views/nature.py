@@ -14,6 +14,8 @@ SHOWN = 4
 CURVE_ROWS = 8
 _TITLES = {"logic": "BUG, not rounding", "random": "RANDOM, not rounding", "data": "DATA, not rounding"}
 _STEPS = {"optimizer": "optimiser step", "token": "generated token, or argmax,", "series": "recorded value"}
+# What frameworks call an operand that is a plain number. The program has no such name.
+_UNNAMED = ("other", "self", "scalar", "constant")
 # Gaps are drawn on a logarithmic scale from here up.
 _SMALLEST = 1e-17
 
@@ -51,7 +53,9 @@ def headline(found: Judgement) -> str:
         entry = f": {_sentence(first)}" if first and first.reason != "tie" else ""
         return f"ROUNDING, but {worse.side.upper()} is {how} further from the float64 result{entry}"
     if found.rearranged:
-        return f"ROUNDING, not a bug: {_rearranged(found.rearranged[0])}"
+        return f"ROUNDING, apart from sign or order: {_rearranged(found.rearranged[0])}"
+    if found.refusal and not first:
+        return "ROUNDING so far: it grows until the float64 shadows differ too, so a later bug would not show"
     if first:
         return f"ROUNDING{' that flipped a decision' if first.reason == 'tie' else ', not a bug'}: {_sentence(first)}"
     gap, shadow_gap = _figure(found.gap), _figure(found.shadow_gap)
@@ -134,6 +138,8 @@ def _origin_blocks(origins: list[Origin], everything: bool) -> list[Block]:
         details = [_claim(origin)]
         if origin.inner_source:
             details.append(f"run by {_short(origin.inner_source)}")
+        if origin.called_at:
+            details.append(f"it is made on that line, and run at {origin.called_at}")
         if origin.other_source not in ("", origin.source):
             details.append(f"{'A' if origin.side == 'b' else 'B'}'s line is {origin.other_source}")
         if origin.or_sources:
@@ -161,22 +167,23 @@ def _claim(origin: Origin) -> str:
         loss = f"rounds away {origin.amount:.0%} of the smaller operand"
         return f"most of the error enters at {origin.op} in {side}, which {loss}"
     if origin.reason == "scaled":
-        return f"the result of {origin.op} in {side} is {origin.amount:.6g} times {other}'s"
+        return f"{origin.op} makes {side}'s values {origin.amount:.6g} times {other}'s"
     if origin.reason == "tie":
         how = f", whose candidates are {origin.amount:.1e} apart" if origin.amount else ""
         return f"in {side}, {origin.op} falls the other way on a near tie{how}"
     if origin.arguments:
-        text = ", and ".join(map(_argument, origin.arguments[:3]))
+        text = ", and ".join(_argument(each, origin.op) for each in origin.arguments[:3])
         return f"{origin.op} takes other rows: {text}" if origin.reason == "rows" else text
     text = _CLAIMS[origin.reason].format(side=side, other=other, op=origin.op, other_op=origin.other_op)
     return f"{text}, in the {origin.label}" if origin.label else text
 
 
-def _argument(argument: Argument) -> str:
+def _argument(argument: Argument, op: str = "") -> str:
     a, b = (f"{value:.6g}" if type(value) is float else repr(value) for value in (argument.a, argument.b))
     if a == b:
         a, b = repr(argument.a), repr(argument.b)
-    return f"`{argument.name}` is {a} in A and {b} in B"
+    name = f"the number that {op} gets" if op and argument.name in _UNNAMED else f"`{argument.name}`"
+    return f"{name} is {a} in A and {b} in B"
 
 
 def _rearranged(found: Rearranged) -> str:

@@ -23,6 +23,12 @@ _REASONS: dict[Reason, str] = {
 }
 
 
+def first_bits_blocks(found: Origins, everything: bool) -> list[Block]:
+    """For two programs, whose first op that differs is nearly always innocent."""
+    caveat = "Two correct programs also differ at such ops, so these need not be at fault."
+    return [*origin_blocks(found, everything, "The bits first differ"), *[Text(caveat, "dim")] * bool(found.origins)]
+
+
 def origin_blocks(found: Origins, everything: bool, title: str = "") -> list[Block]:
     origins = found.origins if everything else found.origins[:SHOWN]
     blocks: list[Block] = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -16,13 +17,13 @@ import numpy as np
 from repro_audit.frameworks.numpy.shadow.callees import Callee, Route, callee_of, operator_callee, receiver_of
 from repro_audit.frameworks.numpy.shadow.indexing import get_item
 from repro_audit.frameworks.numpy.shadow.leaving import ForeignCall, Leaving
-from repro_audit.frameworks.numpy.shadow.memory import format_of
+from repro_audit.frameworks.numpy.shadow.memory import format_of, value_of
 from repro_audit.frameworks.numpy.shadow.operands import LONGEST_ARGUMENT, Operands
 from repro_audit.frameworks.numpy.shadow.ops import Op, call_method, followed, with_variables
 from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable
 from repro_audit.frameworks.numpy.shadow.rewrite import Pattern
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, has_twins
-from repro_audit.protocol.shadow import Kind
+from repro_audit.protocol.shadow import PICK, Call, Kind
 from repro_audit.worker.shadow.originals import is_rewritten
 from repro_audit.worker.user_code import is_users
 
@@ -170,8 +171,20 @@ class Calls:
     ) -> Callable[[], Any]:
         """Picking from a list gives the list's own objects, which keep their shadows."""
         if any(isinstance(value, list | tuple | range) for value in args):
-            return plain
+            return partial(self._pick, callee, plain, receiver_of(function), args[0])
         return self._op(callee, function, receiver_of(function), args, kwargs).run
+
+    def _pick(self, callee: Callee, plain: Callable[[], Any], generator: Any, population: Any) -> Any:
+        """Leaves the nodes that `shadow/picks.py` reads."""
+        result, recorder = plain(), self.store.recorder
+        if recorder.recording and type(generator) is random.Random:
+            picked = population if callee.name == "shuffle" else result if type(result) is list else [result]
+            numbers = [x for x in picked[:LONGEST_ARGUMENT] if type(x) in (int, float) and abs(x) < 1e300]
+            state = np.array(hash(generator.getstate()[1]) % 2**32)
+            call = Call(callee.op, Kind.DRAW, self.store.here(), ((PICK, True),))
+            draw = recorder.add(call, value_of(state))
+            recorder.add(Call(callee.op, Kind.DETAIL, call.place), np.array(numbers, np.float64), [draw])
+        return result
 
     def _watch(
         self, callee: Callee, function: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

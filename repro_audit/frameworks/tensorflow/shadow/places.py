@@ -37,13 +37,14 @@ class Source(NamedTuple):
 
 
 def source_here() -> Source:
-    user = inner = module = phase = ""
+    user = inner = module = phase = made_at = ""
     epsilon = layer = None
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         filename, name = frame.f_code.co_filename, frame.f_code.co_qualname
         if name in _LAYER_CALLS:
             layer = frame.f_locals["self"]
+            made_at = made_at if user else getattr(layer, MADE_AT, "")
             if not module:
                 module, epsilon = getattr(layer, "path", None) or layer.name, getattr(layer, "epsilon", None)
         elif name in _CONTAINERS:
@@ -63,7 +64,7 @@ def source_here() -> Source:
             elif filename:
                 inner = inner or source_of(filename, line)
         frame = frame.f_back
-    return Source(Place(user, inner, module, phase), epsilon if type(epsilon) is float else None)
+    return Source(Place(user, inner, module, phase, made_at), epsilon if type(epsilon) is float else None)
 
 
 def _original_line(filename: str, line: int) -> tuple[str, int]:

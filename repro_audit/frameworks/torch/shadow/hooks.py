@@ -13,6 +13,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from repro_audit.frameworks.torch import dispatch
+from repro_audit.frameworks.torch.exporters import leave_exporters_alone
 from repro_audit.frameworks.torch.shadow.collectives import run_collective
 from repro_audit.frameworks.torch.shadow.compiled import watch_inductor
 from repro_audit.frameworks.torch.shadow.memory import has_memory
@@ -26,13 +27,6 @@ if TYPE_CHECKING:
     from repro_audit.worker.host import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
-# These run a model only to record it, and fail under a dispatch mode.
-_EXPORTERS = (
-    ("torch.onnx", "export"),
-    ("torch.export", "export"),
-    ("torch.jit", "trace"),
-    ("torch.jit", "trace_module"),
-)
 # Its kernels are unregistered if it is freed.
 _KERNELS = torch.library.Library("aten", "IMPL")
 
@@ -63,22 +57,9 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
     _watch_saving(recorder, torch, "save")
     session.imports.after("safetensors.torch", lambda: _watch_safetensors(recorder))
     _watch_sampler(recorder)
-    for module, name in _EXPORTERS:
-        session.imports.after(module, functools.partial(_leave_alone, module, name))
+    leave_exporters_alone(session)
     _keep_values_only_kernels()
     return lambda: ShadowMode(shadows)
-
-
-def _leave_alone(module: str, name: str) -> None:
-    if (export := getattr(sys.modules[module], name, None)) is None:  # TorchScript is gone from torch 2.16
-        return
-
-    @functools.wraps(export)
-    def without_modes(*args: Any, **kwargs: Any) -> Any:
-        with dispatch.unhooked():
-            return export(*args, **kwargs)
-
-    setattr(sys.modules[module], name, without_modes)
 
 
 def _keep_values_only_kernels() -> None:

@@ -207,8 +207,10 @@ def _shadows_of(storage: Any) -> _Shadows:
 
 def _signature(storage: Any, whole: bool) -> object:
     size = storage.nbytes()
-    if not size or storage.device.type != "cpu":
+    if not size:
         return size
+    if storage.device.type != "cpu":
+        return size, ends_of(storage)
     start = storage.data_ptr()
     if size <= 2 * _CHECKED_BYTES:
         return ctypes.string_at(start, size)
@@ -216,6 +218,13 @@ def _signature(storage: Any, whole: bool) -> object:
         return size, xxh64(np.frombuffer((ctypes.c_char * (1 << 46)).from_address(start), np.uint8, size).data)
     ends = ctypes.string_at(start, _CHECKED_BYTES), ctypes.string_at(start + size - _CHECKED_BYTES, _CHECKED_BYTES)
     return size, ends
+
+
+def ends_of(storage: Any) -> bytes:
+    """The first and last bytes on any device. They show a write by a kernel that is no op, such as Triton's."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+        return host_array(torch.cat([whole[:_CHECKED_BYTES], whole[-_CHECKED_BYTES:]])).tobytes()
 
 
 def _flat(tensor: Any) -> Any:

@@ -224,3 +224,61 @@ def around_torch(b, scale=1.0):
     if b:
         return np.tanh(x.astype("float32") @ weights).sum(0)
     return torch.tanh(torch.tensor(x, dtype=torch.float32) @ torch.from_numpy(weights)).numpy().sum(0)
+
+
+def shuffled_rows(b):
+    order = list(range(40))
+    random.Random(int(b)).shuffle(order)  # line: shuffled_rows
+    return np.tanh(data(40, 3)[order[:20]]).mean(0)
+
+
+def shuffled_batches(b):
+    random.seed(b)
+    batches, state = [data(8, seed=seed) for seed in range(6)], data(8, seed=9)
+    random.shuffle(batches)  # line: shuffled_batches
+    for batch in batches:
+        state = np.tanh(state + batch)
+    return state
+
+
+def chosen_rate(b):
+    random.seed(b)
+    rate = random.choice([0.1 * step for step in range(1, 50)])  # line: chosen_rate
+    return np.tanh(data(20) * rate)
+
+
+def bug_after_a_choice(b):
+    random.seed(b)
+    random.choice(["red", "green", "blue"])
+    return np.tanh(data(20) * (0.3 if b else 0.4))  # line: bug_after_a_choice
+
+
+def other_rows_after_the_same_shuffle(b):
+    order = list(range(40))
+    random.Random(0).shuffle(order)
+    return np.tanh(data(40, 3)[order][b : b + 20]).mean(0)  # line: other_rows_after_the_same_shuffle
+
+
+def huge(b, bug=True):
+    masses = np.exp(data(16, 16, dtype="float64")) * 1e33
+    return product(masses, np.exp(data(16, 16, dtype="float64", seed=1)), b) * (1.5 if b and bug else 1.4)
+
+
+def tiny_beside_large(b, bug=True):
+    y = product(data(16, 16), data(16, 16, seed=1), b)
+    return np.concatenate([y, np.exp(y / 8) * (2e-14 if b and bug else 1e-14)])
+
+
+def cancelled_in_float64(b, bug=True):
+    y = np.exp(product(data(16, 16), data(16, 16, seed=1), b) / 4000)
+    if b and bug:
+        y = y + np.sin(y) / 4e6
+    return (y * 3 / 3 if b else y).astype("float64") - 1
+
+
+def swapped_after_neighbours(b):
+    from sklearn.neighbors import KNeighborsRegressor
+
+    points = data(30, 4)
+    y = KNeighborsRegressor(3).fit(points, data(30, 5, seed=1)).predict(points)
+    return y[:, ::-1] if b else y

@@ -31,6 +31,10 @@ def first_origin(found):
         ("exact_tie_in_table", "pandas", "logic", "other-op"),
         ("other_seed", "numpy", "random", "draw"),
         ("other_python_seed", "numpy", "random", "draw"),
+        ("shuffled_rows", "numpy", "random", "draw"),
+        ("shuffled_batches", "numpy", "random", "draw"),
+        ("chosen_rate", "numpy", "random", "draw"),
+        ("bug_after_a_choice", "numpy", "logic", "arguments"),
         ("other_split", "sklearn", "random", "draw"),
         ("other_file", "numpy", "data", "input"),
         ("other_table_file", "pandas", "data", "input"),
@@ -118,3 +122,19 @@ def test_a_script_that_only_prints_and_writes_files(cli, tmp_path):
         natures[name] = json.loads((tmp_path / f"{name}.json").read_text())
     assert natures["b"]["nature"] == "rounding"
     assert (natures["c"]["nature"], natures["c"]["origins"][0]["source"]) == ("logic", "scaling.py:2")
+
+
+def test_a_shuffle_that_is_the_same_on_both_sides_is_not_blamed(verdict):
+    assert verdict("other_rows_after_the_same_shuffle").nature in ("logic", "data")
+
+
+@pytest.mark.parametrize("function", ["huge", "tiny_beside_large", "cancelled_in_float64"])
+def test_a_bug_among_values_of_an_unusual_size_is_not_rounding(verdict, function):
+    found, control = verdict(function), verdict(function, bug=False)
+    assert found.nature in ("logic", "undecided") and not found.allowed
+    assert (control.nature, control.allowed) == ("rounding", True)
+    assert 0 < control.gap < 1e-3
+
+
+def test_only_a_decomposition_excuses_columns_in_another_order(verdict):
+    assert verdict("swapped_after_neighbours", "sklearn").nature == "logic"
