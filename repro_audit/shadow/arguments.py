@@ -99,6 +99,45 @@ def unmatched_pair(first: Graph, ops_a: list[int], second: Graph, ops_b: list[in
     return a, b, argument
 
 
+def nearer_factors(
+    graphs: tuple[Graph, Graph], ops: tuple[list[int], list[int]], argument: Argument
+) -> tuple[int, int, Argument] | None:
+    """If both sides use one of the argument's two numbers, the sides only apply their factors in another order.
+
+    The real difference is then between the other number and the nearest factor that only the opposite side uses.
+    """
+    if not (type(argument.a) is type(argument.b) is float and argument.a and argument.b):
+        return None
+    factors = [
+        [x for x in scalars_of(graph, nodes) if x.value and is_factor(graph, x)]
+        for graph, nodes in zip(graphs, ops, strict=True)
+    ]
+
+    def distance(x: float, y: float) -> float:
+        return abs(math.log(abs(x / y)))
+
+    def lone(side: int) -> list[Scalar]:
+        theirs = {x.value for x in factors[1 - side]}
+        return [x for x in factors[side] if all(distance(x.value, y) > 4 * FLOAT32_UNIT for y in theirs)]
+
+    values, alone = (argument.a, argument.b), (lone(0), lone(1))
+    own = [[x for x in alone[side] if abs(x.value) == abs(values[side])] for side in (0, 1)]
+    if bool(own[0]) == bool(own[1]):
+        return None
+    side = int(bool(own[1]))
+    kept = own[side][0]
+    nearest = min(alone[1 - side], key=lambda x: distance(x.value, kept.value), default=None)
+    if nearest is None or distance(nearest.value, kept.value) >= min(distance(*values), math.log(2)):
+        return None
+    x, y = (nearest, kept) if side else (kept, nearest)
+    names = _shown(x.name, graphs[0].call(x.node)), _shown(y.name, graphs[1].call(y.node))
+    return (
+        x.node,
+        y.node,
+        _argument(next((name for name in names if name not in _OPERANDS), names[1]), x.value, y.value),
+    )
+
+
 def is_factor(graph: Graph, scalar: Scalar) -> bool:
     return _role(scalar.name, graph.call(scalar.node)) == "factor"
 

@@ -12,6 +12,7 @@ from repro_audit.shadow.arguments import (
     is_literal,
     is_rounding_of,
     looks_rounded,
+    nearer_factors,
     op_name,
     scalars_of,
 )
@@ -57,12 +58,20 @@ class Search:
     def _search(self, starts: Starts, threshold: float) -> tuple[tuple[Region, Region], list[Site], list[Finding]]:
         regions = regions_of(self.matching, starts, threshold)
         sites = find_sites(*regions)
-        blamed = [(site, self._qualified(blame(site, self.matching), site)) for site in sites]
+        blamed = [(site, self._qualified(self._blame(site, regions), site)) for site in sites]
         # A site that starts from other values on each side may only be a rewrite, so it needs more evidence.
         # So does the first, if a graph was cut short, since the other side's last values are then missing from it.
         whole = not (self._first.truncated or self._second.truncated)
         kept = [x for at, (site, x) in enumerate(blamed) if site.exact or (whole and not at) or x.reason == "arguments"]
         return regions, sites, kept
+
+    def _blame(self, site: Site, regions: tuple[Region, Region]) -> Finding:
+        found = blame(site, self.matching)
+        if found.reason == "arguments" and len(found.arguments) == 1:
+            ops = regions[0].nodes[:_ALIGNED_OPS], regions[1].nodes[:_ALIGNED_OPS]
+            if pair := nearer_factors(self.matching.graphs, ops, found.arguments[0]):
+                return Finding("arguments", pair[0], pair[1], (pair[2],))
+        return found
 
     def has_rounded_constants(self) -> bool:
         """Whether a side has weights or constants that may be the other side's, rounded or folded in float32."""

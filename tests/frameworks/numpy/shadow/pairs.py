@@ -282,3 +282,15 @@ def swapped_after_neighbours(b):
     points = data(30, 4)
     y = KNeighborsRegressor(3).fit(points, data(30, 5, seed=1)).predict(points)
     return y[:, ::-1] if b else y
+
+
+def momentum(b):
+    weights, velocity = data(30), np.zeros(30, "float32")
+    for _ in range(4):
+        if b:
+            velocity = velocity * 0.91 - np.tanh(weights) * 0.1
+            weights = weights + velocity
+        else:
+            velocity = velocity * 0.9 + np.tanh(weights)
+            weights = weights - 0.1 * velocity
+    return weights

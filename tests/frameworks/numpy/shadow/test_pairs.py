@@ -138,3 +138,7 @@ def test_a_bug_among_values_of_an_unusual_size_is_not_rounding(verdict, function
 
 def test_only_a_decomposition_excuses_columns_in_another_order(verdict):
     assert verdict("swapped_after_neighbours", "sklearn").nature == "logic"
+
+
+def test_factors_that_are_applied_in_another_order_are_not_confused(verdict):
+    assert [(each.a, each.b) for each in verdict("momentum").origins[0].arguments] == [(0.9, 0.91)]
