@@ -53,9 +53,11 @@ def document(result: DiffResult, everything: bool) -> Document:
 
         context = result.comparisons[0].context
         programs = context and (context.arguments or any(change.key == "target" for change in context.workload))
-        blocks += (first_bits_blocks if programs else origin_blocks)(result.origins, everything)
-        if programs and not judgement:
-            blocks.append(Text("To tell rounding from a bug, capture both sides with --shadow, or use explain.", "dim"))
+        if not programs:
+            blocks += origin_blocks(result.origins, everything)
+        elif result.verdict != "identical":
+            advice = "To tell rounding from a bug, capture both sides with --shadow, or use explain."
+            blocks += [*first_bits_blocks(result.origins, everything), *[Text(advice, "dim")] * (not judgement)]
         first = next((origin.source for origin in result.origins.origins), "")
         cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
     if result.refusal:
