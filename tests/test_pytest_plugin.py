@@ -34,6 +34,7 @@ def files_in(folder):
     return {path: (path.read_bytes(), path.stat().st_ino) for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_missing_then_updated_then_moved(tmp_path):
     write(tmp_path, TESTS, "test_model.py")
     missing = run_pytest(tmp_path)

@@ -40,6 +40,7 @@ def test_the_blocks_hold_the_steps_of_the_documented_file(sides):
     ]
 
 
+@pytest.mark.slow
 def test_an_index_that_is_damaged_or_of_another_trace_is_not_used(sides, cli):
     def origins():
         return cli("diff", *sides, "--json", "-").json["origins"]

@@ -93,6 +93,7 @@ PRODUCTS = {
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_operands_are_rounded_forward_and_backward(tmp_path, inputs, framework):
     target = write(tmp_path, PRODUCTS[framework]) + ":main"
     got = capture(tmp_path, target, *inputs, "matmul_precision=tf32", "conv_precision=bf16")
@@ -108,6 +109,7 @@ def test_operands_are_rounded_forward_and_backward(tmp_path, inputs, framework):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_autocast(tmp_path, inputs, framework):
     got = capture(tmp_path, write(tmp_path, PRODUCTS[framework]) + ":main", *inputs, "-p", "fp16")
     expected = rounded(rounded(COLUMN, "float16") * rounded(ROW, "float16"), "float16")
@@ -197,6 +199,7 @@ ROOTS = {
 
 
 @pytest.mark.parametrize("framework", ROOTS)
+@pytest.mark.slow
 def test_fast_math_uses_this_cpus_estimate(tmp_path, inputs, newton, framework):
     got = capture(tmp_path, write(tmp_path, ROOTS[framework]) + ":main", *inputs, "-p", "fast-math")
     table = np.arange(100, dtype="f4")
@@ -214,6 +217,7 @@ def test_fast_math_uses_this_cpus_estimate(tmp_path, inputs, newton, framework):
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_exact_sqrt(tmp_path, inputs, framework):
     got = capture(tmp_path, write(tmp_path, ROOTS[framework]) + ":main", *inputs, "exact_sqrt=true")
     for name in (name for name in got if name.split(".")[-1] == "sqrt"):
@@ -234,6 +238,7 @@ def test_exact_sqrt(tmp_path, inputs, framework):
         ),
     ],
 )
+@pytest.mark.slow
 def test_avoid_estimates_rounds_the_float64_result(tmp_path, inputs, framework, source):
     got = capture(tmp_path, write(tmp_path, source) + ":main", *inputs, "avoid_estimates=true")
     logarithms = np.array([math.log2(x) for x in POSITIVE.tolist()], "f4")
@@ -279,6 +284,7 @@ OVERFLOWS = {
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.slow
 def test_saturation_clamps_overflow_and_keeps_given_infs(tmp_path, framework):
     got = capture(tmp_path, write(tmp_path, OVERFLOWS[framework]) + ":main", "-p", "saturate")
     top = np.finfo("f4").max

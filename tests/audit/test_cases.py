@@ -69,6 +69,7 @@ def line_at(place):
 
 
 @pytest.mark.parametrize("name", [slow(name) if name in SLOW else name for name in KNOWN])
+@pytest.mark.slow
 def test_cause_and_origin_among_settings_that_do_not_matter(cli, name):
     case = KNOWN[name]
     if case.raw and len({case_digest(name, **side) for side in case.raw}) == 1:
@@ -97,6 +98,7 @@ def test_cause_and_origin_among_settings_that_do_not_matter(cli, name):
         ("numpy_unseeded_rng", "unseeded-generator", {"seed": 0}, "default_rng", "default_rng().normal"),
     ],
 )
+@pytest.mark.slow
 def test_a_workload_that_disagrees_with_itself(cli, name, kind, fix, op, line):
     target = f"{CASES / name}.py:main"
     if kind == "race" and case_digest(name) == case_digest(name) == case_digest(name):
@@ -111,6 +113,7 @@ def test_a_workload_that_disagrees_with_itself(cli, name, kind, fix, op, line):
 
 
 @pytest.mark.parametrize("name", ["control_numpy_exact", "control_torch_exact"])
+@pytest.mark.slow
 def test_the_controls_blame_nothing(cli, name):
     sides = "-a", "threads=2", "-b", "threads=1", "-b", "isa=baseline", "-b", "onednn=false"
     done = cli("explain", f"{CASES / name}.py:main", *sides, "--json", "-")

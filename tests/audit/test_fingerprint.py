@@ -30,6 +30,7 @@ def test_the_probes_inputs_are_frozen():
     assert (probes.VERSION, digest) == (1, "cf13391d886841f7")
 
 
+@pytest.mark.slow
 def test_env_describes_the_machine_and_gives_the_class_that_check_uses(cli, env, tmp_path):
     described = env("numpy", "-p", "deterministic")
     assert described["environment"]["version.numpy"] == np.__version__ and described["environment"]["cpu.model"]
@@ -41,6 +42,7 @@ def test_env_describes_the_machine_and_gives_the_class_that_check_uses(cli, env,
 
 
 @needs_avx2
+@pytest.mark.slow
 def test_numpys_class_follows_each_library_and_the_threads(env):
     plain = env("numpy", "--set", "threads=1")
     assert "numpy.exp" in moved(plain, env("numpy", "--set", "threads=1", "--set", "isa_numpy=baseline"))

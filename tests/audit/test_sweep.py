@@ -1,6 +1,7 @@
 import tomllib
 
 import numpy as np
+import pytest
 
 from tests.support import CASES, capture, same, write
 
@@ -9,6 +10,7 @@ def rows_of(found):
     return {(row["key"], row["value"]): row for row in found["results"]}
 
 
+@pytest.mark.slow
 def test_one_table_and_a_profile_that_pins_what_matters(tmp_path, cli):
     source = """
         import os, numpy as np
@@ -37,11 +39,13 @@ def test_one_table_and_a_profile_that_pins_what_matters(tmp_path, cli):
     cli("sweep", *target, "-o", "pins.toml").refused("exists")
 
 
+@pytest.mark.slow
 def test_nothing_moves_the_control(cli):
     done = cli("sweep", f"{CASES}/control_numpy_exact.py:main", "--only", "threads", "--only", "isa")
     assert done.code == 0 and done.out.startswith("IDENTICAL") and "isa_aten" in done.out.partition("Skipped")[2]
 
 
+@pytest.mark.slow
 def test_an_unsteady_base_is_steadied_first(cli):
     done = cli("sweep", f"{CASES}/numpy_unseeded_rng.py:main", "--only", "threads", "--json", "-")
     assert (done.code, done.json["repeatable"], done.json["profile"]) == (1, False, {"seed": 0})

@@ -144,6 +144,7 @@ def test_a_function_gets_the_tensors_of_the_framework_named(accuracy):
     assert (result["framework"], result["misrounded"]) == ("torch", 0)
 
 
+@pytest.mark.slow
 def test_the_default_table_has_every_elementwise_op_in_every_framework(accuracy):
     done = accuracy("--samples 2000 --json -")
     results = {(each["framework"], each["op"]): each for each in done.json["results"]}

@@ -150,6 +150,7 @@ def export(cli, layers, to):
         ("onnx", "passes.ConvBNFusion=off passes.NchwcTransformer=off flush_denormals=on threads=1", {"stem"}),
     ],
 )
+@pytest.mark.slow
 def test_python(cli, tmp_path, framework, assignments, must_move):
     layers = flags("deterministic", assignments)
     snippet = export(cli, layers, framework)
@@ -171,6 +172,7 @@ def test_python(cli, tmp_path, framework, assignments, must_move):
         ),
     ],
 )
+@pytest.mark.slow
 def test_python_under_other_profiles(cli, tmp_path, framework, profile, assignments):
     """The workloads take no root and do not overflow, so what is left out does not reach them."""
     layers = flags(profile, assignments)
@@ -179,6 +181,7 @@ def test_python_under_other_profiles(cli, tmp_path, framework, profile, assignme
 
 
 @pytest.mark.parametrize("framework", ["numpy", "torch", pytest.param("tensorflow", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_shell(cli, tmp_path, framework):
     layers = flags("default", "seed=5 isa=baseline isa_mkl=compatible threads=1")
     snippet = export(cli, [*layers, "--framework", framework], "shell")

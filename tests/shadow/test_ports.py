@@ -155,6 +155,7 @@ def main():
 
 
 @needs_onnx
+@pytest.mark.slow
 def test_shadows_pass_through_each_way_of_running_a_session(runs, tmp_path):
     run = Run(runs.shadowed(tmp_path / write(tmp_path, SESSIONS), "main"))
     expected = np.sin(np.exp(np.exp(np.random.default_rng(0).standard_normal(64, np.float32).astype(float)) / 8))

@@ -56,6 +56,7 @@ def test_default_touches_nothing(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_switches_reach_each_framework_and_are_read_back(tmp_path):
     target = function(
         tmp_path,
@@ -132,6 +133,7 @@ ISA_PROBES = """
 
 
 @needs_avx2
+@pytest.mark.slow
 def test_each_isa_key_moves_its_own_library(tmp_path):
     target = function(tmp_path, ISA_PROBES)
     native = capture(tmp_path, target, "isa=native")
@@ -197,6 +199,7 @@ def test_output_dtype(tmp_path, spelling):
     assert got["output"].tobytes() == values.astype(getattr(en_dtypes, name, getattr(ml_dtypes, name, name))).tobytes()
 
 
+@pytest.mark.slow
 def test_overflow_gives_nan_unless_saturated(tmp_path, cli):
     target = f"{CASES}/torch_fp16_overflow.py:main"
     report = cli("run", target, "-p", "fp16", "--repeat", "1").out

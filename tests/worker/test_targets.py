@@ -203,6 +203,7 @@ def test_a_bad_command_is_refused(tmp_path, cli, args, message):
     assert not (tmp_path / "captures").exists()
 
 
+@pytest.mark.slow
 def test_two_ranks_are_captured_and_paired(tmp_path, cli):
     source = """
         import os, torch, torch.distributed as dist

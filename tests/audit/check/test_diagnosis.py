@@ -70,6 +70,7 @@ def test_importing_another_framework_moves_no_probe(project):
     assert audit["verdict"] == "libraries-changed" and audit["other_classes"][0]["probes_moved"] == []
 
 
+@pytest.mark.slow
 def test_an_outdated_baseline_does_not_make_a_new_machine_stale(project, other_isa):
     project.configure()
     project.accept()
@@ -87,6 +88,7 @@ def test_a_workloads_exception_is_on_its_row(project):
     project.check().refused("model: ValueError: no weights")
 
 
+@pytest.mark.slow
 def test_a_misspelt_only_leaves_nothing_unguarded(project):
     project.configure('only = "hidden"')
     project.accept()

@@ -24,6 +24,7 @@ def verdicts(audit):
     return {tensor["name"]: tensor["verdict"] for tensor in audit["tensors"]}
 
 
+@pytest.mark.slow
 def test_a_new_users_path(project):
     project.check().refused("repro-audit check --init")
     assert project.check("--init", "model.py:predict").code == 0
@@ -70,6 +71,7 @@ def test_a_baseline_is_the_same_bytes_wherever_and_whenever_it_is_written(projec
     assert "cpu." not in text and str(tmp_path) not in text
 
 
+@pytest.mark.slow
 def test_another_isa_is_a_new_class_with_a_baseline_of_its_own(project, other_isa):
     project.configure()
     project.accept()
@@ -90,6 +92,7 @@ def test_another_isa_is_a_new_class_with_a_baseline_of_its_own(project, other_is
     assert project.audit(code=1)["verdict"] == "different"
 
 
+@pytest.mark.slow
 def test_an_upgrade_is_never_a_new_machine(project, other_isa):
     project.configure()
     project.accept()
@@ -114,6 +117,7 @@ def test_any_class_shares_one_baseline_and_still_sees_a_change(project, other_is
     assert done.code == 1 and "an audit that is not portable" in done.out
 
 
+@pytest.mark.slow
 def test_values_are_kept_only_where_a_tolerance_needs_them(project):
     project.configure("[audits.model.tolerances.logits]", "max_ulp = 2")
     project.accept()
@@ -190,6 +194,7 @@ def test_a_comparison_of_nothing_is_trouble(project):
     assert not (project.root / "repro-baselines").exists()
 
 
+@pytest.mark.slow
 def test_one_audits_trouble_leaves_the_others_running(project):
     project.configure("[audits.gone]", 'target = "gone.py:f"', "[audits.last]", 'target = "model.py:predict"')
     done = project.check("--update", "--json", "-")
@@ -211,6 +216,7 @@ def test_pyproject_and_a_subfolder(project):
     assert project.check().code == 0
 
 
+@pytest.mark.slow
 def test_a_capture_from_another_machine_is_accepted_without_running(project, other_isa, tmp_path):
     project.configure()
     project.accept()

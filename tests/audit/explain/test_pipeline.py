@@ -68,6 +68,7 @@ def test_what_no_setting_stops_is_unexplained(tmp_path, cli):
     assert [origin["source"] for origin in found["origins"]] == ["work.py:4"]
 
 
+@pytest.mark.slow
 def test_uninitialised_memory_in_numpy(tmp_path, cli):
     source = "import numpy as np\ndef main():\n    total = np.empty(5000)\n    total += 1\n    return total"
     found = explain(cli, write(tmp_path, source) + ":main")
@@ -109,6 +110,7 @@ def test_repeats_are_grouped_by_module(tmp_path, cli):
     assert "--set matmul_precision=ieee" in report and "2. " not in report and len(report.splitlines()) < 25
 
 
+@pytest.mark.slow
 def test_the_op_suite_and_a_program(tmp_path, cli):
     found = explain(cli, "--framework", "numpy", "--ops", "sqrt_table.float32", "-b", "fast-math")
     assert found["causes"] == ["approx_sqrt"] and found["origins"][0]["op"] == "numpy.sqrt_table.float32"
@@ -157,6 +159,7 @@ def test_a_capture_that_cannot_be_reproduced_gets_no_guessed_cause(tmp_path, cli
         pytest.param("tf_onednn", ["-a", "onednn=true", "-b", "onednn=false"], marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_emitted_script_stands_alone(tmp_path, cli, case, sides):
     found = explain(cli, f"{CASES / case}.py:main", *sides, "--emit", "bug")
     if found["verdict"] == "identical":
@@ -203,6 +206,7 @@ def test_a_scalar_hides_no_origin_or_the_list_is_not_called_complete(tmp_path, c
 
 
 @pytest.mark.parametrize(("odd", "kind"), [("runs == 0", "passing"), ("runs % 5 == 1", "unknown")])
+@pytest.mark.slow
 def test_a_setting_gets_no_credit_for_runs_that_would_have_agreed_anyway(tmp_path, cli, odd, kind):
     source = f"""
         import numpy as np

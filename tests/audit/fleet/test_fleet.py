@@ -91,6 +91,7 @@ def statuses(report):
 
 
 @pytest.mark.skipif("avx2" not in cpu_features(), reason="needs a CPU with AVX2")
+@pytest.mark.slow
 def test_three_workers_and_the_odd_one_is_found(fleet, cluster, tmp_path):
     write(tmp_path, "import numpy as np\nactivation = np.exp\n", "layers.py")
     write(tmp_path, "from layers import activation\ndef f(x):\n    return {'y': activation(x), 'half': x / 2}\n")

@@ -66,6 +66,7 @@ def test_library_kernels(run, name):
     assert_faithful(run, "solve", "float32", name)
 
 
+@pytest.mark.slow
 def test_a_changed_epsilon_under_the_noise_of_bfloat16_is_logic(runs):
     found = runs.judge(FILE, "model", "model", {"dtype": "bfloat16"}, {"dtype": "bfloat16", "eps": 2e-5})
     assert found.nature == "logic" and found.origins[0].source.endswith(line_with("+ eps)"))

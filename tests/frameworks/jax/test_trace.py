@@ -51,6 +51,7 @@ def test_ops_have_their_lines_inside_transformations(tmp_path):
     assert any(step.random for step in steps)
 
 
+@pytest.mark.slow
 def test_the_interpreter_gives_what_jax_gives():
     import jax
     import jax.numpy as jnp

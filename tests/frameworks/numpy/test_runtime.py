@@ -28,6 +28,7 @@ def test_a_pool_that_is_resized_and_restored_is_overridden(tmp_path, limit, stat
     assert ("it was 2 for a time, at work.py:4" in got.notes) == (limit == 2)
 
 
+@pytest.mark.slow
 def test_the_blas_on_record_is_numpys_own(tmp_path):
     pytest.importorskip("scipy")
     own = plain_python("import numpy, threadpoolctl; print(threadpoolctl.threadpool_info()[0]['version'])")

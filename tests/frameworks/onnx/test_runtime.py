@@ -55,6 +55,7 @@ def test_every_transformer_that_can_be_turned_off_has_a_name(capfd):
     assert ran - set(PASSES) == required
 
 
+@pytest.mark.slow
 def test_onnx_passes(tmp_path, cli):
     target = f"{CASES}/ort_conv_bn_fusion.py:main"
     off = "passes.ConvBNFusion=false", "passes.NchwcTransformer=false"

@@ -107,6 +107,7 @@ def test_portable_reaches_the_logs_and_roots_that_other_ops_call(tmp_path):
         assert same(got[name], np.log(got[operand].astype("f8")).astype("f4")), name
 
 
+@pytest.mark.slow
 def test_a_kernel_that_cannot_be_opened_is_named(tmp_path, cli):
     source = """
         def sealed():
@@ -136,5 +137,6 @@ def test_a_kernel_that_cannot_be_opened_is_named(tmp_path, cli):
     ],
     ids=["forward-mode", "branch"],
 )
+@pytest.mark.slow
 def test_saturation_under_transforms(tmp_path, source):
     assert capture(tmp_path, write(tmp_path, source) + ":main", "-p", "saturate")["output"] == np.finfo("f4").max

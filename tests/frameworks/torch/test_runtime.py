@@ -42,6 +42,7 @@ def test_a_switch_that_is_changed_and_restored_is_overridden(tmp_path):
     assert "threads=1 in torch: it was 2 for a time, at work.py:4" in got.notes
 
 
+@pytest.mark.slow
 def test_inherited_tuning_is_recorded_or_turned_off(tmp_path):
     source = """
         import torch._inductor.config as config
@@ -87,6 +88,7 @@ def test_code_compiled_in_a_thread_gets_the_settings_and_its_own_options_are_see
     assert statuses == ["applied", "emulated", "overridden"]
 
 
+@pytest.mark.slow
 def test_attention_takes_the_kernel_that_is_named(tmp_path):
     source = """
         import torch
@@ -153,6 +155,7 @@ def test_tracing_two_ranks_changes_nothing(cli, tmp_path):
     assert done.code == 0 and manifest["trace"] and "changed the outputs" not in done.out
 
 
+@pytest.mark.slow
 def test_a_switch_that_the_workload_weakens_is_overridden(tmp_path):
     source = """
         import torch

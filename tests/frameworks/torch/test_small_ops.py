@@ -1,6 +1,8 @@
 import gzip
 import json
 
+import pytest
+
 from tests.support import capture, write
 
 SOURCE = """
@@ -18,6 +20,7 @@ SOURCE = """
 """
 
 
+@pytest.mark.slow
 def test_small_ops_get_the_same_steps_as_by_the_general_path(tmp_path):
     """A trace that stores values takes the general path for every op."""
 

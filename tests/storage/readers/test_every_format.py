@@ -149,6 +149,7 @@ def test_common_formats_import_nothing_heavy(tmp_path):
     assert read_in_new_process(*(save(sample("float32"), tmp_path / "x") for save in formats))[1] == ""
 
 
+@pytest.mark.slow
 def test_tensorflow_loads_silently(tmp_path):
     _, imported, _, noise = read_in_new_process(savers.tf_checkpoint(sample("float32"), tmp_path / "x"))
     assert "tensorflow" in imported and noise == ""

@@ -205,6 +205,7 @@ WORDS += ["p", "true", "x", "\0", "\N{ARABIC-INDIC DIGIT ONE}", "{", "}", ":", "
     st.sampled_from([None, *DTYPES]),
     st.sampled_from(["txt", "json"]),
 )
+@pytest.mark.slow
 def test_any_text_is_read_or_refused_for_a_reason_of_ours(read, content, dtype, suffix):
     try:
         read(content, dtype=dtype, suffix=suffix)

@@ -40,6 +40,7 @@ TRAINING = """
 """
 
 
+@pytest.mark.slow
 def test_torch_training_step(tmp_path, cli):
     target = write(tmp_path, TRAINING) + ":main"
     first, again = (capture(tmp_path, target, "--trace", f"env.MALLOC_PERTURB_={byte}") for byte in (1, 77))
@@ -54,6 +55,7 @@ def test_torch_training_step(tmp_path, cli):
     assert outputs[0] == outputs[1] and origins(cli, first, again) == []
 
 
+@pytest.mark.slow
 def test_origin_against_inherited_with_values(tmp_path, cli):
     source = """
         import numpy as np, torch
@@ -73,6 +75,7 @@ def test_origin_against_inherited_with_values(tmp_path, cli):
     assert (origin["op"], origin["source"], origin["mismatches"]) == ("aten.mm", "work.py:9", 40_000)
 
 
+@pytest.mark.slow
 def test_a_trace_that_changes_the_answer_is_replaced_by_a_coarser_one(tmp_path):
     source = """
         import torch

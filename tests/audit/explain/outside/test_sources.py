@@ -139,6 +139,7 @@ def test_another_machines_directory_order_is_replayed(cli, tmp_path, shards):
     assert report["sources"][0]["verified"] and "sorted(" in report["sources"][0]["advice"]
 
 
+@pytest.mark.slow
 def test_sweep_varies_the_order_of_listings_and_the_hash_seed(cli, tmp_path, shards):
     options = ("--only", "directory_order", "--only", "env.*", "--json", "-")
 
@@ -150,6 +151,7 @@ def test_sweep_varies_the_order_of_listings_and_the_hash_seed(cli, tmp_path, sha
     assert moving("numpy_hash_seed.py:main", "--set", "seed=0") == {"env.PYTHONHASHSEED"}
 
 
+@pytest.mark.slow
 def test_a_file_that_differs_is_named_and_no_secret_is_kept(cli, tmp_path):
     source = """
         import numpy as np

@@ -73,6 +73,7 @@ def test_a_fault_in_a_function_that_a_solver_calls(verdict):
     assert first_origin(verdict("integrated", "scipy", rate=0.3001)) == ("logic", "integrated", "arguments")
 
 
+@pytest.mark.slow
 def test_components_with_other_signs_and_order(verdict):
     found = verdict("components", "sklearn")
     assert (found.nature, found.rearranged[0].moved) == ("rounding", [0, 1, 2, 3])
@@ -111,6 +112,7 @@ with open("summary.json", "w") as file:
 """
 
 
+@pytest.mark.slow
 def test_a_script_that_only_prints_and_writes_files(cli, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     for name, formula in {"a": "x.std(0)", "b": "x.T.copy().std(1)", "c": "x.std(0, ddof=1)"}.items():

@@ -41,6 +41,7 @@ def on_another_device():
 
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_kernels_that_round_otherwise_and_other_block_sizes_change_nothing(monkeypatch, dtype):
     monkeypatch.setattr(TorchArrays, "block", lambda self, like: 1 << 13)
     names = [name for name in PROGRAMS if name.endswith(f" {dtype}") and "steps" not in name]

@@ -15,6 +15,7 @@ TERMS = "TERMS = [2.0**60, 1.0, 2.0**-24, 2.0**-60, -(2.0**60)]"
 SUM = np.float32(1 + 2.0**-23)
 
 
+@pytest.mark.slow
 def test_an_unmodified_program_with_its_threads_loaders_and_numpy_calls(tmp_path):
     source = f"""
         import concurrent.futures, numpy as np, torch
