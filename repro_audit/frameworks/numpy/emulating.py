@@ -79,7 +79,7 @@ def replace_sqrt(emulation: Emulation) -> None:
     core = "core" if np.__version__.startswith("1.") else "_core"
     methods: Any = importlib.import_module(f"numpy.{core}._methods")
     methods.um = types.SimpleNamespace(**{**vars(methods.um), "sqrt": noticed("np.std")})
-    linalg: Any = sys.modules.get("numpy.linalg._linalg") or sys.modules["numpy.linalg.linalg"]
+    linalg: Any = importlib.import_module(f"numpy.linalg.{'' if np.__version__.startswith('1.') else '_'}linalg")
     linalg.sqrt = noticed("np.linalg.norm")
 
 
