@@ -65,6 +65,7 @@ def test_a_bare_install_on_the_newest_python(source, repository, wheel, tmp_path
     assert (tmp_path / "traced/trace.jsonl.gz").exists()
     found = run("explain", target, "-b", "approx_sqrt=true", "--json", "-").json
     assert (found["causes"], found["origins"][0]["source"]) == (["approx_sqrt"], "work.py:5")
+    assert found["nature"] == "rounding"
     done = run("diff", EXAMPLES / "amd.raw", EXAMPLES / "intel.raw", "--json", "-", "--html", "r.html")
     assert (done.code, done.json["tensors"][0]["mismatches"]) == (1, 46) and (tmp_path / "r.html").exists()
     run("run", "--framework", "torch").refused("pip install torch")

@@ -73,6 +73,8 @@ def replace_sqrt(emulation: Emulation) -> None:
 
         return root
 
+    # Shadows treat the replacement as the op that it stands for.
+    vars(approximate)["emulated_ufunc"] = sqrt
     del np.sqrt
     vars(np)["__getattr__"] = attribute
     # These two take roots of their own.

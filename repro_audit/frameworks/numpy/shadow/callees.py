@@ -7,6 +7,7 @@ import functools
 import inspect
 import re
 import sys
+import types
 from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
@@ -141,6 +142,8 @@ def is_own_class(kind: type) -> bool:
 
 
 def _describe(function: Any, receiver: Any) -> Callee:
+    if type(function) is types.FunctionType:
+        function = vars(function).get("emulated_ufunc", function)
     code = getattr(getattr(function, "__func__", None), "__code__", None)
     owner = type(receiver) if receiver is not None else getattr(function, "__self__", None)
     if (code and is_users(code.co_filename)) or (isinstance(function, type) and is_own_class(function)):
