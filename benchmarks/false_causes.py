@@ -28,8 +28,12 @@ def main(tries: int, rare: float) -> int:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "work.py").write_text(WORK.format(rare=rare))
         command = [sys.executable, *EXPLAIN]
-        reports = [json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout) for _ in range(tries)]
-    blamed = [report for report in reports if report["verdict"] == "explained" or report["causes"] or report["fix"]]
+        reports, blamed = [], []
+        for _ in range(tries):
+            reports.append(report := json.loads(subprocess.run(command, cwd=folder, stdout=subprocess.PIPE).stdout))
+            # Naming the line that reads os.urandom is right. Naming a setting, as a cause or as a fix, is not.
+            blamed += [report] * bool(report["causes"] or report["fix"])
+            print(len(reports), report["verdict"], report["runs"], "runs,", len(blamed), "blamed", file=sys.stderr)
     runs = [report["runs"] for report in reports]
     print(f"{len(blamed)} of {tries} tries blamed something: {[report['causes'] for report in blamed]}")
     print(f"Verdicts: {dict(Counter(report['verdict'] for report in reports))}")

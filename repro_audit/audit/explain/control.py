@@ -54,7 +54,9 @@ def add_trace(cache: RunCache, name: str, result: Control, tracing: Tracing) -> 
     else:
         return
     checked = checked_trace(cache.runs, spec, how, traced, result.plain)
-    result.traced, result.tracing, result.disagreement = checked.capture, checked.tracing, checked.disagreement
+    result.traced, result.tracing = checked.capture, checked.tracing
+    # A traced run that happens to agree does not undo a disagreement that was seen before it.
+    result.disagreement = checked.disagreement or result.disagreement
     result.surprises += bits_of(traced) != bits_of(result.plain)
     result.agreeing += not checked.disagreement
     result.notes += filter(None, [checked.note])
