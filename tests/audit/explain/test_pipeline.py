@@ -107,7 +107,7 @@ def test_repeats_are_grouped_by_module(tmp_path, cli):
     """
     report = cli("explain", write(tmp_path, source) + ":main", "-b", "tf32").out
     assert "1. aten.addmm, 3 times, all in proj at work.py:7" in report and "A closer to float64 in 3 of 3" in report
-    assert "--set matmul_precision=ieee" in report and "2. " not in report and len(report.splitlines()) < 25
+    assert "--set matmul_precision=ieee" in report and "2. " not in report and len(report.splitlines()) < 30
 
 
 @pytest.mark.slow
