@@ -139,7 +139,7 @@ def test_a_keras_training_step_is_the_origin_of_its_weights(tmp_path, cli):
             return model.get_weights()
     """
     found = cli("explain", write(tmp_path, source) + ":main", "-b", "matmul_precision=tf32", "--json", "-").json
-    assert [(each["op"].split()[0], each["source"]) for each in found["origins"]] == [("function", "work.py:7")]
+    assert [(each["op"].split()[0], each["source"]) for each in found["origins"]] == [("tf.MatMul", "work.py:7")]
     assert found["origins_complete"] and not found["notes"]
 
 
