@@ -37,8 +37,12 @@ def read(path: Path) -> Bundle:
 
 
 def _open(path: Path) -> Any:
-    # An absolute path cannot be taken for the URL of a server.
-    file = require("netCDF4", f"Reading {path}").Dataset(os.path.abspath(path))
+    try:
+        # An absolute path cannot be taken for the URL of a server.
+        file = require("netCDF4", f"Reading {path}").Dataset(os.path.abspath(path))
+    except OSError as error:
+        # netCDF-C's own errors, as for a damaged file, have negative numbers.
+        raise ValueError(error.strerror) if (error.errno or 0) < 0 else error from None
     # The library would also hide values outside `valid_range`, and with them any difference there.
     file.set_auto_maskandscale(False)
     file.set_auto_chartostring(False)
