@@ -15,6 +15,7 @@ from repro_audit.storage.tensor import Array
 
 # The relative error allowed to a float64 reference: 256 of its ULPs at the least, and libraries keep within 4.
 MARGIN = 2.0**-44
+_NEAR_STEPS = 8
 _MANTISSA = np.int64(2**52 - 1)
 _EXPONENT = np.int64(0x7FF << 52)
 
@@ -39,7 +40,10 @@ def judge(reference: Reference, inputs: Sequence[Array], outputs: Array, dtype: 
         correct[doubtful] = encode(exact[doubtful], dtype)
     if (wrong := differ(correct, outputs)).any():
         wrong &= np.isfinite(exact)
-        wrong &= exact.view(np.int64) & _MANTISSA == 0
+        # A reference that is a few of its own steps off may be on the other side of a power of two.
+        raised = exact.view(np.int64) + _NEAR_STEPS
+        wrong &= raised & _MANTISSA <= 2 * _NEAR_STEPS
+        exact[wrong] = (raised[wrong] & ~_MANTISSA).view(np.float64)
         _settle_binades(reference, inputs, exact, np.flatnonzero(wrong))
     errors = decode(outputs, dtype).astype(np.float64)
     errors -= exact
@@ -65,7 +69,7 @@ def _refined(reference: Reference, inputs: Sequence[Array], places: Array) -> Ar
 
 
 def _settle_binades(reference: Reference, inputs: Sequence[Array], exact: Array, places: Array) -> None:
-    """Where float64 gave a power of two, the exact result may lie just under it, and its ULP be half as large.
+    """Where float64 gave about a power of two, the exact result may lie just under it, and its ULP be half as large.
 
     A function stays that close to one value over a billion inputs (tanh to 1, say), and always on one side of it.
     So MPFR is asked only about the two ends of each such run.
