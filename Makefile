@@ -11,7 +11,7 @@ unexport VIRTUAL_ENV
 # The tests start thousands of processes, and each would compile this package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: audit test test-slow test-newest lint
+.PHONY: audit test test-slow test-long test-newest lint
 
 audit: .venv/installed
 	$(BIN)/repro-audit run --profile deterministic
@@ -20,7 +20,10 @@ test: .venv/installed
 	$(BIN)/$(PYTEST) -m "not slow"
 
 test-slow: .venv/installed
-	$(BIN)/$(PYTEST) -m slow
+	$(BIN)/$(PYTEST) -m "slow and not long"
+
+test-long: .venv/installed
+	$(BIN)/$(PYTEST) -m long
 
 test-newest: .venv-newest/installed
 	.venv-newest/bin/$(PYTEST) -m "not slow"
