@@ -32,6 +32,7 @@ def host(tmp_path_factory):
 
 
 @pytest.mark.parametrize("cpu", OTHERS)
+@pytest.mark.long
 def test_the_op_suite(tmp_path, host, cpu):
     other = capture(tmp_path, *SUITE, "--cpu", cpu)
     assert other.manifest["environment"]["cpu.emulated"] == "true" and len(other) > 700
@@ -39,15 +40,18 @@ def test_the_op_suite(tmp_path, host, cpu):
     assert [name for name in moved(host, other) if not any(fnmatch.fnmatch(name, glob) for glob in excused)] == []
 
 
+@pytest.mark.long
 def test_the_core_count_does_not_matter(tmp_path, host):
     assert moved(host, capture(tmp_path, *SUITE, "--launcher", f"taskset -c {min(os.sched_getaffinity(0))}")) == []
 
 
+@pytest.mark.long
 def test_without_it_the_emulated_vendors_differ(tmp_path):
     a, b = (capture(tmp_path, "--ops", "torch.sqrt.*", "--cpu", cpu) for cpu in OTHERS)
     assert moved(a, b)
 
 
+@pytest.mark.long
 def test_fixed_blocking_hides_the_cache_size(tmp_path):
     """QEMU's EPYC-Rome has 32 KiB of L1 for data, or 64 KiB with its legacy caches."""
     cpus = "EPYC-Rome", "EPYC-Rome,legacy-cache=on"
@@ -57,6 +61,7 @@ def test_fixed_blocking_hides_the_cache_size(tmp_path):
     assert not moved(*(capture(tmp_path, *matmul, "fixed_blocking=true", "--cpu", cpu) for cpu in cpus))
 
 
+@pytest.mark.long
 def test_an_op_that_cannot_be_made_portable_is_named(tmp_path):
     source = "import tensorflow as tf\ndef main(): return tf.nn.lrn(tf.ones((1, 2, 2, 8)))"
     assert (
@@ -65,6 +70,7 @@ def test_an_op_that_cannot_be_made_portable_is_named(tmp_path):
     )
 
 
+@pytest.mark.long
 def test_kernels_that_are_forced_for_the_host_are_not_forced_on_an_older_cpu(tmp_path):
     got = capture(tmp_path, "--ops", "numpy.dot.float32", "--cpu", "Nehalem", env={"OPENBLAS_CORETYPE": "Haswell"})
     assert got.manifest["environment"]["numpy.blas_kernels"] == "Nehalem"

@@ -38,6 +38,7 @@ def minilm(tmp_path_factory):
 
 
 @pytest.mark.parametrize("profile", OTHER_PROFILES)
+@pytest.mark.long
 def test_distilgpt2_under_each_profile(tmp_path, logits, profile):
     got = capture(tmp_path, GPT, "-p", profile)["logits"]
     error = np.abs(got.astype("f4") - logits).max() / np.abs(logits).max()
@@ -48,6 +49,7 @@ def test_distilgpt2_under_each_profile(tmp_path, logits, profile):
 
 
 @pytest.mark.parametrize("profile", OTHER_PROFILES)
+@pytest.mark.long
 def test_minilm_runs_under_each_profile_or_is_refused(tmp_path, cli, minilm, profile):
     done = cli("run", minilm, *DIMS, "-p", profile, "--json", "-")
     if profile in REFUSED:
@@ -56,12 +58,14 @@ def test_minilm_runs_under_each_profile_or_is_refused(tmp_path, cli, minilm, pro
         assert done.json["verdict"] == "repeatable"
 
 
+@pytest.mark.long
 def test_minilm_is_explained_in_about_a_screen(cli, minilm):
     done = cli("explain", minilm, *DIMS, "-b", "isa=avx2", "-b", "threads=1", "-b", "fusion=false")
     assert done.out.startswith("EXPLAINED: fusion moves the bits") and len(done.out.splitlines()) < 40
 
 
 @pytest.mark.skipif("avx2" not in CPU or not shutil.which("qemu-x86_64"), reason="needs AVX2 and QEMU")
+@pytest.mark.long
 def test_distilgpt2_is_portable(tmp_path):
     source = """
         import torch

@@ -70,6 +70,7 @@ def line_at(place):
 
 @pytest.mark.parametrize("name", [slow(name) if name in SLOW else name for name in KNOWN])
 @pytest.mark.slow
+@pytest.mark.long
 def test_cause_and_origin_among_settings_that_do_not_matter(cli, name):
     case = KNOWN[name]
     if case.raw and len({case_digest(name, **side) for side in case.raw}) == 1:

@@ -54,6 +54,7 @@ def test_numpys_class_follows_each_library_and_the_threads(env):
 
 @pytest.mark.slow
 @needs_avx2
+@pytest.mark.long
 def test_the_other_frameworks_are_steady_and_follow_isa_and_threads(env):
     every = "torch,tensorflow,onnx"
     plain = env(every, "--set", "threads=2")
@@ -66,6 +67,7 @@ def test_the_other_frameworks_are_steady_and_follow_isa_and_threads(env):
 @pytest.mark.slow
 @needs_avx2
 @needs_qemu
+@pytest.mark.long
 def test_the_projects_own_audit_holds_on_other_cpus_in_one_class(cli, tmp_path):
     shutil.copytree(ROOT / "repro-baselines", tmp_path / "repro-baselines")
     (tmp_path / "examples").symlink_to(ROOT / "examples")

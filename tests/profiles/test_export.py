@@ -83,6 +83,7 @@ def test_emulated_keys_are_left_out_by_name(framework, keys):
 @pytest.mark.parametrize(
     "framework", ["numpy", *(pytest.param(n, marks=pytest.mark.slow) for n in ("torch", "tensorflow"))]
 )
+@pytest.mark.long
 def test_whatever_a_run_emulates_is_left_out(cli, framework):
     profiles = ["tf32", "saturate", "portable" if framework == "torch" else "fast-math"]
     assignments = ["matmul_precision=bf16", "isa=native"]

@@ -173,6 +173,7 @@ def test_python(cli, tmp_path, framework, assignments, must_move):
     ],
 )
 @pytest.mark.slow
+@pytest.mark.long
 def test_python_under_other_profiles(cli, tmp_path, framework, profile, assignments):
     """The workloads take no root and do not overflow, so what is left out does not reach them."""
     layers = flags(profile, assignments)
@@ -182,6 +183,7 @@ def test_python_under_other_profiles(cli, tmp_path, framework, profile, assignme
 
 @pytest.mark.parametrize("framework", ["numpy", "torch", pytest.param("tensorflow", marks=pytest.mark.slow)])
 @pytest.mark.slow
+@pytest.mark.long
 def test_shell(cli, tmp_path, framework):
     layers = flags("default", "seed=5 isa=baseline isa_mkl=compatible threads=1")
     snippet = export(cli, [*layers, "--framework", framework], "shell")
@@ -191,6 +193,7 @@ def test_shell(cli, tmp_path, framework):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_inductor_options_reach_a_model_that_the_script_compiles(cli, tmp_path):
     layers = flags("default", "seed=1 fast_math=on")
     expected = captured(cli, tmp_path, "inductor", layers)

@@ -36,12 +36,14 @@ def file(tmp_path):
     return tmp_path / write(tmp_path, SOURCE)
 
 
+@pytest.mark.long
 def test_the_kv_cache_is_rounding(runs, file):
     found = runs.judge(file, "generate", "generate", {"use_cache": True}, {"use_cache": False})
     assert found.nature == "rounding"
     assert found.shadow_gap < 1e-13 < 1e-4 < found.gap
 
 
+@pytest.mark.long
 def test_left_padding_is_a_bug_unless_positions_are_given(runs, file):
     plain, wrong, right = (
         runs.shadowed(file, "padded", {"pad": pad, "positions": positions})

@@ -23,6 +23,7 @@ def three_runs(runs):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.long
 def test_the_shadow_is_the_float64_result(three_runs, name):
     assert_faithful(*three_runs, name)
 

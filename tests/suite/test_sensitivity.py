@@ -48,6 +48,7 @@ def baseline():
         ({"TF_ENABLE_ONEDNN_OPTS": "0"}, {"tensorflow"}),
     ],
 )
+@pytest.mark.long
 def test_a_switch_moves_ops_in_the_frameworks_that_it_reaches(baseline, switches, frameworks):
     moved = {name.split(".")[0] for name, digest in digests(**switches).items() if digest != baseline[name]}
     assert moved == frameworks

@@ -221,6 +221,7 @@ def test_a_setting_gets_no_credit_for_runs_that_would_have_agreed_anyway(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_script_that_records_nothing_mixes_numpy_and_torch(tmp_path, cli):
     source = """
         import numpy as np, torch
@@ -258,6 +259,7 @@ def test_a_setting_that_was_idle_is_named(tmp_path, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_memory_that_is_only_tested_for_zero_is_no_race(tmp_path, cli):
     source = """
         import ctypes, numpy as np

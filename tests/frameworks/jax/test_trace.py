@@ -38,6 +38,7 @@ TRANSFORMED = """
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ops_have_their_lines_inside_transformations(tmp_path):
     target = function(tmp_path, TRANSFORMED)
     plain, traced = capture(tmp_path, target), capture(tmp_path, target, "--trace")
@@ -76,6 +77,7 @@ def test_the_interpreter_gives_what_jax_gives():
 
 @pytest.mark.slow
 @needs_fma
+@pytest.mark.long
 def test_an_fma_that_both_sides_have_is_no_origin(tmp_path, cli):
     source = """
         import jax, numpy as np
@@ -89,6 +91,7 @@ def test_an_fma_that_both_sides_have_is_no_origin(tmp_path, cli):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_effects_and_callbacks_happen_once(tmp_path):
     source = """
         import jax, jax.numpy as jnp, numpy as np
@@ -111,6 +114,7 @@ def test_effects_and_callbacks_happen_once(tmp_path):
 @pytest.mark.slow
 @needs_fma
 @pytest.mark.parametrize("side", ["compile=false", "isa_xla=baseline"])
+@pytest.mark.long
 def test_the_fma_inside_jit_is_the_origin(tmp_path, cli, side):
     shutil.copy(CASES / "jax_fma.py", tmp_path)
     found = cli("explain", "jax_fma.py:main", "-b", side, "--emit", "out", "--json", "-").json

@@ -7,6 +7,7 @@ pytest.importorskip("tensorflow")
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_without_fusion_no_xla_kernel_holds_two_ops(tmp_path):
     source = """
         import re, tensorflow as tf
@@ -43,6 +44,7 @@ GRAPHS = """
 
 @pytest.mark.skipif("avx2" not in CPU, reason="needs AVX2")
 @pytest.mark.slow
+@pytest.mark.long
 def test_grappler_and_xla(tmp_path):
     target = function(tmp_path, GRAPHS)
 
@@ -64,6 +66,7 @@ def test_grappler_and_xla(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_recurrent_keras_model_is_fitted_under_xla(tmp_path):
     source = """
         import keras, numpy as np

@@ -72,6 +72,7 @@ def test_inductors_options_hold_in_every_thread(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif("fma" not in CPU, reason="needs FMA")
+@pytest.mark.long
 def test_code_compiled_in_a_thread_gets_the_settings_and_its_own_options_are_seen(tmp_path):
     source = """
         import concurrent.futures, torch, torch._inductor.compile_fx
@@ -118,6 +119,7 @@ def test_bfx9_is_refused_without_its_hardware(cli, tmp_path):
         pytest.param("isa_onednn=avx2", marks=pytest.mark.skipif("_vnni" not in CPU, reason="needs VNNI")),
     ],
 )
+@pytest.mark.long
 def test_a_quantised_convolution_is_the_origin(cli, tmp_path, side):
     source = """
         import os, torch
@@ -171,6 +173,7 @@ def test_a_switch_that_the_workload_weakens_is_overridden(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_inductor(tmp_path):
     source = """
         import torch

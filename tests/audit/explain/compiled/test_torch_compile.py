@@ -11,6 +11,7 @@ FORMULAS = [
 ]
 
 
+@pytest.mark.long
 def test_skipped_roundings_a_compiled_update_a_control_and_dropout(locate):
     found = locate(PROGRAMS, "several", {}, EAGER)
     assert found.groups() == [*FORMULAS, [("aten.mul_", "momentum"), ("aten.add_", "momentum")]]
@@ -20,6 +21,7 @@ def test_skipped_roundings_a_compiled_update_a_control_and_dropout(locate):
     assert [op["op"] for op in dropout["untested"]] == ["aten.bernoulli_"] and found.complete
 
 
+@pytest.mark.long
 def test_a_transformers_training_step_forward_and_backward(locate):
     found = locate(PROGRAMS, "training", {}, {"compile": True})
     places = {
@@ -31,6 +33,7 @@ def test_a_transformers_training_step_forward_and_backward(locate):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="Inductor's flags for contraction were checked on x86")
+@pytest.mark.long
 def test_an_fma_where_both_sides_are_compiled(locate):
     found = locate(PROGRAMS, "fma", {"fast_math": True}, {"fast_math": False})
     assert found.groups() == FORMULAS and found.complete
@@ -38,6 +41,7 @@ def test_an_fma_where_both_sides_are_compiled(locate):
 
 
 @pytest.mark.gpu
+@pytest.mark.long
 def test_an_fma_and_a_backward_pass_on_a_gpu(locate):
     found = locate(PROGRAMS, "on_gpu", EAGER, {})
     assert found.groups()[:2] == FORMULAS and found.origins[0]["compiled"]["fma"]

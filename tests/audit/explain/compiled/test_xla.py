@@ -7,6 +7,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not HAS_FMA, reason="this CPU
 PROGRAMS, EAGER = "tensorflow_programs.py", {"compile": False}
 
 
+@pytest.mark.long
 def test_an_fma_a_division_in_a_loop_and_a_variables_update(locate):
     found = locate(PROGRAMS, "formulas", EAGER, {})
     assert found.groups() == [
@@ -18,6 +19,7 @@ def test_an_fma_a_division_in_a_loop_and_a_variables_update(locate):
     assert found.complete
 
 
+@pytest.mark.long
 def test_a_layer_in_the_step_of_keras_fit(locate):
     found = locate(PROGRAMS, "fit", EAGER, {})
     assert [("Mul", "gate"), ("AddV2", "gate")] in found.groups()

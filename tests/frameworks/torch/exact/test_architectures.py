@@ -56,6 +56,7 @@ def check(make, loss_of):
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)
+@pytest.mark.long
 def test_transformers(name):
     kind, (sizes, shapes) = getattr(pytest.importorskip("transformers"), name), TRANSFORMERS[name]
     torch.manual_seed(0)
@@ -65,6 +66,7 @@ def test_transformers(name):
 
 
 @pytest.mark.parametrize("name", TIMM)
+@pytest.mark.long
 def test_timm(name):
     timm, size = pytest.importorskip("timm"), 160 if name == "test_vit" else 64
     images = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))

@@ -76,6 +76,7 @@ def test_checkpointing_and_autocast():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.long
 def test_compiled_code_runs_eagerly():
     def function(x):
         return (x @ x).tanh().sum(0)
@@ -94,6 +95,7 @@ def test_compiled_code_runs_eagerly():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.long
 def test_logits_are_the_same_alone_in_a_padded_batch_and_with_the_cache(attention, dtype):
     transformers = pytest.importorskip("transformers")
     sizes = {"hidden_size": 128, "intermediate_size": 344, "num_attention_heads": 4, "num_key_value_heads": 2}

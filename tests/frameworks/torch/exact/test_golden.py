@@ -42,6 +42,7 @@ def on_another_device():
 
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.slow)])
 @pytest.mark.slow
+@pytest.mark.long
 def test_kernels_that_round_otherwise_and_other_block_sizes_change_nothing(monkeypatch, dtype):
     monkeypatch.setattr(TorchArrays, "block", lambda self, like: 1 << 13)
     names = [name for name in PROGRAMS if name.endswith(f" {dtype}") and "steps" not in name]
@@ -59,6 +60,7 @@ def test_those_kernels_expose_a_function_that_is_rounded_twice(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_oldest_instruction_sets_on_other_threads_without_onednn():
     oldest = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE"}
     other = "--threads", "1" if torch.get_num_threads() > 1 else "2", "--no-onednn"
@@ -70,6 +72,7 @@ def test_the_oldest_instruction_sets_on_other_threads_without_onednn():
 
 @pytest.mark.slow
 @pytest.mark.skipif("avx2" not in CPU or not shutil.which("qemu-x86_64"), reason="needs AVX2 and QEMU")
+@pytest.mark.long
 def test_an_emulated_intel_cpu():
     names = (f"{name}, float32" for name in ("unary", "unary on (0, 1)", "matmul", "random", "zeros and NaNs"))
     assert run_golden("--threads", "1", *names, before=["qemu-x86_64", "-cpu", "Haswell"]) == []
