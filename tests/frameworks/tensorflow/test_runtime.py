@@ -7,7 +7,6 @@ pytest.importorskip("tensorflow")
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_without_fusion_no_xla_kernel_holds_two_ops(tmp_path):
     source = """
         import re, tensorflow as tf

@@ -72,7 +72,6 @@ def test_inductors_options_hold_in_every_thread(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif("fma" not in CPU, reason="needs FMA")
-@pytest.mark.long
 def test_code_compiled_in_a_thread_gets_the_settings_and_its_own_options_are_seen(tmp_path):
     source = """
         import concurrent.futures, torch, torch._inductor.compile_fx
