@@ -7,7 +7,6 @@ import functools
 import inspect
 import re
 import sys
-import types
 from collections.abc import Callable
 from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
@@ -142,7 +141,7 @@ def is_own_class(kind: type) -> bool:
 
 
 def _describe(function: Any, receiver: Any) -> Callee:
-    if type(function) is types.FunctionType:
+    if type(function) is FunctionType:
         function = vars(function).get("emulated_ufunc", function)
     code = getattr(getattr(function, "__func__", None), "__code__", None)
     owner = type(receiver) if receiver is not None else getattr(function, "__self__", None)
