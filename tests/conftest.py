@@ -78,6 +78,15 @@ def cli(tmp_path):
     return lambda *args, cwd=tmp_path, env=None: run_cli(*args, cwd=cwd, env=env)
 
 
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory):
+    """Captures functions in workers that are forked from a process with torch imported."""
+    pytest.importorskip("torch")
+    from benchmarks.forked_runs import ForkedRuns
+
+    return ForkedRuns(tmp_path_factory.mktemp("shadows"))
+
+
 @pytest.fixture
 def public():
     """Other projects' sample files, which are kept beside the checkout and never in it."""

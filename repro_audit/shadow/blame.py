@@ -7,9 +7,9 @@ from fractions import Fraction
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.arguments import differing, is_factor, op_name, scalars_of, unmatched_pair
 from repro_audit.shadow.findings import LEAVES, Finding, chain_of, on_side, root_of
-from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.matching import MOSTLY, Matching
+from repro_audit.shadow.operand_walk import OperandWalk
 from repro_audit.shadow.result import Reason
 from repro_audit.shadow.sites import Site
 from repro_audit.shadow.upstream import lost_shadow_before, other_selection
@@ -39,8 +39,8 @@ def blame(site: Site, matching: Matching) -> Finding:
         cause = lost_shadow_before(matching, found) or (other_selection(matching, *pair) if len(pair) == 2 else None)
         cause = cause or _on_the_same_line(matching, side, head, others)
         return cause or _lookup(matching.graphs[side], side, head) or found
-    follower = Follower(matching)
-    found = _between(matching, follower, ops_a, ops_b)
+    walk = OperandWalk(matching)
+    found = _between(matching, walk, ops_a, ops_b)
     if found.reason in _VAGUE and (lost := lost_shadow_before(matching, found)):
         return lost
     if found.reason in _VAGUE and (selection := other_selection(matching, ops_a[0], ops_b[0])):
@@ -49,18 +49,18 @@ def blame(site: Site, matching: Matching) -> Finding:
         return scaled
     # A small table of constants that only B has, and that a line of its own spells out, is the likeliest fault.
     tables = [
-        x for x in _of_kind(second, site.nodes[1], leaves=True) if second.size[x] <= _TABLE and follower.is_new_line(x)
+        x for x in _of_kind(second, site.nodes[1], leaves=True) if second.size[x] <= _TABLE and walk.is_new_line(x)
     ]
     if found.reason == "other-values" and tables:
         return found._replace(b=tables[0], rivals=tuple(ops_b[:_RIVALS]))
-    if found.reason in _VAGUE and found.b is not None and not follower.is_new_line(found.b):
+    if found.reason in _VAGUE and found.b is not None and not walk.is_new_line(found.b):
         near = [*ops_b[:1], *(node for source in second.inputs[ops_b[0]] for node in chain_of(second, source)[:3])]
         # Such as a factor of the loss, which the backward pass starts from.
         share = matching.sides[1].share
         near += [
             x for x in second.ancestors(ops_b[:1], ~(share >= MOSTLY)) if second.size[x] == 1 and share[x] < MOSTLY
         ]
-        if new := [node for node in near if follower.is_new_line(node) and share[node] != 1]:
+        if new := [node for node in near if walk.is_new_line(node) and share[node] != 1]:
             return Finding("other-values", found.a, new[0])
     return found
 
@@ -76,16 +76,16 @@ def _on_the_same_line(matching: Matching, side: int, node: int, others: list[int
     return Finding("arguments", a, b, arguments) if arguments else None
 
 
-def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: list[int]) -> Finding:
+def _between(matching: Matching, walk: OperandWalk, ops_a: list[int], ops_b: list[int]) -> Finding:
     first, second = matching.graphs
     names_a, names_b = [op_name(first.call(x)) for x in ops_a], [op_name(second.call(x)) for x in ops_b]
-    twins = [(a, b) for b in _heads(second, ops_b) for a in _heads(first, ops_a) if follower.same_op(a, b)]
-    followed = follower.follow(*twins[0]) if twins else None
+    twins = [(a, b) for b in _heads(second, ops_b) for a in _heads(first, ops_a) if walk.same_op(a, b)]
+    followed = walk.follow(*twins[0]) if twins else None
     # The same op may start both sides of a correct rewrite, so it only counts first if the next ones are the same too.
     same_start = names_a[:_ALIKE] == names_b[:_ALIKE]
     alike = same_start or min(len(names_a), len(names_b)) == 1
     if twins and (followed is None or followed.reason == "other-values"):
-        followed = follower.where_sizes_part(*twins[0]) or followed
+        followed = walk.where_sizes_part(*twins[0]) or followed
     if followed and alike:
         return followed
     if pair := unmatched_pair(first, ops_a, second, ops_b):
@@ -101,7 +101,7 @@ def _between(matching: Matching, follower: Follower, ops_a: list[int], ops_b: li
         if names_b[extra:][:2] == names_a[:2][: len(names_b) - extra] != []:
             return Finding("one-sided", None, ops_b[0])
         if names_a[extra:][:2] == names_b[:2][: len(names_a) - extra] != []:
-            return follower.only_in_a(ops_a[0], ops_b[0])
+            return walk.only_in_a(ops_a[0], ops_b[0])
     replaced = names_a[1:3] == names_b[1:3] and first.size[ops_a[0]] == second.size[ops_b[0]]
     rivals = () if replaced else tuple(ops_b[:_RIVALS])
     blamed = ops_b[0] if replaced else _suspect(matching, ops_b)

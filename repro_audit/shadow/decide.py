@@ -12,14 +12,14 @@ import numpy as np
 
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow import ties
-from repro_audit.shadow.compared import Compared
 from repro_audit.shadow.findings import Finding
-from repro_audit.shadow.gaps import OutputGap
 from repro_audit.shadow.matching import Matching
 from repro_audit.shadow.origins import loader_origin, origin_at, origins_of
+from repro_audit.shadow.output_distance import OutputGap
 from repro_audit.shadow.picks import other_pick
 from repro_audit.shadow.precision import absorbing_addition, less_accurate, where_error_enters
 from repro_audit.shadow.result import Judgement, Nature, Origin, Reason, undecided
+from repro_audit.shadow.run_pair import RunPair
 from repro_audit.shadow.search import Search
 from repro_audit.shadow.upstream import leaking_op
 
@@ -55,29 +55,29 @@ _DECOMPOSITIONS = re.compile(r"svd|pca|(?<![a-z])(eig|qr)")
 
 
 class Decision:
-    def __init__(self, compared: Compared) -> None:
-        self._compared = compared
-        self._graphs = compared.graphs
+    def __init__(self, runs: RunPair) -> None:
+        self._runs = runs
+        self._graphs = runs.graphs
         self._matching = Matching(*self._graphs)
 
     def judgement(self) -> Judgement:
-        compared = self._compared
-        parted = [gap for gap in compared.gaps if gap.parted]
-        if not (parted or compared.unseen):
+        runs = self._runs
+        parted = [gap for gap in runs.gaps if gap.parted]
+        if not (parted or runs.unseen):
             return self._rounding()
-        if not compared.unseen and self._only_other_signs(parted):
+        if not runs.unseen and self._only_other_signs(parted):
             return Judgement(nature="rounding")
         beyond = [gap for gap in parted if gap.beyond_noise]
-        search = Search(self._matching, compared.starts([*(beyond or parted), *compared.blind]))
+        search = Search(self._matching, runs.starts([*(beyond or parted), *runs.blind]))
         certain = [found for found in search.findings if self._is_certain(found)]
-        if not (beyond or compared.blind):
+        if not (beyond or runs.blind):
             return self._not_rounding(search, certain) if certain else self._rounding()
         notes = []
         if search.has_rounded_constants() and not (certain and certain[0] is search.findings[0]):
             limit = max((gap.constants_noise for gap in parted), default=0)
             beyond = [gap for gap in beyond if gap.beyond_constants]
             self._matching = Matching(*self._graphs, constants=True)
-            search = Search(self._matching, compared.starts([*beyond, *compared.blind]))
+            search = Search(self._matching, runs.starts([*beyond, *runs.blind]))
             if certain := [*certain, *search.other_epsilons()]:
                 return self._not_rounding(search, [*search.findings, *certain])
             notes = [
@@ -118,43 +118,43 @@ class Decision:
         return Judgement(nature="undecided", reason=_DOUBTS[first.reason].format(op=op), origins=origins)
 
     def _without_origin(self, gap: OutputGap) -> Judgement:
-        parting = self._compared.steps.parting()
+        parting = self._runs.steps.parting()
         if not (parting and any(graph.truncated for graph in self._graphs)):
             return undecided(f"the shadows of {gap.name} differ, but no op was found at which they part")
         if parting.jumps:
             return undecided(f"the shadows jump apart at step {parting.step}, after the last op that was recorded")
-        assert self._compared.steps.curve
-        if gap.distance > _AMPLIFIED * max(self._compared.steps.curve.shadow_gaps):
+        assert self._runs.steps.curve
+        if gap.distance > _AMPLIFIED * max(self._runs.steps.curve.shadow_gaps):
             return undecided(f"the shadows of {gap.name} are much further apart than those of the parameters")
         return self._rounding([_CREEP])
 
     def _rounding(self, notes: list[str] | None = None) -> Judgement:
         """The shadows agree, as far as they can."""
-        compared = self._compared
-        moved = [gap for gap in compared.gaps if not gap.same_bits]
-        tokens = compared.steps.nodes_of_first_other_token()
-        decided = compared.nodes(gap for gap in moved if not gap.is_float or gap.from_python)
+        runs = self._runs
+        moved = [gap for gap in runs.gaps if not gap.same_bits]
+        tokens = runs.steps.nodes_of_first_other_token()
+        decided = runs.nodes(gap for gap in moved if not gap.is_float or gap.from_python)
         a, b = (
-            [*tokens[side], *decided[side], *(ties.read_by_python(graph) if compared.unseen else ())]
+            [*tokens[side], *decided[side], *(ties.read_by_python(graph) if runs.unseen else ())]
             for side, graph in enumerate(self._graphs)
         )
         flip = ties.first_flip(self._graphs, (a, b))
         found = Judgement(nature="rounding", notes=notes or [], origins=[self._tie(flip)] if flip else [])
         # A flipped decision explains other text or another length, but not every number that Python computed.
-        if compared.unseen and not (
-            (flip or any(tokens)) and all(gap.gap is None or not gap.is_float for gap in compared.blind)
+        if runs.unseen and not (
+            (flip or any(tokens)) and all(gap.gap is None or not gap.is_float for gap in runs.blind)
         ):
-            return Judgement(nature="undecided", reason=compared.unseen[0], origins=found.origins)
-        rearranged = {each.output for each in compared.rearranged}
-        worse = less_accurate(gap for gap in compared.gaps if gap.name not in rearranged)
+            return Judgement(nature="undecided", reason=runs.unseen[0], origins=found.origins)
+        rearranged = {each.output for each in runs.rearranged}
+        worse = less_accurate(gap for gap in runs.gaps if gap.name not in rearranged)
         # After a flipped token a side is far from its shadow, through no fault of its arithmetic.
         if worse and not (any(tokens) and self._graphs[0].unit_at([]) == self._graphs[1].unit_at([])):
             side = int(worse.side == "b")
-            starts = compared.starts([gap for gap in moved if gap.name == worse.output])[side]
+            starts = runs.starts([gap for gap in moved if gap.name == worse.output])[side]
             found.worse = worse
             found.origins = [*filter(None, [where_error_enters(self._matching, side, starts)]), *found.origins]
         elif not flip:
-            ends = compared.nodes(moved)
+            ends = runs.nodes(moved)
             origin = absorbing_addition(self._graphs, ends) or leaking_op(self._matching, ends)
             found.origins = [origin] if origin else []
         return found
@@ -166,9 +166,9 @@ class Decision:
         return found.reason == "arguments" and computes
 
     def _only_other_signs(self, parted: list[OutputGap]) -> bool:
-        if not self._compared.same_vectors.issuperset(gap.name for gap in parted):
+        if not self._runs.same_vectors.issuperset(gap.name for gap in parted):
             return False
-        sides = zip(self._graphs, self._compared.nodes(parted), strict=True)
+        sides = zip(self._graphs, self._runs.nodes(parted), strict=True)
         names = {graph.call(node).op.lower() for graph, nodes in sides for node in graph.ancestors(nodes)}
         return any(map(_DECOMPOSITIONS.search, names))
 

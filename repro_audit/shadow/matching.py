@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from repro_audit.protocol.shadow import FULL_WINDOW, KEY_OFFSET, Kind
-from repro_audit.shadow.gaps import AGREEMENT, CONSTANTS_MARGIN, MARGIN
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT, Graph
+from repro_audit.shadow.output_distance import AGREEMENT, CONSTANTS_MARGIN, MARGIN
 from repro_audit.storage.tensor import Array
 
 # A node is lost if less than this share of its samples occur on the other side.

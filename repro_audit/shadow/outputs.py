@@ -13,7 +13,7 @@ from repro_audit.floats.convert import decode
 from repro_audit.protocol.shadow import StoredValue
 from repro_audit.shadow.graph import Graph, read_values, unit_of
 from repro_audit.shadow.names import rank_of, series_of
-from repro_audit.shadow.numbers import UNKNOWN, Found, Numbers, printed_slack
+from repro_audit.shadow.python_numbers import UNKNOWN, Found, Numbers, printed_slack
 from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.tensor import Array, Bundle, digest_of
 
@@ -118,7 +118,7 @@ class Run:
 
 
 def compressed(values: Array) -> Array:
-    """Finite float64 values, in which the sides' shadows are compared."""
+    """Finite float64 values, in which the sides' shadows are runs."""
     values = values.astype(np.float64, copy=False)
     if peak_of(values) <= _LINEAR:
         return values

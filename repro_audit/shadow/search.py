@@ -17,13 +17,13 @@ from repro_audit.shadow.arguments import (
     scalars_of,
 )
 from repro_audit.shadow.blame import blame
-from repro_audit.shadow.compared import Starts
 from repro_audit.shadow.findings import Finding
-from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT, Graph
 from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
-from repro_audit.shadow.numbers import python_error
+from repro_audit.shadow.operand_walk import OperandWalk
+from repro_audit.shadow.python_numbers import python_error
 from repro_audit.shadow.result import Argument
+from repro_audit.shadow.run_pair import Starts
 from repro_audit.shadow.sites import Region, Site, find_sites, regions_of
 
 # Shadows creep apart if the last values that match have used up this much of the tolerance.
@@ -46,8 +46,8 @@ class Search:
         if not self.findings:
             # No value was lost: the outputs are whole numbers, or the same values in another order.
             ends = list(zip(*(dict.fromkeys(node for node in nodes if node >= 0) for nodes in starts), strict=False))
-            follower = Follower(matching)
-            found = (follower.follow(a, b) for a, b in ends[:100] if matching.differ(a, b) is not False)
+            walk = OperandWalk(matching)
+            found = (walk.follow(a, b) for a, b in ends[:100] if matching.differ(a, b) is not False)
             self.findings = [self._qualified(each, None) for each in found if each]
 
     def first_lost(self) -> list[int | None]:

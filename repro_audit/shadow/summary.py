@@ -11,8 +11,8 @@ from msgspec import Struct
 from repro_audit.compare.naming import match_names
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.digests import short_hex
-from repro_audit.shadow.gaps import Accuracy, OutputGap, accuracy_of, scale_of, unseen_text
 from repro_audit.shadow.gate import refusal_of
+from repro_audit.shadow.output_distance import Accuracy, OutputGap, accuracy_of, scale_of, unseen_text
 from repro_audit.shadow.outputs import Output, Run, compressed
 from repro_audit.shadow.precision import less_accurate
 from repro_audit.shadow.result import Judgement, undecided

@@ -5,8 +5,8 @@ import numpy as np
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.arguments import differing
 from repro_audit.shadow.findings import Finding, on_side, uncopied
-from repro_audit.shadow.follow import Follower
 from repro_audit.shadow.matching import Matching
+from repro_audit.shadow.operand_walk import OperandWalk
 from repro_audit.shadow.origins import origin_at
 from repro_audit.shadow.result import Origin
 
@@ -29,11 +29,11 @@ def other_selection(matching: Matching, a: int, b: int) -> Finding | None:
 
     Each side's rows are mostly the other's too, so no value is lost until something adds them up.
     """
-    (first, second), follower = matching.graphs, Follower(matching)
+    (first, second), walk = matching.graphs, OperandWalk(matching)
     waiting, seen = [(a, b)], set[tuple[int, int]]()
     while waiting and len(seen) < _MOST_PAIRS:
         a, b = pair = waiting.pop()
-        if pair in seen or not follower.same_op(a, b):
+        if pair in seen or not walk.same_op(a, b):
             continue
         seen.add(pair)
         sources = zip(first.inputs[a], second.inputs[b], strict=False)
@@ -41,7 +41,7 @@ def other_selection(matching: Matching, a: int, b: int) -> Finding | None:
         unlike = [(x, y) for x, y in inputs if first.kind[x] == Kind.JOIN or matching.differ(x, y) is not False]
         if first.size[a] != second.size[b]:
             masks = [(x, y) for x, y in unlike if first.call(x).dtype == "bool" and matching.differ(x, y)]
-            if masks and (found := follower.follow(*masks[0])):
+            if masks and (found := walk.follow(*masks[0])):
                 return found
             computed = first.kind[a] == Kind.COMPUTE and inputs and not unlike
             if computed and (arguments := differing(first, a, second, b)):
@@ -55,13 +55,13 @@ def leaking_op(matching: Matching, starts: tuple[list[int], list[int]]) -> Origi
 
     Its rounding carries that difference into the part, as the running sums of a rolling window do.
     """
-    (first, second), follower = matching.graphs, Follower(matching)
+    (first, second), walk = matching.graphs, OperandWalk(matching)
     waiting = [(a, b) for a, b in zip(*starts, strict=False) if min(a, b) >= 0 and matching.differ(a, b) is False]
     for _ in range(_MOST_PAIRS):
         if not waiting:
             break
         a, b = waiting.pop(0)
-        if not follower.same_op(a, b) or first.size[a] != second.size[b]:
+        if not walk.same_op(a, b) or first.size[a] != second.size[b]:
             continue
         same_bits = first.nodes["fingerprint"][a] == second.nodes["fingerprint"][b]
         if first.kind[a] == Kind.COMPUTE and matching.differ(a, b, in_order=False):

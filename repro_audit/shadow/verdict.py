@@ -9,12 +9,12 @@ import numpy as np
 
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
-from repro_audit.shadow.compared import Compared
 from repro_audit.shadow.decide import Decision
 from repro_audit.shadow.gate import refusal_of
 from repro_audit.shadow.graph import has_shadow
 from repro_audit.shadow.hints import better_hints
 from repro_audit.shadow.result import Judgement, Numbers, undecided
+from repro_audit.shadow.run_pair import RunPair
 from repro_audit.shadow.steps import add_steps
 from repro_audit.storage.tensor import Bundle
 
@@ -29,33 +29,33 @@ def judge(a: Bundle, b: Bundle, rules: Rules = NO_RULES) -> Judgement:
     """Of `rules`, only the choice of names counts."""
     if missing := [bundle.label for bundle in (a, b) if not has_shadow(bundle)]:
         return undecided(f"{missing[0]} has no shadows, which `run --shadow` stores")
-    return _judgement(Compared(a, b, rules))
+    return _judgement(RunPair(a, b, rules))
 
 
 @np.errstate(all="ignore")
 def judge_runs(run_a: ShadowedRun, run_b: ShadowedRun, rules: Rules = NO_RULES) -> Judgement:
     """Each function makes its side's shadowed capture. A side is run again where that gives a sharper answer."""
-    runs, hints = (run_a, run_b), [NO_HINTS, NO_HINTS]
-    captures = [run(NO_HINTS) for run in runs]
+    makers, hints = (run_a, run_b), [NO_HINTS, NO_HINTS]
+    captures = [run(NO_HINTS) for run in makers]
     for _ in range(_RERUNS if all(map(has_shadow, captures)) else 0):
-        compared = Compared(captures[0], captures[1], rules)
-        better = [better_hints(compared, side, hints[side]) for side in (0, 1)]
+        runs = RunPair(captures[0], captures[1], rules)
+        better = [better_hints(runs, side, hints[side]) for side in (0, 1)]
         if better == hints:
-            return _judgement(compared)
-        captures = [captures[side] if better[side] == hints[side] else runs[side](better[side]) for side in (0, 1)]
+            return _judgement(runs)
+        captures = [captures[side] if better[side] == hints[side] else makers[side](better[side]) for side in (0, 1)]
         hints = better
     return judge(captures[0], captures[1], rules)
 
 
-def _judgement(compared: Compared) -> Judgement:
-    found, gaps = Decision(compared).judgement(), compared.gaps
-    if found.nature == "rounding" and not compared.unseen and all(gap.same_bits for gap in gaps):
+def _judgement(runs: RunPair) -> Judgement:
+    found, gaps = Decision(runs).judgement(), runs.gaps
+    if found.nature == "rounding" and not runs.unseen and all(gap.same_bits for gap in gaps):
         found = Judgement(nature=None)
     found.gap = max((gap.gap for gap in gaps if gap.gap is not None), default=None)
     found.shadow_gap = max((gap.shadow_gap for gap in gaps if gap.shadow_gap is not None), default=None)
     widest = max(gaps, key=lambda gap: gap.gap or 0, default=None)
     found.numbers = Numbers(widest.name, *widest.values) if widest and widest.gap and widest.values else None
-    found.rearranged = compared.rearranged
-    add_steps(found, compared.steps, gaps)
-    found.refusal = refusal_of(found, compared.unseen, any(gap.beyond_constants for gap in gaps))
+    found.rearranged = runs.rearranged
+    add_steps(found, runs.steps, gaps)
+    found.refusal = refusal_of(found, runs.unseen, any(gap.beyond_constants for gap in gaps))
     return found

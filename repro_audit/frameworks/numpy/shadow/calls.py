@@ -16,10 +16,10 @@ import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.callees import Callee, Route, callee_of, operator_callee, receiver_of
 from repro_audit.frameworks.numpy.shadow.indexing import get_item
-from repro_audit.frameworks.numpy.shadow.leaving import ForeignCall, Leaving
 from repro_audit.frameworks.numpy.shadow.memory import format_of, value_of
 from repro_audit.frameworks.numpy.shadow.operands import LONGEST_ARGUMENT, Operands
 from repro_audit.frameworks.numpy.shadow.ops import Op, call_method, followed, with_variables
+from repro_audit.frameworks.numpy.shadow.outgoing_values import ForeignCall, OutgoingValues
 from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable
 from repro_audit.frameworks.numpy.shadow.rewrite import Pattern
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, has_twins
@@ -38,7 +38,7 @@ _NOTHING = object()
 class Calls:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.leaving = Leaving(store)
+        self.outgoing = OutgoingValues(store)
         # By the id of the frame that makes it: what to do with the result of a call that has started.
         self._pending: dict[int, Callable[[Any], None]] = {}
         self.add: Callable[[Any, Any], Any] = operator.add
@@ -92,7 +92,7 @@ class Calls:
         """One operand is another library's array."""
         if self.store.thread.replaying is not None:
             raise Unrepeatable
-        operands = self.leaving.lend((left, right)) if self.is_following() else None
+        operands = self.outgoing.lend((left, right)) if self.is_following() else None
         result = function(left, right)
         if operands:
             ForeignCall(self.store, callee, None, operands, Kind.LOST).finish(result)
@@ -101,12 +101,12 @@ class Calls:
     def returned_to_library(self, code: CodeType, value: Any) -> None:
         thread = self.store.thread
         if thread.running is None:
-            self.leaving.lend(value)
+            self.outgoing.lend(value)
             return
         # The first call of each function shows a fault in it. Later ones would only show its effects.
         thread.paused = code in thread.running.returned
         thread.running.returned.add(code)
-        for member in () if thread.paused else self.leaving.members(value, LONGEST_ARGUMENT):
+        for member in () if thread.paused else self.outgoing.members(value, LONGEST_ARGUMENT):
             operands = Operands(self.store)
             operands.widen(member)
             thread.running.nodes |= operands.nodes
@@ -163,7 +163,7 @@ class Calls:
 
     def _piped(self, original: Any, function: Callable[..., Any], table: Any, /, *args: Any, **kwargs: Any) -> Any:
         """`pipe` only calls the user's function, which the hooks follow. It may pass a copy of the table."""
-        self.leaving.copied(original, table)
+        self.outgoing.copied(original, table)
         return function(table, *args, **kwargs)
 
     def _python_draw(
@@ -192,10 +192,10 @@ class Calls:
         """For a call that runs only once. Returns what its result needs."""
         store, route = self.store, callee.route
         if route is Route.WRITE:
-            self.leaving.written(callee, (receiver, *args), kwargs)
+            self.outgoing.written(callee, (receiver, *args), kwargs)
             return None
         if route is Route.COPY:
-            return partial(self.leaving.copied, args[0]) if args else None
+            return partial(self.outgoing.copied, args[0]) if args else None
         if route is Route.READ:
             return ForeignCall(store, callee, None, None, Kind.INPUT).finish
         tensor = args[0] if route is Route.PYTHON_OP and args else receiver
@@ -204,7 +204,7 @@ class Calls:
             return lambda result: None if type(result) is type(tensor) else exported.finish(result)
         if route is Route.PYTHON_OP:
             return None
-        operands = self.leaving.lend((receiver, *args, *kwargs.values()))
+        operands = self.outgoing.lend((receiver, *args, *kwargs.values()))
         # A pool or a compiler runs the user's function out of the hooks' sight.
         handed = (*args, getattr(function, "py_func", None))
         if operands or any(map(_is_users_function, handed)):

@@ -45,7 +45,7 @@ class Hooks(SimpleNamespace):
 
 
 def hooks_for(calls: Calls) -> Hooks:
-    store, leaving = calls.store, calls.leaving
+    store, outgoing = calls.store, calls.outgoing
     thread, knows = store.thread, store.knows
 
     def binary(name: str, base: str) -> Callable[[Any, Any], Any]:
@@ -163,7 +163,7 @@ def hooks_for(calls: Calls) -> Hooks:
 
     def shown(value: Any) -> Any:
         if calls.is_following():
-            leaving.shown(value)
+            outgoing.shown(value)
         return value
 
     def returned(value: Any) -> Any:

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 def shadow(recorder: ShadowRecorder, session: Host) -> None:
     calls = Calls(Store(recorder))
     setattr(builtins, HOOKS, hooks_for(calls))
-    recorder.finders.append(calls.leaving.find)
-    recorder.preparers.append(calls.leaving.prepare)
+    recorder.finders.append(calls.outgoing.find)
+    recorder.preparers.append(calls.outgoing.prepare)
     bytecode.rewrite_users_code(_compile)
     session.imports.after("numba.core.bytecode", _give_numba_originals)
 

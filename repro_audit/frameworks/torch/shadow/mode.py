@@ -14,7 +14,7 @@ import torch
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
 from repro_audit.frameworks.torch.shadow import calls, draws, kernels, ties
-from repro_audit.frameworks.torch.shadow.details import DETAILED, details_of
+from repro_audit.frameworks.torch.shadow.fused_intermediates import DETAILED, details_of
 from repro_audit.frameworks.torch.shadow.memory import (
     FORMATS,
     WIDE,

@@ -15,7 +15,7 @@ _DEEPEST = 2000
 _COMMUTATIVE = ("add", "mul", "multiply", "maximum", "minimum")
 
 
-class Follower:
+class OperandWalk:
     def __init__(self, matching: Matching) -> None:
         self._first, self._second = matching.graphs
         self._differ = matching.differ

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from repro_audit.compare.tolerance import Rules
-from repro_audit.shadow.gaps import AGREEMENT, OutputGap, measure, unseen_text
 from repro_audit.shadow.names import pair_names
-from repro_audit.shadow.numbers import python_error
+from repro_audit.shadow.output_distance import AGREEMENT, OutputGap, measure, unseen_text
 from repro_audit.shadow.outputs import Output, Run
+from repro_audit.shadow.python_numbers import python_error
 from repro_audit.shadow.rearranged import rearrangement
 from repro_audit.shadow.result import Rearranged
 from repro_audit.shadow.steps import Steps
@@ -21,7 +21,7 @@ _SAME_VECTORS = 1e-2
 _LAST_NODES = 200
 
 
-class Compared:
+class RunPair:
     def __init__(self, a: Bundle, b: Bundle, rules: Rules) -> None:
         self._runs = Run(a), Run(b)
         self.graphs = self._runs[0].graph, self._runs[1].graph

@@ -11,7 +11,7 @@ from tests.shadow.support import assert_faithful
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="no TensorFlow")]
 
-FILE = Path(__file__).with_name("tensorflow_programs.py")
+FILE = Path(__file__).with_name("shadow_programs.py")
 PROGRAMS = ("eager_ops", "through_numpy", "tape_and_variables", "control_flow", "gradient_of_a_function", "fit")
 PROGRAMS += ("xla", "predict", "fit_several_steps_a_call")
 

@@ -14,9 +14,9 @@ from tests.support import capture, write
 
 torch = pytest.importorskip("torch")
 
-from tests.shadow.torch_programs import PROGRAMS  # noqa: E402
+from tests.frameworks.torch.shadow_programs import PROGRAMS  # noqa: E402
 
-FILE = Path(__file__).with_name("torch_programs.py")
+FILE = Path(__file__).with_name("shadow_programs.py")
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
 

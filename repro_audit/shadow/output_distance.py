@@ -6,8 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT
-from repro_audit.shadow.numbers import UNKNOWN
 from repro_audit.shadow.outputs import Output, compressed, peak_of, relative_gap, rms
+from repro_audit.shadow.python_numbers import UNKNOWN
 from repro_audit.storage.tensor import Array
 
 # Shadows this close agree, whatever the program. A rewrite of a transformer moves them by 1e-16 to 1e-14.
@@ -28,7 +28,7 @@ class Accuracy(NamedTuple):
 
     # Relative RMS. It is infinite if the program has a NaN or an Inf that the shadow has not.
     error: float
-    # The same over the elements that are finite, in the measure in which shadows are compared.
+    # The same over the elements that are finite, in the measure in which shadows are runs.
     finite_error: float
     unit: float
 

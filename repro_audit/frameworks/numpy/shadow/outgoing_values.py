@@ -33,7 +33,7 @@ _MEMBERS = 256
 _FRAMEWORKS = tuple(spec.module for spec in FRAMEWORKS.values())
 
 
-class Leaving:
+class OutgoingValues:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._recorder = store.recorder
