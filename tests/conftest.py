@@ -2,6 +2,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -34,6 +35,11 @@ def _skipped_if_absent(report):
     ):
         report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"{found[1]} is not installed")
     return report
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.hookimpl(wrapper=True)

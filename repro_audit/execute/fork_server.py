@@ -70,25 +70,29 @@ class ForkServer:
         self._listener: int | None = None
         self._lock = threading.Lock()
         self._is_ready: bool | None = None
+        self._is_closed = False
 
     def ready(self, parent: Path, patience: float, cancelled: threading.Event) -> bool:
         """The first call starts it. False if the libraries cannot be forked, or took more than `patience` seconds."""
         with self._lock:
-            if self._is_ready is None:
+            if self._is_ready is None and not self._is_closed:
                 self._is_ready = False
                 try:
                     self._is_ready = self._start(parent, time.monotonic() + patience, cancelled)
                 finally:
                     if not self._is_ready:
-                        self.close()
-            return self._is_ready
+                        self._stack.close()
+            return self.is_running
 
     @property
     def is_running(self) -> bool:
-        return bool(self._is_ready)
+        return bool(self._is_ready) and not self._is_closed
 
     def close(self) -> None:
-        self._stack.close()
+        """If another thread is still starting it, that thread gives up first."""
+        self._is_closed = True
+        with self._lock:
+            self._stack.close()
 
     def fork(
         self, job_file: Path, environment: dict[str, str], streams: Streams, watcher: FileWatcher | None, run: ExitStack
@@ -150,7 +154,7 @@ class ForkServer:
             while not select.select([self._requests], [], [], 0.2)[0]:
                 if cancelled.is_set():
                     raise KeyboardInterrupt
-                if time.monotonic() > deadline:
+                if self._is_closed or time.monotonic() > deadline:
                     return False
         return self._requests.recv(len(READY)) == READY
 

@@ -3,7 +3,8 @@
 import random
 import sys
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from copy import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,7 @@ class Forks:
         self._programs: dict[Hashable, _Program] = {}
         self._servers: dict[Hashable, ForkServer] = {}
         self._lock = threading.Lock()
+        self._starting = ThreadPoolExecutor(MOST_SERVERS)
         # All servers have one hash seed, so that it cannot make two of them differ.
         self._hash_seed = random.SystemRandom().randrange(1, 1 << 32)
 
@@ -71,20 +73,32 @@ class Forks:
 
     def server_for(self, spec: RunSpec) -> tuple[ForkServer, RunSpec] | None:
         """A server that is ready, and the spec with a time limit. Starting one takes about as long as a fresh run."""
+        server = self._server(spec)
+        if server is None or not server.ready(self._folder, self._patience(spec), self._cancelled):
+            return None
+        return server, replace(spec, timeout=self._patience(spec))
+
+    def start_in_background(self, specs: Sequence[RunSpec]) -> None:
+        for spec in specs:
+            if server := self._server(spec):
+                self._starting.submit(server.ready, self._folder, self._patience(spec), self._cancelled)
+
+    def close(self, but_for: Sequence[RunSpec] = ()) -> None:
+        for key in self._servers.keys() - set(map(self.server_key, but_for)):
+            self._servers.pop(key).close()
+
+    def _server(self, spec: RunSpec) -> ForkServer | None:
         if not self.is_worthwhile(spec):
             return None
         program, key = self._programs[_program_key(spec)], self.server_key(spec)
         with self._lock:
             if key not in self._servers and len(self._servers) < MOST_SERVERS:
                 self._servers[key] = ForkServer(spec, program.imports, program.observed, self._hash_seed)
-        server, patience = self._servers.get(key), min(program.patience, spec.timeout or program.patience)
-        if server is None or not server.ready(self._folder, patience, self._cancelled):
-            return None
-        return server, replace(spec, timeout=patience)
+        return self._servers.get(key)
 
-    def close(self) -> None:
-        while self._servers:
-            self._servers.popitem()[1].close()
+    def _patience(self, spec: RunSpec) -> float:
+        patience = self._programs[_program_key(spec)].patience
+        return min(patience, spec.timeout or patience)
 
 
 def can_fork(spec: RunSpec) -> bool:

@@ -75,11 +75,18 @@ class Runs:
         self._forks.learn(spec, log, manifest_of(capture))
         return capture
 
+    def start_servers(self, specs: Sequence[RunSpec]) -> None:
+        """A server runs none of the workload's code, so it can import while a fresh run goes on."""
+        if self._forks and _cores() > 1 and not any(spec.settings.get("autotune") for spec in specs):
+            self._forks.start_in_background(specs)
+
     def try_forks(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Bundle | None]:
         """Forks that nobody trusts yet, or None for each if forking would not pay. Their servers start side by side."""
         if not (self._forks and all(self._forks.is_worthwhile(spec) for spec, _ in runs)):
             return [None] * len(runs)
         self._say("importing the libraries for the later runs")
+        # A server that was started early is of no use if the second side then imported other libraries.
+        self._forks.close(but_for=[spec for spec, _ in runs])
         with self._pool(len(runs)) as pool:
             if not all(list(pool.map(self._forks.server_for, (spec for spec, _ in runs)))):
                 return [None] * len(runs)
@@ -186,7 +193,11 @@ def side_by_side(spec: RunSpec) -> int:
     """How many such runs may go at once. Scripts and programs write files, launchers take ports, GPUs fill up."""
     shared = spec.target.writes_results or spec.launcher or "cuda" in spec.device
     # Kernels that are chosen by timing them would depend on the load.
-    return 1 if shared or spec.settings.get("autotune") else min(os.cpu_count() or 1, 4)
+    return 1 if shared or spec.settings.get("autotune") else min(_cores(), 4)
+
+
+def _cores() -> int:
+    return os.process_cpu_count() or 1
 
 
 def manifest_of(capture: Bundle) -> Manifest:

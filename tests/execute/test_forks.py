@@ -217,7 +217,7 @@ def main():
     assert not np.array_equal(*(fork.tensors["output"].load() for fork in forks))
     found = cli("explain", "work.py:main", "-b", "matmul_precision=tf32", "-b", "threads=1", "--json", "-").json
     assert found["causes"] == ["matmul_precision"] and found["origins_complete"] and found["fix"]
-    assert found["runs"] - found["forked_runs"] == 4
+    assert found["runs"] - found["forked_runs"] == 2
 
 
 @pytest.mark.slow
@@ -239,3 +239,27 @@ def main():
         wait_until(lambda: Path("pids").exists() and Path("pids").read_text().endswith("\n"))
         process.kill()
     wait_until(lambda: all(map(has_ended, Path("pids").read_text().split())) and not list(temporary.iterdir()))
+
+
+def test_a_server_that_was_started_early_is_ended_if_the_sides_agree(project):
+    # Only a server's import lasts, since it alone runs before any code of the workload.
+    library = """
+if not hasattr(time, "in_workload"):
+    with open("pids", "a") as file:
+        print(os.getpid(), file=file)
+    time.sleep(600)
+"""
+    source = """
+import os, time
+time.in_workload = True
+import heavy
+def main():
+    while "WAIT" in os.environ and not os.path.exists("pids"):
+        time.sleep(0.05)
+    return 1.0
+"""
+    if os.process_cpu_count() == 1:
+        pytest.skip("servers start early only on several cores")
+    result, _ = explained(project(source, library), {"env.WAIT": "1"})
+    assert result.verdict == "identical" and not result.forked_runs
+    assert all(map(has_ended, Path("pids").read_text().split()))

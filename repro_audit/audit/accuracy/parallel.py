@@ -14,7 +14,7 @@ _MOST_THREADS = 16
 
 
 def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 def tally_in_chunks(

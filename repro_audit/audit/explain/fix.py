@@ -8,7 +8,7 @@ from repro_audit.audit.explain.sides import kind_of
 from repro_audit.audit.explain.sides.kind import Role
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, describe
-from repro_audit.execute.runs import bits_of, manifest_of
+from repro_audit.execute.runs import Forking, bits_of, manifest_of
 from repro_audit.interface.setting import ISA_LEVELS
 from repro_audit.profiles.layers import load_profile
 from repro_audit.profiles.settings import ISA_KEYS, Settings, setting_for
@@ -41,7 +41,7 @@ def find_fix(
             if not agree(candidate):
                 continue
             candidate = dict(minimal(list(candidate.items()), lambda some: agree(dict(some))))
-        fix = _verified(cache, sides, captures, candidate)
+        fix = _verified(cache, sides, captures, candidate, only_causes=candidate.keys() <= set(causes))
         if fix and not (worse and cache.bits(a | candidate) == bits_of(captures[worse])):
             return fix
     return exact_fix(cache, sides, captures)
@@ -87,14 +87,22 @@ def _safest(key: str, a: Value | None, b: Value | None) -> Value:
 
 
 def _verified(
-    cache: RunCache, sides: Mapping[str, Settings], captures: Mapping[str, Bundle], fix: Settings
+    cache: RunCache,
+    sides: Mapping[str, Settings],
+    captures: Mapping[str, Bundle],
+    fix: Settings,
+    only_causes: bool = False,
 ) -> Fix | None:
-    """Fresh runs. They go one at a time, so that their timings count too, unless forks can be timed in their place."""
+    """Runs go one at a time, so that their timings count too, unless forks can be timed in their place.
+
+    They are fresh, unless the fix sets `only_causes`, which have been seen to act in a fork as in a fresh process.
+    """
     changed = {name: choices for name, choices in sides.items() if choices | fix != choices}
+    use = Forking.TO_PROVE if only_causes else None
     try:
         specs = (cache.spec(each) for choices in changed.values() for each in (choices, choices | fix))
         if time_forks := all(map(cache.runs.forks_cheaply, specs)):
-            fixed = cache.attempt_each([each | fix for each in changed.values()], "verifying")
+            fixed = cache.attempt_each([each | fix for each in changed.values()], "verifying", use)
         else:
             fixed = [cache.run(each | fix, f"verifying {describe(fix)} on {name}") for name, each in changed.items()]
     except AuditError:

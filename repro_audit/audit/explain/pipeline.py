@@ -80,6 +80,8 @@ class Pipeline:
             for name, side in self._sides.items():
                 try:
                     if running:
+                        if self._may_fork and self._controls:
+                            self._cache.runs.start_servers([self._cache.spec(s.choices) for s in self._sides.values()])
                         first = self._cache.run(side.choices, f"side {name}", log_imports=self._may_fork)
                         self._controls[name] = Control(side.choices, first)
                     elif (checkout := self._cache.spec(side.choices).checkout) and checkout.linked:
@@ -103,6 +105,8 @@ class Pipeline:
             add_trace(self._cache, "the workload", self._controls["A"], Tracing(values=True))
         elif differ:
             self._measure_difference()
+        else:
+            self._cache.runs.stop_forking()
         if not all(self._is_steady(name) for name in reversed(self._controls)):
             return
         if differ:

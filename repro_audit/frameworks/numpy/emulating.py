@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import importlib
 import linecache
 import sys
 import types
@@ -16,6 +15,7 @@ from repro_audit.arithmetic.calls import Call
 from repro_audit.arithmetic.emulation import Emulation
 from repro_audit.arithmetic.ledger import Event
 from repro_audit.frameworks.numpy.ops import NumpyOps
+from repro_audit.frameworks.numpy.private_modules import private_module
 from repro_audit.worker.user_code import is_users, shown, users_line
 
 _KEY = "approx_sqrt"
@@ -78,11 +78,9 @@ def replace_sqrt(emulation: Emulation) -> None:
     del np.sqrt
     vars(np)["__getattr__"] = attribute
     # These two take roots of their own.
-    core = "core" if np.__version__.startswith("1.") else "_core"
-    methods: Any = importlib.import_module(f"numpy.{core}._methods")
+    methods = private_module("_core._methods")
     methods.um = types.SimpleNamespace(**{**vars(methods.um), "sqrt": noticed("np.std")})
-    linalg: Any = importlib.import_module(f"numpy.linalg.{'' if np.__version__.startswith('1.') else '_'}linalg")
-    linalg.sqrt = noticed("np.linalg.norm")
+    private_module("linalg._linalg").sqrt = noticed("np.linalg.norm")
 
 
 @functools.cache

@@ -13,6 +13,7 @@ import numpy as np
 
 from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks.numpy.emulating import emulated, replace_sqrt
+from repro_audit.frameworks.numpy.private_modules import private_module
 from repro_audit.frameworks.numpy.spec import DISABLED_FEATURES, OPENBLAS_CORES
 from repro_audit.interface.setting import Way
 from repro_audit.protocol.borrowed_libraries import path_of
@@ -125,7 +126,7 @@ class NumpyAdapter(Adapter):
 
 
 def _core() -> Any:
-    return importlib.import_module(f"numpy.{'core' if np.__version__.startswith('1.') else '_core'}._multiarray_umath")
+    return private_module("_core._multiarray_umath")
 
 
 def _dispatched() -> list[str]:
