@@ -85,6 +85,7 @@ def sweep_with(cache: RunCache, only: Sequence[str]) -> Sweep:
             return result
         base = cache.run(choices, "timing the base")
     result.base = manifest_of(base)
+    result.notes += base.notes
     result.rows = [_try(cache, choices, base, each) for each in chosen if each.key not in result.steadied]
     if result.repeatable and not any(row.time_ratio for row in result.rows):
         reasons = "\n".join(dict.fromkeys(f"{row.key}: {row.detail}" for row in result.rows))

@@ -81,7 +81,7 @@ def gather(
         notes=notes,
         observed=added,
         observed_names=[name for name in names if name not in recorded],
-        printed_decimals=min(reading.decimals, default=None),
+        printed_decimals=min(reading.decimals or reading.scientific_decimals, default=None),
         left_out=selection.left_out(),
     )
     return Gathered(manifest, reading.has_result)

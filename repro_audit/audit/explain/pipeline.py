@@ -107,16 +107,35 @@ class Pipeline:
             self._measure_difference()
         else:
             self._cache.runs.stop_forking()
+            self._look_below_printed_digits()
         if not all(self._is_steady(name) for name in reversed(self._controls)):
             return
         if differ:
             explain_difference(
                 self._cache, self._shadows, result, self._controls["A"], self._controls["B"], self._emit_to
             )
-        elif len(plain) > 1:
+            return
+        result.as_printed = manifest_of(plain[0]).printed_decimals is not None
+        result.notes += plain[0].notes
+        if len(plain) > 1:
             keys = differing_keys(*(side.choices for side in self._sides.values()))
             if keys and idle_keys(*plain).issuperset(keys):
                 result.notes.append(f"In this workload, {', '.join(keys)} had nothing to act on.")
+
+    def _look_below_printed_digits(self) -> None:
+        """Sides that print the same digits may have computed other bits. The traced runs also serve as repeats."""
+        a, b = self._controls["A"], self._controls["B"]
+        if manifest_of(a.plain).printed_decimals is None:
+            return
+        for name, side in self._controls.items():
+            add_trace(self._cache, name, side, Tracing())
+        found = origins_between(a.traced, b.traced, outputs_differ=False) if a.tracing and b.tracing else None
+        # Two programs are expected to have other ops and arguments.
+        if first := next((each for each in found.origins if each.reason == "same-inputs"), None) if found else None:
+            self._result.notes.append(
+                f"{first.op} at {first.source} gives other bits in A and B, which the printed digits do not show. "
+                "To have that explained, print more digits or save the array."
+            )
 
     def _measure_difference(self) -> None:
         runs, a, b = self._cache.runs, self._controls["A"], self._controls["B"]

@@ -82,6 +82,8 @@ class Explanation(Struct, kw_only=True):
     # One for a side that was only compared with itself.
     sides: list[str]
     comparison: Comparison | None = None
+    # Whether some of the results that agree are printed numbers, which have fewer digits than the program's values.
+    as_printed: bool = False
     instability: Instability | None = None
     causes: list[Cause] = []
     # The reads of outside state that make the difference.

@@ -122,9 +122,8 @@ def _second_lines(result: Explanation) -> list[Block]:
 
 def _verdict(result: Explanation) -> str:
     if result.verdict == "identical":
-        return "IDENTICAL: " + (
-            "every run gave the same bits" if len(result.sides) == 1 else "A and B give the same bits"
-        )
+        same = "the same results, as far as they are printed" if result.as_printed else "the same bits"
+        return f"IDENTICAL: {'every run gave' if len(result.sides) == 1 else 'A and B give'} {same}"
     title = result.verdict.upper()
     if result.instability:
         return f"{title}: {_instability(result.instability, result.sources)}"

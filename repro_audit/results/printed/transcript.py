@@ -53,6 +53,8 @@ class Reading:
     has_result: bool = False
     # The numbers of decimal places that were printed.
     decimals: set[int] = field(default_factory=set)
+    # The same for numbers with an exponent: 1.25e-03 has 5.
+    scientific_decimals: set[int] = field(default_factory=set)
 
 
 class _Context(NamedTuple):
@@ -206,8 +208,9 @@ class Transcript:
         reading.has_result |= (plausible if layout.computed is None else layout.computed) or reading.selection.is_kept(
             name
         )
-        fractions = (re.fullmatch(r"[-+]?\d*\.(\d+)", line[place]) for place in numbers[:MAX_FIELDS])
-        reading.decimals.update(len(match[1]) for match in fractions if match)
+        for place in numbers[:MAX_FIELDS]:
+            if match := re.fullmatch(r"[-+]?\d*\.(\d+)(?:[eE]([-+]?\d{1,3}))?", line[place]):
+                (reading.scientific_decimals if match[2] else reading.decimals).add(len(match[1]) - int(match[2] or 0))
 
     def _values(self, name: str) -> array[float]:
         if not self._has_room(name, self._series):

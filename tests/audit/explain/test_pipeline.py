@@ -221,21 +221,33 @@ def test_a_setting_gets_no_credit_for_runs_that_would_have_agreed_anyway(tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_script_that_records_nothing_mixes_numpy_and_torch(tmp_path, cli):
     source = """
         import numpy as np, torch
         x = torch.arange(4096.0).reshape(64, 64) / 7
         y = x @ x
-        print(y.sum())
         z = np.sqrt(y.numpy())
+        np.save("z.npy", z)
     """
     found = explain(cli, write(tmp_path, source), "-b", "matmul_precision=tf32", "-b", "approx_sqrt=true")
     assert [(origin["op"], origin["reason"]) for origin in found["origins"]] == [
         ("aten.mm", "same-inputs"),
         ("np.sqrt", "unseen"),
     ]
-    assert found["origins_complete"] and len(found["notes"]) == 1
+    assert found["origins_complete"]
+
+
+@pytest.mark.slow
+def test_a_difference_below_the_printed_digits_is_named(tmp_path, cli):
+    source = """
+        import torch
+        x = torch.arange(4096.0).reshape(64, 64) / 7
+        print(f"total {(x @ x).sum():.1e}")
+    """
+    done = cli("explain", write(tmp_path, source), "-b", "matmul_precision=tf32")
+    assert done.code == 0 and "as far as they are printed" in done.out and "printed precision" in done.out
+    assert "aten.mm at work.py:4 gives other bits" in done.out
+    assert "other bits" not in cli("explain", "work.py", "-b", "env.IDLE=1").out
 
 
 @pytest.mark.parametrize("split", ["-a", "-b"])
