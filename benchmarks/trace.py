@@ -1,129 +1,216 @@
-"""Measures what tracing and `explain` cost. Prints Markdown rows.
+"""Measures what tracing costs, each time beside a peer. Prints Markdown rows.
 
-python benchmarks/trace.py [overhead] [small] [long] [search]
+python benchmarks/trace.py [forward] [small] [align] [search]
+python benchmarks/trace.py --device cuda [--python PYTHON]
 """
 
+import argparse
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
+from repro_audit.execute.once import run_once
+from repro_audit.execute.spec import RunSpec
+from repro_audit.protocol.job import Tracing
+from repro_audit.protocol.manifest import Target
+
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "repro_audit"]
 
-# It times itself, so that loading the model is left out. Tracing remembers the digests of unchanged weights, so a
-# first pass costs more than later ones.
-FORWARD = """
-import json, os, time, torch
-from transformers import AutoModelForCausalLM
-
-def main():
-    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    for weight in model.parameters():
-        weight.data = weight.data.clone()
-    seconds = []
-    for _ in range(8):
-        start = time.perf_counter()
-        with torch.no_grad(), around():
-            logits = model(torch.arange(128)[None]).logits
-        seconds.append(time.perf_counter() - start)
-    with open("seconds.jsonl", "a") as file:
-        print(json.dumps(seconds), file=file)
-    return logits
-
-def around():
-    from contextlib import ExitStack
-    from torch.utils._debug_mode import DebugMode
-    stack = ExitStack()
-    if "DEBUG_MODE" in os.environ:
-        stack.enter_context(DebugMode())
-        stack.enter_context(DebugMode.log_tensor_hashes(hash_inputs=True))
-    return stack
-"""
-
-LOOP = """
-import os, resource, torch
-
-def main():
-    x, weight = torch.arange(64.0).reshape(8, 8) / 64, torch.eye(8) / 3 + 0.01
-    for step in range(int(os.environ["OPS"]) // 2):
-        x = x @ weight + step
-    with open("peak", "w") as file:
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, file=file)
-    return x
-"""
-
-SMALL = """
-import pathlib, time, torch
+# Each workload times itself, so that starting and loading are left out.
+PEERS = """
+import contextlib, json, os, pathlib, time, torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 class Idle(TorchDispatchMode):
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         return func(*args, **(kwargs or {}))
 
+@contextlib.contextmanager
+def peer():
+    with contextlib.ExitStack() as stack:
+        if os.environ.get("PEER") == "idle":
+            stack.enter_context(Idle())
+        elif os.environ.get("PEER") == "hashing":
+            from torch.utils._debug_mode import DebugMode
+            stack.enter_context(DebugMode())
+            stack.enter_context(DebugMode.log_tensor_hashes(hash_inputs=True))
+        yield
+
+def time_each(work, times):
+    seconds = []
+    for _ in range(times):
+        start = time.perf_counter()
+        with peer():
+            result = work()
+        if result.is_cuda:
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - start)
+    pathlib.Path("seconds.json").write_text(json.dumps(seconds))
+    return result
+"""
+
+# Tracing remembers the digests of unchanged weights, so a first pass costs more than later ones.
+FORWARD = """
+import os, torch
+from transformers import AutoModelForCausalLM
+from peers import time_each
+
 def main():
-    x, weight = torch.arange(64.0).reshape(8, 8) / 64, torch.eye(8) / 3 + 0.01
-    start = time.perf_counter()
-    for step in range(50_000):
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
+    # The file is read before the first pass.
+    sum(weight.sum() for weight in model.parameters())
+    with torch.no_grad():
+        return time_each(lambda: model(torch.arange(128)[None]).logits, 3 if "PEER" in os.environ else 16)[0, 0]
+"""
+
+LOOP = """
+import os, torch
+from peers import time_each
+
+def loop():
+    x, weight = torch.arange(64.0).reshape(8, 8) / 64, torch.eye(8) / int(os.environ.get("DIVISOR", 3)) + 0.01
+    for step in range(int(os.environ["OPS"]) // 2):
         x = x @ weight + step
-    pathlib.Path("microseconds").write_text(str((time.perf_counter() - start) * 10))
     return x
 
-if __name__ == "__main__":
-    with Idle():
-        main()
+def main():
+    return time_each(loop, int(os.environ.get("TIMES", 1)))
 """
+
+TRAINING = """
+import os, torch
+from torch import nn
+from peers import time_each
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first, self.second = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.first(x)).unflatten(2, (3, -1, 128)).permute(2, 0, 3, 1, 4)
+        attended = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(attended.transpose(1, 2).flatten(2))
+        return x + self.mlp(self.second(x))
+
+def main(device):
+    layers, width, batch, length, words = map(int, os.environ["SIZES"].split(","))
+    torch.manual_seed(0)
+    with torch.device(device):
+        blocks = [Block(width) for _ in range(layers)]
+        model = nn.Sequential(nn.Embedding(words, width), *blocks, nn.LayerNorm(width), nn.Linear(width, words))
+        tokens = torch.randint(words, (batch, length + 1))
+    optimiser = torch.optim.AdamW(model.bfloat16().parameters(), 1e-4, fused=True)
+
+    def steps():
+        for _ in range(1 if os.environ.get("PEER") == "hashing" else 4):
+            logits = model(tokens[:, :-1]).flatten(0, 1)
+            (loss := nn.functional.cross_entropy(logits, tokens[:, 1:].flatten())).backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        return loss.detach()
+
+    return time_each(steps, 4)
+"""
+# Layers, width, sequences, their length, and the size of the vocabulary.
+MODELS = {
+    "0.9B parameters, 16,384 tokens": "16,2048,8,2048,32000",
+    "0.13B parameters, 8,192 tokens": "12,768,8,1024,32000",
+}
+
+
+def captured(source, traced, device="", python="", **variables):
+    """One run of a workload, by itself."""
+    settings = {f"env.{name}": str(value) for name, value in variables.items()}
+    target, tracing = Target("function", source, "main"), Tracing() if traced else None
+    spec = RunSpec(target=target, settings=settings, tracing=tracing, device=device, python=python)
+    capture = run_once(spec, Path(tempfile.mkdtemp(dir="."), "capture"))
+    for note in capture.manifest.notes:
+        print(note, file=sys.stderr)
+    return capture.folder
+
+
+def seconds_in(*args, **options):
+    captured(*args, **options)
+    return json.loads(Path("seconds.json").read_text())
+
+
+def cost_of(command):
+    """Seconds, peak megabytes, and what it printed."""
+    start = time.perf_counter()
+    with tempfile.TemporaryFile() as output:
+        _, status, usage = os.wait4(subprocess.Popen(command, stdout=output).pid, 0)
+        seconds = time.perf_counter() - start
+        assert os.waitstatus_to_exitcode(status) in (0, 1)
+        output.seek(0)
+        return seconds, usage.ru_maxrss * 1024 / 1e6, output.read(1 << 20)
 
 
 def timed(*args):
-    start = time.perf_counter()
-    done = subprocess.run([*COMMAND, *map(str, args), "--json", "-"], capture_output=True, text=True)
-    assert done.returncode in (0, 1), done.stderr
-    return time.perf_counter() - start, json.loads(done.stdout)
+    seconds, _, output = cost_of([*COMMAND, *map(str, args), "--json", "-"])
+    return seconds, json.loads(output)
 
 
-def overhead():
+def forward():
     Path("forward.py").write_text(FORWARD)
-    for _ in range(3):
-        # `--trace` makes a plain run, and then a traced one.
-        timed("run", "forward.py:main", "--repeat", 1, "--trace")
-        timed("run", "forward.py:main", "--repeat", 1, "--set", "env.DEBUG_MODE=1")
-    runs = np.array([json.loads(line) for line in Path("seconds.jsonl").read_text().splitlines()]).reshape(3, 3, -1)
-    first, later = runs[:, :, 0].min(axis=0), np.median(runs[:, :, 1:], axis=2).min(axis=0)
-    for number, label in enumerate(("plain", "`--trace`", "torch's `DebugMode`, hashing")):
-        cells = (f"{times[number] * 1e3:.0f} ms, {times[number] / times[0]:.2f}x" for times in (first, later))
+    runs = {"Plain": [], "`--trace`": []}
+    for _ in range(2):
+        for traced, each in enumerate(runs.values()):
+            each.append(seconds_in("forward.py", traced))
+    runs["torch's `DebugMode`, hashing"] = [seconds_in("forward.py", False, PEER="hashing")]
+    best = {label: np.min([(run[0], np.median(run[1:])) for run in each], axis=0) for label, each in runs.items()}
+    print("| distilgpt2 | First pass | Median of the later ones |")
+    for label, times in best.items():
+        cells = (f"{own * 1e3:.0f} ms, {own / plain:.2f}x" for own, plain in zip(times, best["Plain"], strict=True))
         print(f"| {label} | {' | '.join(cells)} |", flush=True)
 
 
 def small():
-    Path("small.py").write_text(SMALL)
-    times = []
-    for _ in range(3):
-        timed("run", "small.py:main", "--repeat", 1, "--trace")
-        traced = float(Path("microseconds").read_text())
-        subprocess.run([sys.executable, "small.py"], check=True)
-        times.append((float(Path("microseconds").read_text()), traced))
-    idle, traced = np.min(times, axis=0)
-    print(
-        f"| An idle dispatch mode | {idle:.1f} us |\n| `--trace` | {traced:.1f} us, {traced / idle:.1f}x |", flush=True
-    )
-
-
-def long():
     Path("loop.py").write_text(LOOP)
-    for ops in (10_000, 100_000, 1_000_000):
-        flags = "run", "loop.py:main", "--repeat", 1, "--trace", "--set", f"env.OPS={ops}"
-        seconds, a = timed(*flags)
-        peak = int(Path("peak").read_text()) * 1024 / 1e6
-        size = Path(a["capture"], "trace.jsonl.gz").stat().st_size / 1e6
-        aligning, found = timed("diff", a["capture"], timed(*flags, "-p", "tf32")[1]["capture"])
-        assert found["origins"][0]["op"] == "aten.mm"
-        print(f"| {ops:,} | {seconds:.1f} s | {peak:.0f} MB | {size:.1f} MB | {aligning:.1f} s |", flush=True)
+    idle = min(seconds_in("loop.py", False, OPS=50_000, TIMES=3, PEER="idle")) / 50_000
+    first, *later = (seconds / 50_000 for seconds in seconds_in("loop.py", True, OPS=50_000, TIMES=3))
+    print(f"| Small ops | Time for each |\n| An idle dispatch mode | {idle * 1e6:.1f} us |")
+    print(f"| `--trace` | {min(later) * 1e6:.1f} us, {min(later) / idle:.1f}x |")
+    print(f"| `--trace`, over the first 50,000 ops | {first * 1e6:.1f} us, {first / idle:.1f}x |", flush=True)
+
+
+def align():
+    Path("loop.py").write_text(LOOP)
+    with ThreadPoolExecutor() as pool:
+        a, b = pool.map(lambda divisor: captured("loop.py", True, OPS=1_000_000, DIVISOR=divisor), (3, 2))
+    print("| A million ops | repro-audit diff | GNU diff of the unpacked traces |")
+    for label, other in (("Identical", a), ("Different from the first op on", b)):
+        seconds, peak, output = cost_of([*COMMAND, "diff", a, other, "--json", "-"])
+        assert [origin["op"] for origin in json.loads(output)["origins"]] == ([] if other is a else ["aten.div"])
+        unpacked = 'diff <(gzip -dc "$0"/trace.jsonl.gz) <(gzip -dc "$1"/trace.jsonl.gz) >/dev/null'
+        peer_seconds, peer_peak, _ = cost_of(["bash", "-c", unpacked, a, other])
+        print(f"| {label} | {seconds:.1f} s, {peak:.0f} MB | {peer_seconds:.1f} s, {peer_peak:.0f} MB |", flush=True)
+
+
+def training(device, python, models=MODELS):
+    Path("training.py").write_text(TRAINING)
+    print(
+        "| A bfloat16 transformer's training step | Plain | `--trace` | An idle dispatch mode | `DebugMode`, hashing |"
+    )
+    for label, sizes in models.items():
+        ways = (False, "", 4), (True, "", 4), (False, "idle", 4), (False, "hashing", 1)
+        print(f"| {label} |", end="")
+        times = []
+        for traced, peer, steps in ways:
+            seconds = seconds_in("training.py", traced, device, python, SIZES=sizes, PEER=peer)
+            times.append(np.median(seconds[1:]) / steps)
+            print(f" {times[-1] * 1e3:.0f} ms, {times[-1] / times[0]:.2f}x |", end="", flush=True)
+        print()
 
 
 def search():
@@ -137,8 +224,17 @@ def search():
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (overhead, small, long, search)}
+    sections = {section.__name__: section for section in (forward, small, align, search)}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("sections", nargs="*", choices=list(sections))
+    parser.add_argument("--device", help="time a training step on this device instead")
+    parser.add_argument("--python", default="", help="the Python that has torch for that device")
+    parser.add_argument("--sizes", help="another model: LAYERS,WIDTH,SEQUENCES,LENGTH,VOCABULARY")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for name in sys.argv[1:] or sections:
+        Path("peers.py").write_text(PEERS)
+        if options.device:
+            training(options.device, options.python, {options.sizes: options.sizes} if options.sizes else MODELS)
+        for name in options.sections or ([] if options.device else sections):
             sections[name]()

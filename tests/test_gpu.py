@@ -1,8 +1,12 @@
 """What only a CUDA device can show."""
 
+import shutil
+
 import numpy as np
 import pytest
 
+from repro_audit.protocol.trace import checked_steps
+from tests.conftest import ROOT
 from tests.support import capture, function, plain_python, same, write
 
 pytestmark = pytest.mark.gpu
@@ -142,3 +146,107 @@ def test_triton_rounds_as_eager_code_does_or_the_setting_is_unsupported(
     got = capture(tmp_path, target, *CUDA, *settings)
     assert got.status(key, "torch") == "applied"
     assert all(same(got[f"compiled.{name}"], got[f"eager.{name}"]) for name in names)
+
+
+TRACED = """
+    import numpy as np, torch, triton, triton.language as tl
+    def draw(device, *shape): return torch.from_numpy(np.random.default_rng(0).random(shape, "f4")).to(device)
+    def index_add(device):
+        values = draw(device, 1 << 22)
+        return torch.zeros(10, device=device).index_add(0, (values * 1e4).long() % 10, values)  # races
+    @triton.jit
+    def add_up(values, totals, BLOCK: tl.constexpr):
+        offsets = tl.arange(0, BLOCK)
+        tl.atomic_add(totals + offsets, tl.load(values + tl.program_id(0) * BLOCK + offsets))
+    def racing_kernel(device):
+        values, totals = draw(device, 1 << 22) * 3, torch.zeros(128, device=device)
+        add_up[(1 << 15,)](values, totals, BLOCK=128)  # races
+        return totals * 2
+    def layer(device):
+        x = draw(device, 512, 512) * 3
+        return (x @ x).relu() + 1  # multiplies
+    def graphed(device):
+        x, side = draw(device, 512, 512), torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            warm = (x + 1) @ x
+        torch.cuda.current_stream().wait_stream(side)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = (x + 1) @ x + torch.rand_like(x) * 0
+        results = []
+        for _ in range(3):
+            x.add_(1)
+            graph.replay()  # replays
+            results.append(y.clone())
+        return results
+    def reduce_overhead(device):
+        compiled, x = torch.compile(lambda x: (x + 1).sin() * 2, mode="reduce-overhead"), draw(device, 512, 512)
+        return [compiled(x + step).clone() for step in range(4)]
+    def unsynchronised(device):
+        x = draw(device, 300, 300) + 1
+        torch.cuda.set_sync_debug_mode("error")
+        for _ in range(1000):
+            x = (x.t() + x[0, 0]).sin_()
+        torch.cuda.set_sync_debug_mode("default")
+        return x
+"""
+
+
+@pytest.fixture
+def traced_work(tmp_path, capability):
+    write(tmp_path, TRACED)
+    return lambda origin: TRACED.splitlines()[int(origin["source"].rpartition(":")[2]) - 1].partition("# ")[2]
+
+
+def test_the_racing_index_add_is_explained(cli, traced_work):
+    found = cli("explain", "work.py:index_add", *CUDA, "--json", "-").json
+    origin = found["origins"][0]
+    assert (found["fix"], origin["op"], traced_work(origin)) == ({"deterministic": True}, "aten.index_add", "races")
+
+
+def test_a_racing_triton_kernel_is_explained(cli, traced_work):
+    found = cli("explain", "work.py:racing_kernel", *CUDA, "--json", "-").json
+    assert [(origin["op"], traced_work(origin)) for origin in found["origins"]] == [("triton add_up", "races")]
+    assert not found["fix"]
+
+
+def test_tf32_is_explained(cli, traced_work):
+    sides = "-a", "matmul_precision=ieee", "-b", "matmul_precision=tf32", "-b", "autotune=false"
+    found = cli("explain", "work.py:layer", *CUDA, *sides, "--json", "-").json
+    assert (found["causes"], found["nature"]) == (["matmul_precision"], "rounding")
+    assert [(origin["op"], traced_work(origin)) for origin in found["origins"]] == [("aten.mm", "multiplies")]
+
+
+def test_a_gpu_gives_the_digests_that_the_cpu_does(tmp_path, capability):
+    shutil.copy(ROOT / "tests/frameworks/torch/trace/programs.py", tmp_path)
+    cpu, gpu = (capture(tmp_path, "programs.py:exact_ops", "--trace", "--device", name) for name in ("cpu", "cuda"))
+    in_cpu, in_gpu = (
+        # Devices give NaNs of their own.
+        [
+            (step.op, step.first_inf, step.first_nan, step.first_nan or step.outputs)
+            for step in steps
+            if step.kind == "compute"
+        ]
+        for steps in (checked_steps(cpu.folder), checked_steps(gpu.folder))
+    )
+    assert not gpu.notes and in_gpu == in_cpu and len(in_gpu) > 30
+
+
+def test_tracing_does_not_wait_for_the_gpu(tmp_path, traced_work):
+    got = capture(tmp_path, "work.py:unsynchronised", *CUDA, "--trace")
+    assert not got.notes and [step.op for step in checked_steps(got.folder)].count("aten.sin_") == 1000
+
+
+def test_a_cuda_graph_is_captured_and_each_replay_is_a_step(tmp_path, cli, traced_work):
+    ieee, tf32 = (
+        capture(tmp_path, "work.py:graphed", *CUDA, "--trace", f"matmul_precision={level}")
+        for level in ("ieee", "tf32")
+    )
+    assert not ieee.notes and [step.op for step in checked_steps(ieee.folder)].count("CUDA graph") == 3
+    origin = cli("diff", ieee.folder, tf32.folder, "--json", "-").json["origins"][-1]
+    assert (origin["op"], traced_work(origin)) == ("CUDA graph", "replays")
+
+
+def test_the_cuda_graphs_of_compiled_code_are_part_of_its_step(tmp_path, traced_work):
+    got = capture(tmp_path, "work.py:reduce_overhead", *CUDA, "--trace")
+    assert not got.notes and [step.kind for step in checked_steps(got.folder)].count("fused") == 4

@@ -23,7 +23,7 @@ from repro_audit.align.step_figures import worst_gap
 from repro_audit.protocol.trace import Gap, Group, Inside, Step, gc_paused
 from repro_audit.protocol.trace_index import FIRST_INF, FIRST_NAN, FUSED, HAS_GAP, NAMED, RESET, Index
 from repro_audit.storage.tensor import Bundle
-from repro_audit.storage.trace import has_trace, index_for, read_trace
+from repro_audit.storage.trace import can_be_paired, index_for, read_trace
 from repro_audit.storage.trace_values import stored_values
 
 # same-inputs: the same op, given the same bits, gave other bits. random: it is a random number generator.
@@ -98,8 +98,8 @@ class _Trace(NamedTuple):
 
 @gc_paused()
 def origins_between(a: Bundle | None, b: Bundle | None, outputs_differ: bool = True) -> Origins | None:
-    """None unless both have traces. Origins get their figures where both traces stored values."""
-    if not (a and b and a.folder and b.folder and has_trace(a) and has_trace(b)):
+    """None unless both have traces with one kind of digest. Origins get figures where both stored values."""
+    if not (a and b and a.folder and b.folder and can_be_paired(a, b)):
         return None
     folders = {"a": a.folder, "b": b.folder}
 

@@ -107,7 +107,10 @@ def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> Origins | Non
     if len(traced) < 2:
         return None
     from repro_audit.align.origins import origins_between
+    from repro_audit.storage.trace import OTHER_DIGESTS, can_be_paired
 
+    if not can_be_paired(bundles[0], bundles[1]) and comparison.verdict != "identical":
+        comparison.notes.append(OTHER_DIGESTS)
     # A capture's notes say what its trace left out. One that both captures have is given once.
     notes = [bundle.manifest.notes if bundle.manifest else [] for bundle in bundles]
     comparison.notes += dict.fromkeys(

@@ -128,7 +128,8 @@ def _with_trace_of(plain: Bundle, traced: Bundle) -> Bundle:
     assert plain.folder and traced.folder
     for path in traced.folder.glob("*trace*"):
         path.rename(plain.folder / path.name)
-    write_manifest(plain.folder, replace(manifest_of(plain), trace=manifest_of(traced).trace))
+    trace, digests = manifest_of(traced).trace, manifest_of(traced).trace_digests
+    write_manifest(plain.folder, replace(manifest_of(plain), trace=trace, trace_digests=digests))
     return open_capture(plain.folder)
 
 

@@ -12,6 +12,8 @@ from repro_audit.compare.tensors import compare_tensors, examine, tensors_agree
 from repro_audit.compare.ties import tie_notes, with_tied_weights
 from repro_audit.compare.tolerance import NO_RULES, Rules, Tolerance, matches
 from repro_audit.errors import AuditError
+from repro_audit.protocol.manifest import digests_comparable
+from repro_audit.protocol.trace import WHOLE_TRACE
 from repro_audit.storage.tensor import Bundle, Tensor
 
 # Tensors of these sizes are compared in parallel, one to a thread. A smaller one would hold the GIL throughout, and a
@@ -67,6 +69,7 @@ def _match_tensors(a: Bundle, b: Bundle, rules: Rules) -> list[Match]:
     for side in (a, b):
         if not (side.tensors or side.text_columns):
             raise AuditError(f"{side.label} holds no tensors, so there is nothing to compare.")
+    _refuse_other_digests(a, b)
     if a.bare or b.bare:
         # --only and --ignore do not apply to a bare tensor, which has no name of its own.
         left, right = ([name for name in side.tensors if side.bare or rules.selects(name)] for side in (a, b))
@@ -77,6 +80,15 @@ def _match_tensors(a: Bundle, b: Bundle, rules: Rules) -> list[Match]:
                 *(Match(None, name) for name in b.tensors if name != right[0]),
             ]
     return with_tied_weights(match_names(a.tensors, b.tensors, rules.rename), a.tensors, b.tensors)
+
+
+def _refuse_other_digests(a: Bundle, b: Bundle) -> None:
+    alike = not (a.manifest and b.manifest) or digests_comparable(a.manifest.trace_digests, b.manifest.trace_digests)
+    if not alike and any(name.endswith(WHOLE_TRACE) and name in b.tensors for name in a.tensors):
+        raise AuditError(
+            f"{a.label} and {b.label} have only op traces as their results, with different kinds of digest.\n"
+            "Capture both with this version of repro-audit."
+        )
 
 
 def _jobs(a: Bundle, b: Bundle, tensors: list[Match], rules: Rules) -> list[_Job]:

@@ -45,6 +45,7 @@ def run_once(
         device=spec.device.partition(":")[0],
         capture=str(folder.absolute()),
         tracing=spec.tracing,
+        whole_digests=spec.whole_digests,
         shadow=spec.shadow_hints if spec.shadow else None,
         launched=bool(spec.launcher),
         emulator=emulator(spec.cpu),

@@ -27,6 +27,7 @@ def merged(parts: list[Manifest], folder: Path) -> Manifest:
         settings=list(by_key.values()),
         environment=environment,
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        trace_digests=next((part.trace_digests for part in parts if part.trace_digests != "either"), "either"),
         trace_gaps=[gap for part in parts for gap in part.trace_gaps],
         skipped={name: reason for part in parts for name, reason in part.skipped.items()},
         seconds=max(part.seconds for part in parts),

@@ -24,6 +24,8 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     cpu: str = ""
     timeout: float | None = None
     tracing: Tracing | None = None
+    # If it is traced, digest large tensors whole, as the stored trace that it will be paired with does.
+    whole_digests: bool = False
     # Keep a float64 shadow of every tensor, and store those of the outputs.
     shadow: bool = False
     shadow_hints: ShadowHints = NO_HINTS

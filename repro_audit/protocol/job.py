@@ -86,6 +86,8 @@ class Job:
     # Do not run the model, and give the dtype of each of its inputs in the manifest's `others`.
     describe_inputs: bool = False
     tracing: Tracing | None = None
+    # Digest large tensors whole, as the stored trace that this one will be paired with does.
+    whole_digests: bool = False
     # Keep a float64 shadow of every tensor, unless this is None.
     shadow: ShadowHints | None = None
     # Compile the target function itself, since it called no model that could be compiled.

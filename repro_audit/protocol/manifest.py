@@ -6,11 +6,14 @@ from typing import Any, Literal
 
 from repro_audit.protocol.outside import FileRead, Listing, Read, TableRows
 
-FORMAT = 1
+# The newest format. A capture is of format 1 unless its trace has chunked digests.
+FORMAT = 2
 
 Value = bool | int | str
 Settings = dict[str, Value]
 Status = Literal["applied", "emulated", "not-applicable", "overridden", "unsupported"]
+# How a trace digests its large tensors. either: it has none, so it goes with a trace of any kind.
+TraceDigests = Literal["whole", "chunked", "either"]
 
 
 @dataclass
@@ -128,6 +131,7 @@ class Manifest:
     tensors: list[Entry]
     others: dict[str, str] = field(default_factory=dict)
     trace: Entry | None = None
+    trace_digests: TraceDigests = "whole"
     # Where the trace stops short, as sentences.
     trace_gaps: list[str] = field(default_factory=list)
     # Whether some of the tensors are printed numbers or written files that the workload did not declare.
@@ -146,3 +150,8 @@ class Manifest:
     # Only in a watched run, whose capture is never kept.
     reads: list[Read] = field(default_factory=list)
     tables: list[TableRows] = field(default_factory=list)
+
+
+def digests_comparable(a: TraceDigests, b: TraceDigests) -> bool:
+    """Whether a tensor has the same digest in traces of these two kinds."""
+    return a == b or "either" in (a, b)

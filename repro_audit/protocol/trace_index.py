@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from repro_audit.protocol.digests import xxh64
-from repro_audit.protocol.trace import Step
+from repro_audit.protocol.trace import Output, Step
 
 INDEX = "trace-index.raw"
 # Part of the file's checksum. Raise it with any change to the columns, and older files are then rebuilt.
@@ -36,19 +36,46 @@ class Index(NamedTuple):
     outputs: NDArray[Any]
 
 
+class IndexBuilder:
+    """The columns as lists, to which steps are added one at a time."""
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[int, ...]] = []
+        self.inputs: list[str] = []
+        self.backs: list[int] = []
+        self.outputs: list[str] = []
+        # The outputs that have more to them than a digest, by position.
+        self._detailed: dict[int, Output] = {}
+
+    def add(self, step: Step) -> None:
+        flags = step.reset * RESET | step.first_inf * FIRST_INF | step.first_nan * FIRST_NAN
+        flags |= (step.gap is not None) * HAS_GAP | (step.kind == "fused") * FUSED
+        rank = -1 if step.rank is None else step.rank
+        call = call_key(step.op, step.args, step.rank)
+        self.rows.append((call, form_key(step), len(step.inputs), len(step.outputs), rank, flags))
+        self.inputs += step.inputs
+        self.backs += step.parents
+        for output in step.outputs:
+            if output.name or output.unordered or output.part_of:
+                self._detailed[len(self.outputs)] = output
+            self.outputs.append(output.digest)
+
+    def index(self) -> Index:
+        inputs, outputs = np.empty(len(self.inputs), INPUT), np.zeros(len(self.outputs), OUTPUT)
+        inputs["digest"], inputs["back"], outputs["digest"] = _keys(self.inputs), self.backs, _keys(self.outputs)
+        positions, detailed = list(self._detailed), self._detailed.values()
+        outputs["unordered"][positions] = _keys([output.unordered for output in detailed])
+        outputs["flags"][positions] = [
+            bool(each.name) * NAMED | bool(each.part_of) * PART_OF_OTHER for each in detailed
+        ]
+        return Index(np.array(self.rows, STEP), inputs, outputs)
+
+
 def index_of(steps: Sequence[Step]) -> Index:
-    outputs = [output for step in steps for output in step.outputs]
-    index = Index(
-        np.array(list(map(_row, steps)), STEP),
-        np.empty(sum(len(step.inputs) for step in steps), INPUT),
-        np.empty(len(outputs), OUTPUT),
-    )
-    index.inputs["digest"] = _keys([digest for step in steps for digest in step.inputs])
-    index.inputs["back"] = [back for step in steps for back in step.parents]
-    index.outputs["digest"] = _keys([output.digest for output in outputs])
-    index.outputs["unordered"] = _keys([output.unordered for output in outputs])
-    index.outputs["flags"] = [bool(output.name) * NAMED | bool(output.part_of) * PART_OF_OTHER for output in outputs]
-    return index
+    builder = IndexBuilder()
+    for step in steps:
+        builder.add(step)
+    return builder.index()
 
 
 def block_bytes(index: Index, member_bytes: int) -> bytes:
@@ -78,16 +105,13 @@ def mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     return keys ^ (keys >> np.uint64(31))
 
 
-def _row(step: Step) -> tuple[int, ...]:
-    flags = step.reset * RESET | step.first_inf * FIRST_INF | step.first_nan * FIRST_NAN
-    return (
-        _key((step.op, step.args, step.rank)),
-        _key((step.op, step.module, step.phase, *[(output.dtype, *output.shape) for output in step.outputs])),
-        len(step.inputs),
-        len(step.outputs),
-        -1 if step.rank is None else step.rank,
-        flags | (step.gap is not None) * HAS_GAP | (step.kind == "fused") * FUSED,
-    )
+@functools.lru_cache(maxsize=4096)
+def call_key(op: str, args: str, rank: int | None) -> int:
+    return xxh64(ascii((op, args, rank)).encode())
+
+
+def form_key(step: Step) -> int:
+    return _key((step.op, step.module, step.phase, *[(output.dtype, *output.shape) for output in step.outputs]))
 
 
 @functools.lru_cache(maxsize=4096)

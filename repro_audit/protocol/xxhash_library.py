@@ -1,6 +1,7 @@
 """The parts of the `xxhash` package that a worker uses, called through the C interface of its extension module.
 
 The extension was built for the tool's Python, so a worker's cannot import it. Its C functions make no call to Python.
+The tool comes here too, for XXH3 with a secret, which the package does not offer.
 """
 
 import ctypes
@@ -45,6 +46,7 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 _LIBRARY = _open_library()
 _xxh64 = _function("XXH64", ctypes.c_uint64, *_DATA, ctypes.c_uint64)
 xxh3_64_at = _function("XXH3_64bits", ctypes.c_uint64, *_DATA)
+xxh3_64_with_secret_at = _function("XXH3_64bits_withSecret", ctypes.c_uint64, *_DATA, ctypes.c_char_p, ctypes.c_size_t)
 _reset = _function("XXH3_128bits_reset", ctypes.c_int, ctypes.c_void_p)
 _update = _function("XXH3_128bits_update", ctypes.c_int, ctypes.c_void_p, *_DATA)
 _digest = _function("XXH3_128bits_digest", _Hash128, ctypes.c_void_p)

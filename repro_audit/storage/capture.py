@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
+from copy import replace
 from pathlib import Path
 
 import msgspec
@@ -139,6 +140,8 @@ def _size_inside(folder: Path, file: str, real_folder: Callable[[str], str]) -> 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """The last step of writing a capture. The manifest appears whole or not at all."""
     draft = folder / f".{MANIFEST}"
+    # A reader of format 1 would take chunked digests for a difference in the workload.
+    manifest = replace(manifest, format=2 if manifest.trace_digests == "chunked" else 1)
     draft.write_bytes(msgspec.json.format(to_json(fields_of(manifest, defaults=True)), indent=1) + b"\n")
     draft.replace(folder / MANIFEST)
 

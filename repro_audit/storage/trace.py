@@ -6,7 +6,7 @@ import gzip
 import io
 import itertools
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, overload
 
@@ -15,8 +15,10 @@ import msgspec
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol import trace_index
+from repro_audit.protocol.chunked_digest import MARK, chunked_digest
 from repro_audit.protocol.digests import new_hasher, short_hex
-from repro_audit.protocol.trace import VALUES, Step, gc_paused
+from repro_audit.protocol.manifest import Manifest, digests_comparable
+from repro_audit.protocol.trace import VALUES, WHOLE_TRACE, Step, gc_paused
 from repro_audit.protocol.trace_index import Index
 from repro_audit.storage.capture import open_entries
 from repro_audit.storage.tensor import Bundle, FileTensor
@@ -24,10 +26,31 @@ from repro_audit.storage.tensor import Bundle, FileTensor
 MAX_STEPS = 20_000_000
 MAX_LINE_BYTES = 1 << 24
 _CHECKSUM_BYTES = 32
+OTHER_DIGESTS = (
+    "The two traces have different kinds of digest for large tensors, so they were not paired. "
+    "To get the op, trace both sides again with this version."
+)
 
 
 def has_trace(capture: Bundle) -> bool:
     return capture.manifest is not None and capture.manifest.trace is not None
+
+
+def can_be_paired(a: Bundle, b: Bundle) -> bool:
+    """Whether both have traces, in which equal tensors have equal digests."""
+    if not (a.manifest and a.manifest.trace and b.manifest and b.manifest.trace):
+        return False
+    return digests_comparable(a.manifest.trace_digests, b.manifest.trace_digests)
+
+
+def needs_whole_digests(stored: Manifest) -> bool:
+    """Whether a run can be compared with this stored one only if it digests large tensors whole."""
+    traced = stored.trace or any(entry.name.endswith(WHOLE_TRACE) for entry in stored.tensors)
+    return bool(traced) and stored.trace_digests == "whole"
+
+
+def has_chunked_digests(steps: Iterable[Step]) -> bool:
+    return any(MARK in digest for step in steps for digest in (*step.inputs, *(out.digest for out in step.outputs)))
 
 
 def read_trace(capture: Bundle) -> Sequence[Step]:
@@ -52,7 +75,8 @@ def verify_trace(capture: Bundle) -> None:
             path = capture.folder / (VALUES if step.rank is None else f"rank{step.rank}.{VALUES}")
             values = FileTensor(path, DTYPES[output.dtype], output.shape, offset=output.offset)
             present = path.is_file() and output.offset + values.nbytes <= path.stat().st_size
-            if not present or short_hex(values.read(0, values.size).data) != output.digest:
+            digest_of = chunked_digest if output.digest.startswith(MARK) else short_hex
+            if not present or digest_of(values.raw()) != output.digest:
                 raise AuditError(
                     f"{path} is missing or damaged: it does not hold the values of step {number:,}, {step.op}.\n"
                     "Copy the capture again, or capture it again."

@@ -10,7 +10,7 @@ from repro_audit.arithmetic import exact
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
 from repro_audit.profiles.settings import PROCESS, meanings_of, setting_for
-from repro_audit.protocol.manifest import FORMAT, Manifest, SettingReport
+from repro_audit.protocol.manifest import Manifest, SettingReport
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.broken_environment import refuse_broken_framework
 from repro_audit.worker.distributions import imported_versions
@@ -80,7 +80,7 @@ def run_session(session: Session) -> Manifest:
     if session.recorder and session.job.target.is_script and not tensors and not session.job.target.collect:
         tensors += filter(None, [session.recorder.as_output()])
     return Manifest(
-        format=FORMAT,
+        format=1,
         tool=session.job.tool,
         target=session.job.target,
         settings=reports,
@@ -92,6 +92,7 @@ def run_session(session: Session) -> Manifest:
         tensors=tensors,
         others=session.outputs.others,
         trace=trace,
+        trace_digests=session.recorder.digest_kind() if session.recorder else "whole",
         trace_gaps=session.recorder.gaps if session.recorder else [],
         variables_read=sorted(variables_read),
     )

@@ -101,8 +101,8 @@ def test_a_manifest_past_the_size_limit(folder, monkeypatch):
 
 
 def test_a_newer_format(folder):
-    edit(folder, format=2, tensors="anything")
-    refused(folder, "format 2(?s:.*)upgrade repro-audit")
+    edit(folder, format=3, tensors="anything")
+    refused(folder, "format 3(?s:.*)upgrade repro-audit")
 
 
 def test_a_name_listed_twice(folder):

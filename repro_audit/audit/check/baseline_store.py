@@ -49,8 +49,9 @@ from repro_audit.storage.baseline import (
     open_recorded,
     write_recorded,
 )
+from repro_audit.storage.capture import read_manifest
 from repro_audit.storage.excerpts import WHOLE
-from repro_audit.storage.trace import read_trace
+from repro_audit.storage.trace import needs_whole_digests, read_trace
 
 
 class BaselineStore:
@@ -123,6 +124,15 @@ class BaselineStore:
         named = (path for path in self.folder.glob("*") if re.fullmatch(f"{ANY_CLASS}|{CLASS_NAME}", path.name))
         return sorted(path for path in named if any(files_of(path)))
 
+    def has_whole_digests(self) -> bool:
+        """Whether a run has to digest large tensors whole, so that its trace can be paired with a baseline's."""
+        for folder in self.folders():
+            # A baseline that cannot be read is reported when a run is judged against it.
+            with suppress(AuditError, OSError):
+                if needs_whole_digests(read_manifest(folder)):
+                    return True
+        return False
+
     def _refuse_idle_globs(self, run: Recorded) -> None:
         """An `only` that matches no output is an error, since a misspelt name would leave its tensor unchecked."""
         names = [*run.capture.tensors, *run.capture.others]
@@ -154,6 +164,7 @@ class BaselineStore:
             inputs=[replace(entry, file=None) for entry in manifest.inputs],
             tensors=[entry for entry in manifest.tensors if selects(entry.name)],
             others={name: text for name, text in manifest.others.items() if selects(name)},
+            trace_digests=manifest.trace_digests,
             observed=manifest.observed,
             # A file outside the project is in another place on each machine.
             files=[replace(file, source="") for file in manifest.files if not file.path.startswith(("/", "~/"))],

@@ -22,8 +22,9 @@ from repro_audit.compare.results import FIGURES_ONLY
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.runs import Progress, runs_in
 from repro_audit.profiles.secrets import Scrubber
+from repro_audit.protocol.manifest import digests_comparable
 from repro_audit.storage.baseline import Recorded, open_recorded
-from repro_audit.storage.trace import has_trace, read_trace
+from repro_audit.storage.trace import OTHER_DIGESTS, has_trace, read_trace
 
 
 def check(
@@ -38,8 +39,9 @@ def check(
         prober = Prober(probe_runs)
 
         def run(audit: Audit) -> Outcome:
+            spec = replace(audit.spec(worker), whole_digests=_store(config, audit).has_whole_digests())
             with runs_in(None, progress) as runs:
-                return _conclude(config, audit, AuditRun(audit, audit.spec(worker), runs, prober), update)
+                return _conclude(config, audit, AuditRun(audit, spec, runs, prober), update)
 
         outcomes = [replace(_guarded(audit, run), source=definition_line(config, audit)) for audit in audits]
         notes = baseline_warnings(config, outcomes)
@@ -137,7 +139,12 @@ def _origins(outcome: Outcome, audit_run: AuditRun) -> Origins | None:
         # On another machine, the first op that differs is one that rounds otherwise, and that is allowed.
         return None
     baseline = open_recorded(outcome.baseline).capture
-    return find_origins(read_trace(baseline), audit_run.steps) if has_trace(baseline) and audit_run.steps else None
+    if not (baseline.manifest and has_trace(baseline) and audit_run.steps):
+        return None
+    if not digests_comparable(baseline.manifest.trace_digests, audit_run.trace_digests):
+        outcome.notes.append(OTHER_DIGESTS)
+        return None
+    return find_origins(read_trace(baseline), audit_run.steps)
 
 
 def _store(config: Config, audit: Audit, shadows: Summariser = stored_summary) -> BaselineStore:

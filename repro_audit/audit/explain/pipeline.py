@@ -26,7 +26,7 @@ from repro_audit.profiles.secrets import shown_target
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.shadow.result import Judgement
-from repro_audit.storage.trace import has_trace
+from repro_audit.storage.trace import OTHER_DIGESTS, can_be_paired, has_trace, needs_whole_digests
 
 # The fewest runs of each side, by the number of sides. With one side, they are all the evidence that it is repeatable.
 REPEATS = {1: 4, 2: 2}
@@ -38,7 +38,8 @@ def explain(
 ) -> Explanation:
     if emit_to:
         check_emit_folder(emit_to)
-    base = replace(base, target=target_for(base.target, (a, b)))
+    whole = any(needs_whole_digests(manifest_of(side.capture)) for side in (a, b) if side.capture)
+    base = replace(base, target=target_for(base.target, (a, b)), whole_digests=whole)
     alone = a.choices == b.choices and not (a.capture or b.capture)
     sides = {"A": a} if alone else {"A": a, "B": b}
     launched = base.launcher or any("launcher" in side.choices for side in sides.values())
@@ -249,6 +250,8 @@ class Pipeline:
         elif all(has_trace(side.capture) for side in self._sides.values() if side.capture):
             a, b = (side.capture or self._controls[name].traced for name, side in self._sides.items())
             result.origins = origins_between(a, b)
+            if a and b and not can_be_paired(a, b):
+                result.notes.append(OTHER_DIGESTS)
         elif target.is_traceable:
             result.notes.append("To see the op where it starts, capture again on that machine with --trace.")
 

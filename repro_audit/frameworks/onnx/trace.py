@@ -16,6 +16,7 @@ import numpy as np
 import onnxruntime as ort
 
 from repro_audit.errors import require
+from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.job import MARKER
 from repro_audit.protocol.trace import Output, Step
 from repro_audit.storage.tensor import Array, Tensor
@@ -167,7 +168,9 @@ class _Shadow:
 
     def _weight_digest(self, name: str) -> str:
         if name not in self._weight_digests:
-            self._weight_digests[name] = "".join(_digests([onnx.numpy_helper.to_array(self._optimised.weights[name])]))
+            # It goes into the step's arguments, which are the same text under every kind of digest.
+            tensors = _tensors([onnx.numpy_helper.to_array(self._optimised.weights[name])])
+            self._weight_digests[name] = "".join(short_hex(tensor.raw()) for tensor in tensors)
         return self._weight_digests[name]
 
     def _save(self, folder: Path, node: Any, known: Mapping[str, Array]) -> None:

@@ -16,6 +16,8 @@ from repro_audit.storage.tensor import SMALL_BYTES, Array, Tensor
 
 _KEYS = torch._C.DispatchKey
 _DTYPES = {getattr(torch, name): dtype for name, dtype in DTYPES.items() if hasattr(torch, name)}
+# `Tensor.data_ptr`, without the hook that a trace puts on it.
+address_of = torch._C.TensorBase.data_ptr
 # These only copy, pick or cast their inputs' values.
 MOVES = frozenset(
     """
@@ -136,7 +138,9 @@ def is_readable(tensor: Any) -> bool:
 
 def peek(tensor: Any) -> Tensor | None:
     """A tensor's values, or None if it has none that can be read."""
-    return Values(tensor) if is_readable(tensor) else None
+    # While a CUDA graph is being captured, no kernel runs, and a copy to the host would end the capture.
+    capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+    return Values(tensor) if is_readable(tensor) and not capturing else None
 
 
 class Values(Tensor):
@@ -156,12 +160,12 @@ class Values(Tensor):
 
     def raw(self) -> bytes | memoryview:
         return (
-            ctypes.string_at(self._tensor.data_ptr(), self.nbytes) if 0 < self.nbytes <= SMALL_BYTES else super().raw()
+            ctypes.string_at(address_of(self._tensor), self.nbytes) if 0 < self.nbytes <= SMALL_BYTES else super().raw()
         )
 
     def read(self, start: int, stop: int) -> Array:
         if not self.size:
             return np.empty(0, self.dtype.storage)
-        memory: Any = (ctypes.c_char * self.nbytes).from_address(self._tensor.data_ptr())
+        memory: Any = (ctypes.c_char * self.nbytes).from_address(address_of(self._tensor))
         memory.owner = self._tensor
         return np.frombuffer(memory, self.dtype.storage)[start:stop]

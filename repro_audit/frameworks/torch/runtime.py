@@ -60,7 +60,7 @@ class TorchAdapter(Adapter):
 
             self._modes.append(emulate(self.emulation, session))
         if self.recorder:
-            from repro_audit.frameworks.torch.trace import trace
+            from repro_audit.frameworks.torch.trace.tracer import trace
 
             self._modes += trace(self.recorder)
         if session.shadows:

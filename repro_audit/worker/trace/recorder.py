@@ -1,51 +1,61 @@
-"""Writes the steps that the frameworks' hooks report, in flat memory."""
+"""Takes the steps that the frameworks' hooks report, and has them written in order, in flat memory."""
 
 from __future__ import annotations
 
 import os
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from repro_audit.protocol.digests import new_hasher, short_hex
 from repro_audit.protocol.job import Tracing
-from repro_audit.protocol.manifest import Entry
+from repro_audit.protocol.manifest import Entry, TraceDigests
 from repro_audit.protocol.trace import TRACE, VALUES, WHOLE_TRACE, Output, Step, checked_steps
 from repro_audit.protocol.trace_index import INDEX
 from repro_audit.storage.tensor import Array, Tensor
-from repro_audit.worker.trace.step_facts import Reruns, Seen, short_digest, specials
-from repro_audit.worker.trace.writer import TraceWriter
+from repro_audit.worker.trace.step_facts import (
+    NO_SPECIALS,
+    LargeDigests,
+    Reruns,
+    Seen,
+    Specials,
+    short_digest,
+    specials,
+)
+from repro_audit.worker.trace.step_log import Inputs, StepLog
+from repro_audit.worker.trace.writer import Form, TraceWriter
 
 if TYPE_CHECKING:
     from repro_audit.worker.host import Host
 
-REMEMBERED_VALUES = 20_000
 MAX_VALUE_BYTES = 16 << 30
+# While steps wait for digests from a device, those are fetched after every so many steps.
+BATCH_STEPS = 512
 
 
 class Recorder:
     def __init__(self, session: Host, options: Tracing) -> None:
         self.session = session
         self.options = options
+        # How many steps have been added, including those that are waiting to be written.
         self.count = 0
         # Whether digests are all that is wanted of a step.
         self.is_plain = not (options.values or options.follow or options.extract)
         # Where ops ran that were not recorded.
         self.gaps: list[str] = []
         self.lock = threading.RLock()
+        self.rank = session.rank.number if session.rank.prefix else None
+        LargeDigests.kind, LargeDigests.used = "whole" if session.job.whole_digests else "chunked", False
         # The traces of several ranks are joined afterwards, and have no index.
         index = None if session.rank.prefix else Path(session.job.capture, INDEX)
         self._writer = TraceWriter(Path(session.job.capture, session.rank.prefix + TRACE), index)
-        self._all_outputs, self._output_count = new_hasher(), 0
-        self._unhashed: list[str] = []
-        # The steps that made the latest values. When the first table is full, it replaces the second.
-        self._producers: dict[str, int] = {}
-        self._older_producers: dict[str, int] = {}
-        self._rank = session.rank.number if session.rank.prefix else None
-        self._nan_places: set[object] = set()
-        self._inf_places: set[object] = set()
+        self.log = StepLog(self._writer, self.rank)
+        # What writes each step whose digests are still on a device, and each step after it.
+        self._waiting: deque[Callable[[], None]] = deque()
+        # Set by whoever calls `add_later`. It has to `release` all the steps if it is told to wait, or else some.
+        self.fetch: Callable[[bool], None] = lambda wait: None
         self.closed = False
         self._values = _ValueStore(session, options) if options.values else None
         self._replay = None
@@ -73,7 +83,7 @@ class Recorder:
         step: Step,
         inputs: Sequence[Seen],
         results: Sequence[Tensor],
-        given: Callable[[], tuple[bool, bool]],
+        given: Callable[[], Specials],
         reruns: Reruns = Reruns(),  # noqa: B008
     ) -> Sequence[Array | None]:
         """Record a step that has run. `given` tells whether its inputs held a NaN, and an Inf.
@@ -83,38 +93,59 @@ class Recorder:
         with self.lock:
             if self.closed:
                 return ()
-            self._link(step, inputs)
             step.outputs = step.outputs or [Output(short_digest(t), t.dtype.name, t.shape) for t in results]
-            if results and inputs:
-                self._mark_specials(step, results, given)
+            found = specials(results) if inputs else NO_SPECIALS
+            if self._waiting:
+                # The inputs may have changed by the time that the step is written.
+                before = given() if any(found) else NO_SPECIALS
+                self.add_later(lambda: self.log.add(step, inputs, found, lambda: before))
+                return ()
+            self.log.prepare(step, inputs, found, given)
             if self._values:
                 self._values.keep(step.outputs, results)
             replacements = self._replay.follow(step, results, reruns) if self._replay else ()
-            self._write(step, replacements)
+            self.log.write(step, replacements)
+            self.count += 1
             return replacements
 
-    def add_digested(self, step: Step, inputs: Iterable[tuple[str, int | None]]) -> None:
-        """With the lock held and `is_plain`, record a step that has its outputs already, and no Inf or NaN in them."""
+    def add_plain(self, form: Form, args: str, inputs: Inputs, outputs: tuple[str, ...]) -> None:
+        """With the lock held, record a step that has nothing but digests, and no Inf or NaN in its outputs."""
+        if self._waiting:
+            self.add_later(lambda: self.log.add_plain(form, args, inputs, outputs))
+        elif not self.closed:
+            self.log.add_plain(form, args, inputs, outputs)
+            self.count += 1
+
+    def add_later(self, write: Callable[[], None]) -> None:
+        """With the lock held and `is_plain`, keep a step's position. Once released, `write` adds it to `log`."""
         if not self.closed:
-            self._link(step, inputs)
-            self._write(step, ())
+            self._waiting.append(write)
+            self.count += 1
+            if not self.count % BATCH_STEPS:
+                self.fetch(False)
+
+    def release(self, count: int) -> None:
+        """With the lock held, write the steps that wait among the first `count`."""
+        while self.log.count < count:
+            self._waiting.popleft()()
 
     def close(self) -> Entry:
         for stop in self.on_close:
             stop()
         with self.lock:
             self.closed = True
-            self._hash_outputs()
+            self.fetch(True)
             if self._values:
                 self._values.file.close()
             return self._writer.close()
 
+    def digest_kind(self) -> TraceDigests:
+        return LargeDigests.kind if LargeDigests.used else "either"
+
     def as_output(self) -> Entry | None:
         """One digest of every output of every step."""
-        name = self.session.rank.prefix + WHOLE_TRACE
-        return (
-            Entry(name, "uint64", (self._output_count,), self._all_outputs.hexdigest()) if self._output_count else None
-        )
+        count, digest = self.log.all_outputs()
+        return Entry(self.session.rank.prefix + WHOLE_TRACE, "uint64", (count,), digest) if count else None
 
     def _leave_to_parent(self) -> None:
         """A forked child, such as a DataLoader's worker, shares the open files and would flush its buffers to them."""
@@ -126,46 +157,6 @@ class Recorder:
         if self._values:
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self._values.file.fileno(), inheritable=False)
-
-    def _link(self, step: Step, inputs: Iterable[tuple[str, int | None]]) -> None:
-        step.rank = self._rank
-        for digest, producer in inputs:
-            if producer is None:
-                producer = self._producers.get(digest, self._older_producers.get(digest, self.count))
-            step.inputs.append(digest)
-            step.parents.append(self.count - producer)
-
-    def _mark_specials(self, step: Step, results: Sequence[Tensor], given: Callable[[], tuple[bool, bool]]) -> None:
-        """Each place is marked once. An Inf that both runs have, as in a mask, must not hide a later overflow."""
-        nan, inf = specials(results)
-        if not (nan or inf):
-            return
-        nan = nan and step.place not in self._nan_places and "nan" not in step.args
-        inf = inf and step.place not in self._inf_places and "inf" not in step.args
-        if step.kind != "opaque" and (nan or inf):
-            given_nan, given_inf = given()
-            step.first_nan, step.first_inf = nan and not given_nan, inf and not given_inf
-            self._nan_places.update([step.place] * step.first_nan)
-            self._inf_places.update([step.place] * step.first_inf)
-
-    def _hash_outputs(self) -> None:
-        self._all_outputs.update("".join(self._unhashed).encode())
-        self._output_count += len(self._unhashed)
-        self._unhashed.clear()
-
-    def _write(self, step: Step, replacements: Sequence[Array | None]) -> None:
-        for output in step.outputs:
-            self._producers[output.digest] = self.count
-            self._unhashed.append(output.digest)
-        for position, new in enumerate(replacements, -len(step.outputs)):
-            if new is not None:
-                self._unhashed[position] = short_hex(new.tobytes())
-        if len(self._producers) > REMEMBERED_VALUES:
-            self._producers, self._older_producers = {}, self._producers
-        if len(self._unhashed) > 1000:
-            self._hash_outputs()
-        self._writer.add(step)
-        self.count += 1
 
 
 class _ValueStore:

@@ -1,9 +1,10 @@
 """What a framework's hook works out about a step before it hands the step to the recorder."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from repro_audit.floats.convert import all_finite, count_nonfinite
+from repro_audit.protocol.chunked_digest import CHUNK_BYTES, chunked_digest
 from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import SMALL_BYTES, Tensor
 from repro_audit.worker.trace.compiled_graph import Graph
@@ -13,6 +14,9 @@ MAX_ARGS_TEXT = 200
 _WIDE_EXPONENT = {"float32": 4, "float64": 8, "bfloat16": 2}
 
 Results = Callable[[], Sequence[Tensor]]
+# Whether some values hold a NaN, and an Inf.
+Specials = tuple[bool, bool]
+NO_SPECIALS = False, False
 
 
 class Seen(NamedTuple):
@@ -40,15 +44,26 @@ def attempt(rerun: Results | None) -> Sequence[Tensor]:
         return ()
 
 
+class LargeDigests:
+    """How this process digests tensors of a chunk or more. A worker makes one trace, and its recorder sets this."""
+
+    kind: Literal["whole", "chunked"] = "chunked"
+    # Whether it has come across such a tensor.
+    used = False
+
+
 def short_digest(tensor: Tensor) -> str:
-    return short_hex(tensor.raw())
+    if tensor.nbytes < CHUNK_BYTES:
+        return short_hex(tensor.raw())
+    LargeDigests.used = True
+    return chunked_digest(tensor.raw()) if LargeDigests.kind == "chunked" else short_hex(tensor.raw())
 
 
 def args_text(text: str) -> str:
     return text if len(text) <= MAX_ARGS_TEXT else f"{text[:60]}... {short_hex(text.encode())}"
 
 
-def specials(tensors: Iterable[Tensor]) -> tuple[bool, bool]:
+def specials(tensors: Iterable[Tensor]) -> Specials:
     """Whether any of them holds a NaN, and an Inf."""
     nan = inf = 0
     for tensor in tensors:

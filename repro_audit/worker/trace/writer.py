@@ -21,19 +21,52 @@ _REPEATING = [name for name in Step.__dataclass_fields__ if name not in ("args",
 _repeating = operator.attrgetter(*_REPEATING)
 
 
+class Form:
+    """All of a plain step but its arguments and digests. A program has few forms, so each is turned into text once."""
+
+    __slots__ = ("key", "op", "outputs", "rank", "start", "step")
+
+    def __init__(self, step: Step) -> None:
+        """The outputs of `step` give the dtypes and shapes."""
+        self.step, self.op, self.rank = step, step.op, step.rank
+        self.key = trace_index.form_key(step)
+        self.start = _start(_repeating(step))
+        outputs = ",".join(_output(Output("%s", output.dtype, output.shape)) for output in step.outputs)
+        # The end of the line, to be formatted with the outputs' digests.
+        self.outputs = f',"outputs":[{outputs}]}}\n' if outputs else "}\n"
+
+
 class TraceWriter:
     """It keeps no file open, so a forked child has no buffer to flush into the parent's."""
 
     def __init__(self, path: Path, index: Path | None) -> None:
         self._path = path
         self._index = index
-        self._block: list[Step] = []
+        self._lines: list[str] = []
+        self._columns = trace_index.IndexBuilder()
         self._written = 0
         self._trace_hasher, self._index_hasher = new_hasher(), new_hasher(trace_index.VERSION)
 
     def add(self, step: Step) -> None:
-        self._block.append(step)
-        if len(self._block) == BLOCK_STEPS:
+        self._lines.append(_line(step))
+        self._columns.add(step)
+        if len(self._lines) == BLOCK_STEPS:
+            self._flush()
+
+    def add_plain(self, form: Form, args: str, inputs: list[str], parents: list[int], outputs: tuple[str, ...]) -> None:
+        """Write what `add` would for this step, without making a `Step`. `args` is ASCII."""
+        text = f'{form.start},"args":{encode_basestring_ascii(args)}' if args else form.start
+        if inputs:
+            digests = '","'.join(inputs)
+            text = f'{text},"inputs":["{digests}"],"parents":{parents}'
+        self._lines.append(text + form.outputs % outputs)
+        columns, rank = self._columns, form.rank
+        call = trace_index.call_key(form.op, args, rank)
+        columns.rows.append((call, form.key, len(inputs), len(outputs), -1 if rank is None else rank, 0))
+        columns.inputs += inputs
+        columns.backs += parents
+        columns.outputs += outputs
+        if len(self._lines) == BLOCK_STEPS:
             self._flush()
 
     def close(self) -> Entry:
@@ -48,13 +81,14 @@ class TraceWriter:
         return Entry("trace", "uint8", (self._path.stat().st_size,), digest, self._path.name)
 
     def _flush(self) -> None:
-        steps, self._block = self._block, []
-        member = gzip.compress("".join(map(_line, steps)).encode(), compresslevel=1, mtime=0)
+        lines, columns = self._lines, self._columns
+        self._lines, self._columns = [], trace_index.IndexBuilder()
+        member = gzip.compress("".join(lines).encode(), compresslevel=1, mtime=0)
         _append(self._path, member)
         self._trace_hasher.update(member)
-        self._written += len(steps)
+        self._written += len(lines)
         if self._index:
-            block = trace_index.block_bytes(trace_index.index_of(steps), len(member))
+            block = trace_index.block_bytes(columns.index(), len(member))
             _append(self._index, block)
             self._index_hasher.update(block)
 

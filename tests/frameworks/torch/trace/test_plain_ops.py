@@ -21,7 +21,7 @@ SOURCE = """
 
 
 @pytest.mark.slow
-def test_small_ops_get_the_same_steps_as_by_the_general_path(tmp_path):
+def test_plain_ops_get_the_same_steps_as_by_the_general_path(tmp_path):
     """A trace that stores values takes the general path for every op."""
 
     def steps(flag):

@@ -1,0 +1,249 @@
+"""Makes a step of each kernel that is no torch op: Triton's, an extension's, and native code that is given addresses.
+
+A kernel does not say which of its tensors it writes. So each is digested before and after it, and the step's outputs
+are those that changed, those that nothing had written yet, and those that it returns.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable, Iterable, Sequence
+from importlib.machinery import ExtensionFileLoader
+from typing import Any
+
+import torch
+
+from repro_audit.frameworks.torch.dispatch import address_of, hide_from_dynamo, tensors_in
+from repro_audit.frameworks.torch.places import Place
+from repro_audit.frameworks.torch.trace.memory import Digest, Input, LateWriter, step_of, text_of
+from repro_audit.frameworks.torch.trace.operands import describe, overwrite, values_in
+from repro_audit.frameworks.torch.trace.steps import (
+    Steps,
+    any_pending,
+    host_specials,
+    layout_of,
+    readable,
+    settled,
+    with_pending,
+)
+from repro_audit.protocol.trace import Output, Step
+from repro_audit.worker.trace.step_facts import NO_SPECIALS, args_text
+from repro_audit.worker.user_code import is_users
+
+# An autotuner launches a kernel as often as its timings ask for, so its own call is the step.
+_TRITON_LAUNCHERS = {
+    "triton.runtime.jit": "JITFunction",
+    "triton.runtime.interpreter": "InterpretedFunction",
+    "triton.runtime.autotuner": "Autotuner",
+}
+# How pybind11 writes a tensor in the signature that starts a function's docstring.
+_TENSOR_TYPES = ("torch.Tensor", "at::Tensor")
+# With these, libraries such as CuPy and Numba get a tensor's memory for good.
+_EXPORTS = ("__dlpack__", "__cuda_array_interface__")
+
+
+class Kernels:
+    def __init__(self, steps: Steps, is_tracing: Callable[[], bool]) -> None:
+        self._steps = steps
+        self._is_tracing = is_tracing
+        # The call of native code whose arguments are being gathered.
+        self._native: _Call | None = None
+
+    def may_record(self) -> bool:
+        steps = self._steps
+        return not (steps.inside_step or steps.recorder.closed or torch.compiler.is_compiling()) and self._is_tracing()
+
+    def watch(self) -> None:
+        recorder = self._steps.recorder
+        for module, launcher in _TRITON_LAUNCHERS.items():
+            recorder.session.imports.after(module, functools.partial(self._watch_triton, module, launcher))
+        self._watch_extensions()
+        self._watch_addresses()
+        recorder.on_close.append(self._steps.finish)
+
+    def _watch_triton(self, module: str, name: str) -> None:
+        launcher = getattr(sys.modules[module], name)
+        launch = launcher.run
+
+        @functools.wraps(launch)
+        def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+            if kwargs.get("warmup") or not self.may_record():
+                return launch(kernel, *args, **kwargs)
+            # A tensor descriptor, and a tensor that is reinterpreted as another dtype, have the tensor as their base.
+            given = [getattr(value, "base", value) for value in (*args, *kwargs.values())]
+            op = f"triton {getattr(kernel, 'base_fn', kernel).__name__}"
+            return self._run(Step(op), given, lambda: launch(kernel, *args, **kwargs))
+
+        launcher.run = run
+        hide_from_dynamo(run.__code__)
+
+    def _watch_extensions(self) -> None:
+        load = ExtensionFileLoader.exec_module
+
+        def load_and_watch(loader: Any, module: types.ModuleType) -> None:
+            load(loader, module)
+            if loader.name.partition(".")[0] not in ("torch", "functorch"):
+                for name, member in list(getattr(module, "__dict__", {}).items()):
+                    if type(member) is types.BuiltinFunctionType and _takes_tensors(member):
+                        setattr(module, name, self._as_step(f"{loader.name}.{name}", member))
+
+        ExtensionFileLoader.exec_module = load_and_watch  # type: ignore[method-assign, assignment]
+
+    def _as_step(self, op: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling() or not self.may_record():
+                return function(*args, **kwargs)
+            # Native code may keep state of its own, or draw random numbers.
+            return self._run(Step(op, kind="opaque"), (*args, *kwargs.values()), lambda: function(*args, **kwargs))
+
+        hide_from_dynamo(call.__code__)
+        return call
+
+    def _run(self, step: Step, given: Sequence[Any], launch: Callable[[], Any]) -> Any:
+        steps = self._steps
+        step.source, step.module, step.phase = steps.places.here()
+        step.args = args_text(", ".join(map(describe, given)))
+        steps.finish()
+        with steps.as_one_step():
+            call = _Call(steps, step, writes_fresh=True)
+            call.add(tensors_in(given))
+            first_node = torch._C._autograd._get_sequence_nr()
+            returned = launch()
+            nodes = range(first_node, torch._C._autograd._get_sequence_nr())
+            steps.places.remember(nodes, Place(step.source, step.module, ""))
+            call.finish(tensors_in(returned))
+        return returned
+
+    def _watch_addresses(self) -> None:
+        def data_ptr(tensor: Any) -> int:
+            # Libraries ask for addresses all the time, to see which tensors share memory.
+            caller = None if torch.compiler.is_compiling() else sys._getframe().f_back
+            if caller and is_users(caller.f_code.co_filename):
+                self._expose(tensor)
+            return address_of(tensor)  # type: ignore[no-any-return]
+
+        def exporting(export: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(export)
+            def exported(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+                result = export(tensor, *args, **kwargs)
+                self._expose(tensor)
+                return result
+
+            hide_from_dynamo(exported.__code__)
+            return exported
+
+        hide_from_dynamo(data_ptr.__code__)
+        torch.Tensor.data_ptr = data_ptr
+        for name in _EXPORTS:
+            export = vars(torch.Tensor)[name]
+            hooked = property(exporting(export.fget)) if isinstance(export, property) else exporting(export)  # type: ignore[arg-type]
+            setattr(torch.Tensor, name, hooked)
+
+    def _expose(self, tensor: Any) -> None:
+        """Whatever is given the address runs before the next op, and its step ends there."""
+        steps = self._steps
+        if not (self.may_record() and readable([tensor])):
+            return
+        steps.memory.exposed(tensor)
+        with steps.as_one_step():
+            if steps.unfinished is None or self._native is None:
+                self._native = _Call(steps, Step("native code", kind="opaque"), writes_fresh=False)
+                steps.unfinished = self._finish_native
+            step = self._native.step
+            step.source, step.module, step.phase = steps.places.here()
+            self._native.add([tensor])
+
+    def _finish_native(self) -> None:
+        call, self._native = self._native, None
+        if call:
+            with self._steps.as_one_step():
+                call.finish(())
+
+
+def _takes_tensors(function: Any) -> bool:
+    parameters = (function.__doc__ or "").partition("\n\n")[0].partition(") -> ")[0]
+    return parameters.startswith(f"{function.__name__}(") and any(name in parameters for name in _TENSOR_TYPES)
+
+
+class _Call:
+    """One run of a kernel."""
+
+    def __init__(self, steps: Steps, step: Step, writes_fresh: bool) -> None:
+        """`writes_fresh`: a tensor that nothing has written is an output, even if it held the same bits by chance."""
+        self.step = step
+        self._steps = steps
+        self._writes_fresh = writes_fresh
+        self._tensors: dict[int, Any] = {}
+        self._inputs: list[Input] = []
+        # For each tensor, its digest in C order and its last writer. None if it is sure to be an output.
+        self._before: dict[int, Input | None] = {}
+        self._given = NO_SPECIALS
+
+    def add(self, tensors: Iterable[Any]) -> None:
+        """Call this before the kernel runs."""
+        memory = self._steps.memory
+        for x in readable(tensors):
+            if id(x) in self._tensors:
+                continue
+            self._tensors[id(x)], self._before[id(x)] = x, None
+            if self._steps.capture:
+                continue
+            if not memory.is_unwritten(x):
+                self._inputs.append(seen := memory.see(x))
+                self._before[id(x)] = seen if x.is_contiguous() else (memory.digest(x), seen[1])
+                nan, inf = host_specials([x], [seen[0]])
+                self._given = self._given[0] or nan, self._given[1] or inf
+            elif not self._writes_fresh:
+                self._before[id(x)] = memory.digest(x), None
+
+    def finish(self, returned: Iterable[Any]) -> None:
+        steps, step, recorder = self._steps, self.step, self._steps.recorder
+        tensors = list((self._tensors | {id(x): x for x in readable(returned)}).values())
+        if steps.capture:
+            steps.capture.add(self._tensors.values(), tensors)
+            return
+        befores = [self._before.get(id(x)) for x in tensors]
+        digests = list(map(steps.memory.digest, tensors))
+        with recorder.lock:
+            if any_pending([*self._inputs, *filter(None, befores)], digests):
+                self._add_later(tensors, befores, digests)
+                return
+            written = [x for x, *pair in zip(tensors, befores, digests, strict=True) if _changed(*pair)]
+            index, given = recorder.count, self._given
+            replacements = recorder.add(step, settled(self._inputs), values_in(written), lambda: given)
+            for x in written:
+                steps.memory.written(x, index)
+        for x, values in zip(written, replacements, strict=False):
+            if values is not None:
+                overwrite(x, values)
+
+    def _add_later(self, tensors: list[Any], befores: list[Input | None], digests: list[Digest]) -> None:
+        step, inputs, given, recorder = self.step, self._inputs, self._given, self._steps.recorder
+        index, layouts = recorder.count, list(map(layout_of, tensors))
+        on_host = [host_specials([x], [digest]) for x, digest in zip(tensors, digests, strict=True)]
+        # Two of the tensors may be views of one block.
+        storages = [id(x.untyped_storage()) for x in tensors]
+        writers = {storage: LateWriter() for storage in storages}
+        for x, storage, digest in zip(tensors, storages, digests, strict=True):
+            self._steps.memory.written(x, writers[storage], digest)
+
+        def write() -> None:
+            changed = [at for at, pair in enumerate(zip(befores, digests, strict=True)) if _changed(*pair)]
+            for storage, before in zip(storages, befores, strict=True):
+                writers[storage].step = step_of(before[1]) if before else None
+            for at in changed:
+                writers[storages[at]].step = index
+            step.outputs = [Output(text_of(digests[at]), *layouts[at]) for at in changed]
+            found = [with_pending(on_host[at], [digests[at]]) for at in changed]
+            nan, inf = any(each[0] for each in found), any(each[1] for each in found)
+            before_all = with_pending(given, (digest for digest, _ in inputs))
+            recorder.log.add(step, settled(inputs), (nan, inf), lambda: before_all)
+
+        recorder.add_later(write)
+
+
+def _changed(before: Input | None, after: Digest) -> bool:
+    return before is None or text_of(before[0]) != text_of(after)
