@@ -31,8 +31,10 @@ class GraphWriter:
     def write(self, call: Call, value: Value | Array | None, inputs: list[int], step: int, detail: float) -> int:
         """`value` is a bare shadow for a result that has no rounding of its own: a view, or a fused op's detail."""
         shadow = value.shadow if isinstance(value, Value) else value
-        sketch, order, error, fingerprint = measure.Sketch(), math.nan, math.nan, 0
-        if shadow is not None and shadow.size:
+        sketch, order, error, fingerprint = measure.NO_SKETCH, math.nan, math.nan, 0
+        if isinstance(value, Value) and value.shadow.size == 1 and value.dtype.name in ("float32", "float64"):
+            sketch, order, error, fingerprint = measure.of_one_float(value, call.kind in _SAMPLED)
+        elif shadow is not None and shadow.size:
             with np.errstate(all="ignore"):
                 probed = measure.probe(shadow)
                 order = measure.order_of(probed)

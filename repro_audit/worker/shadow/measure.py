@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,12 @@ _BLOCK = 1 << 16
 _MASK = 1e30
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _WEIGHTS = np.sin(np.arange(1.0, PROBES + 1) ** 2)
+_FIRST_WEIGHT = float(_WEIGHTS[0])
 _NO_SAMPLES = np.empty(0)
+_KEY_OFFSET = np.uint16(KEY_OFFSET)
+# BLAS uses no threads for a vector this short. For a longer one they would compete with the framework's.
+_ONE_THREAD = 1 << 13
+_ONES = np.ones(_ONE_THREAD)
 
 
 class Sketch(NamedTuple):
@@ -29,6 +35,20 @@ class Sketch(NamedTuple):
     squares: float = math.nan
     samples: Array = _NO_SAMPLES
     window: int = 0
+
+
+NO_SKETCH = Sketch()
+
+
+def of_one_float(value: Value, sampled: bool) -> tuple[Sketch, float, float, int]:
+    """The sketch, order, error and fingerprint of a single float32 or float64, which NumPy would be slow for."""
+    shadow, bits = value.shadow.item(), int.from_bytes(value.actual.tobytes(), sys.byteorder)
+    window, fingerprint = FULL_WINDOW * sampled, (bits + (bits >> 32)) & 0xFFFFFFFF
+    if not 0 < (size := abs(shadow)) < _MASK:
+        return Sketch(0.0, 0.0, _NO_SAMPLES, window), 0.0, 0.0, fingerprint
+    found = Sketch(shadow, shadow * shadow, np.array([size]) if sampled else _NO_SAMPLES, window)
+    error = abs(value.actual.item() - shadow) / size
+    return found, _FIRST_WEIGHT * shadow, error if error < _MASK else _MASK, fingerprint
 
 
 def sketch(shadow: Array, wanted: int) -> Sketch:
@@ -43,12 +63,10 @@ def sketch(shadow: Array, wanted: int) -> Sketch:
     picked = []
     for start in range(0, flat.size, _BLOCK):
         block = flat[start : start + _BLOCK].astype(np.float64, copy=False)
-        # Not `dot`, whose BLAS threads would compete with the framework's.
-        block_squares = float(np.einsum("i,i", block, block))
-        if not block_squares < _MASK**2:
-            block = block[np.abs(block) < _MASK]
-            block_squares = float(np.einsum("i,i", block, block))
-        total, squares = total + float(np.einsum("i->", block)), squares + block_squares
+        sums = _sums(block)
+        if not sums[1] < _MASK**2:
+            sums = _sums(block := block[np.abs(block) < _MASK])
+        total, squares = total + sums[0], squares + sums[1]
         if window:
             picked.append(_in_window(block, window))
     if not picked:
@@ -60,26 +78,36 @@ def sketch(shadow: Array, wanted: int) -> Sketch:
     return Sketch(total, squares, samples[distinct], window)
 
 
+def _sums(block: Array) -> tuple[float, float]:
+    if block.size <= _ONE_THREAD:
+        return float(block.dot(_ONES[: block.size])), float(block.dot(block))
+    return float(np.einsum("i->", block)), float(np.einsum("i,i", block, block))
+
+
 def _in_window(block: Array, window: int) -> Array:
     if window == FULL_WINDOW:
         return block
     if window <= 256:
-        block = block[np.flatnonzero(block.view(np.uint8)[5::8] == KEY_OFFSET >> 8)]
-    return block[np.flatnonzero(block.view(np.uint16)[2::4] - np.uint16(KEY_OFFSET) < window)]
+        block = block.compress(block.view(np.uint8)[5::8] == KEY_OFFSET >> 8)
+    return block.compress(block.view(np.uint16)[2::4] - _KEY_OFFSET < window)
 
 
 def probe(array: Array) -> Array:
     """Up to PROBES elements, at positions in C order that depend on the size alone."""
     if array.size <= PROBES:
         return array.reshape(-1)
-    probed: Array = array[_positions(array.shape)]
+    probed: Array = array.take(_offsets(array.size)) if array.flags.c_contiguous else array[_positions(array.shape)]
     return probed
 
 
 @functools.lru_cache(maxsize=512)
+def _offsets(size: int) -> Array:
+    return (np.arange(1, PROBES + 1) * _GOLDEN % 1 * size).astype(np.intp)
+
+
+@functools.lru_cache(maxsize=512)
 def _positions(shape: tuple[int, ...]) -> tuple[Array, ...]:
-    size = math.prod(shape)
-    return np.unravel_index((np.arange(1, PROBES + 1) * _GOLDEN % 1 * size).astype(np.intp), shape)
+    return np.unravel_index(_offsets(math.prod(shape)), shape)
 
 
 def order_of(probed: Array) -> float:
@@ -87,7 +115,7 @@ def order_of(probed: Array) -> float:
     if probed.dtype.kind == "c":
         probed = probed.real + _GOLDEN * probed.imag
     weights = _WEIGHTS[: probed.size]
-    order = float(weights @ probed)
+    order = float(weights.dot(probed))
     return order if abs(order) < _MASK else float(weights @ np.where(np.abs(probed) < _MASK, probed, 0))
 
 

@@ -1,5 +1,6 @@
 """Reads what the shadows need from the arguments and the results of one call of an op."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from repro_audit.protocol.shadow import Arguments
 from repro_audit.worker.shadow import measure
 
 _PLAIN = (bool, int, float, complex, str, type(None))
+_SEQUENCES = (list, tuple)
 # An argmax over fewer classes than this is not taken for the choice of a token.
 _SMALLEST_VOCABULARY = 16
 
@@ -40,7 +42,7 @@ def plain_arguments(plan: Plan, named: dict[str, Any]) -> Arguments:
         value = named.get(name, default)
         if isinstance(value, _PLAIN):
             arguments.append((name, value))
-        elif isinstance(value, list | tuple) and all(isinstance(member, _PLAIN) for member in value):
+        elif isinstance(value, _SEQUENCES) and all(map(isinstance, value, itertools.repeat(_PLAIN))):
             arguments.append((name, tuple(value)))
     return tuple(arguments)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from repro_audit.frameworks.torch.shadow import convolution
 from repro_audit.frameworks.torch.shadow.memory import WIDE
 from repro_audit.frameworks.torch.shadow.plans import Plan
 
@@ -86,9 +87,17 @@ def _gradients(forward: Callable[..., list[Any]], operands: Sequence[Any], gradi
 
 _GPU_ATTENTION = [f"_scaled_dot_product_{kernel}_attention" for kernel in ("flash", "efficient", "cudnn")]
 # From the shadows of an op's arguments, a formula gives those of its results.
-FORMULAS: dict[str, Callable[[Named], list[Any]]] = {
+_FORMULAS: dict[str, Callable[[Named], list[Any]]] = {
     **dict.fromkeys(_GPU_ATTENTION, _attention),
     **dict.fromkeys((f"{name}_backward" for name in _GPU_ATTENTION), _attention_backward),
     "mkldnn_rnn_layer": _lstm,
     "mkldnn_rnn_layer_backward": _lstm_backward,
 }
+_CONVOLUTIONS = {"convolution": convolution.forward, "convolution_backward": convolution.backward}
+
+
+def formula_for(plan: Plan, wide: Named) -> Callable[[Named], list[Any]] | None:
+    """None if the op itself is to run on the shadows."""
+    if plan.base in _CONVOLUTIONS and not plan.written and convolution.is_worthwhile(wide):
+        return _CONVOLUTIONS[plan.base]
+    return _FORMULAS.get(plan.base)

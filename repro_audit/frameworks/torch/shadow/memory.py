@@ -23,9 +23,12 @@ WIDE = {own: {"float": torch.float64, "complex": torch.complex128}.get(f.kind, o
 _PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 _REMEMBERED_VIEWS = 64
 _CHECKED_BYTES = 256
+# The process's memory from its second byte on, since a buffer cannot start at the null address.
+_MEMORY = memoryview((ctypes.c_char * (1 << 57)).from_address(1)).cast("B")
+_AnyBytes: Any = ctypes.c_char * (1 << 46)
 
 
-@dataclass
+@dataclass(slots=True)
 class Block:
     # One element for each of the storage's.
     flat: Any
@@ -34,9 +37,11 @@ class Block:
     views: dict[object, int] = field(default_factory=dict)
     # The node is an input, so there is no earlier shadow to lose.
     is_input: bool = False
+    # `flat` as an array, once a view has needed it.
+    host: Array | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class _Shadows:
     """Kept as an attribute of a storage, and so freed with it."""
 
@@ -64,7 +69,14 @@ class Memory:
         if (stand_in := _shadows_of(tensor.untyped_storage()).stand_in) is not None:
             return (tensor if stand_in is True else stand_in), UNRECORDED
         block = self._block(tensor)
-        return _view(block, tensor), block.views.get(_geometry(tensor), block.node) if block.views else block.node
+        geometry = _geometry(tensor)
+        return _view(block, tensor, geometry), block.views.get(geometry, block.node)
+
+    def node_of(self, tensor: Any) -> int:
+        if _shadows_of(tensor.untyped_storage()).stand_in is not None:
+            return UNRECORDED
+        block = self._block(tensor)
+        return block.views.get(_geometry(tensor), block.node)
 
     def tracked(self, tensor: Any) -> Tracked:
         shadow, node = self.read(tensor)
@@ -88,7 +100,7 @@ class Memory:
         else:
             if block is None or block.flat.numel() != storage.nbytes() // dtype.itemsize:
                 block = Block(_flat(tensor).to(WIDE[dtype], copy=True), UNRECORDED)
-            if (target := _view(block, tensor)).data_ptr() != shadow.data_ptr():
+            if (target := _view(block, tensor, _geometry(tensor))).data_ptr() != shadow.data_ptr():
                 target.copy_(shadow)
             joined = node if whole else self._recorder.add(Call("write", Kind.JOIN), None, (node, block.node))
             block = Block(block.flat, joined, {_geometry(tensor): node})
@@ -99,7 +111,8 @@ class Memory:
         block = self._block(view)
         if len(block.views) >= _REMEMBERED_VIEWS:
             del block.views[next(iter(block.views))]
-        block.views[_geometry(view)] = record(host_array(_view(block, view)) if view.is_cpu else None)
+        geometry = _geometry(view)
+        block.views[geometry] = record(_host_view(block, view, geometry) if view.is_cpu else None)
 
     def allocated(self, tensor: Any) -> None:
         shadows = _shadows_of(storage := tensor.untyped_storage())
@@ -180,7 +193,7 @@ def array_of(tensor: Any) -> Array:
     storage, dtype = tensor.untyped_storage(), FORMATS[tensor.dtype]
     if not tensor.numel():
         return np.empty(tensor.shape, dtype.storage)
-    memory: Any = (ctypes.c_char * (1 << 46)).from_address(storage.data_ptr())
+    memory = _AnyBytes.from_address(storage.data_ptr())
     memory.owner = storage
     strides = [stride * dtype.itemsize for stride in tensor.stride()]
     return np.ndarray(tensor.shape, dtype.storage, memory, tensor.storage_offset() * dtype.itemsize, strides)
@@ -211,13 +224,13 @@ def _signature(storage: Any, whole: bool) -> object:
         return size
     if storage.device.type != "cpu":
         return size, ends_of(storage)
-    start = storage.data_ptr()
+    start = storage.data_ptr() - 1
+    memory = _MEMORY[start : start + size]
     if size <= 2 * _CHECKED_BYTES:
-        return ctypes.string_at(start, size)
+        return memory.tobytes()
     if whole:
-        return size, xxh64(np.frombuffer((ctypes.c_char * (1 << 46)).from_address(start), np.uint8, size).data)
-    ends = ctypes.string_at(start, _CHECKED_BYTES), ctypes.string_at(start + size - _CHECKED_BYTES, _CHECKED_BYTES)
-    return size, ends
+        return size, xxh64(memory)
+    return size, memory[:_CHECKED_BYTES].tobytes(), memory[-_CHECKED_BYTES:].tobytes()
 
 
 def ends_of(storage: Any) -> bytes:
@@ -237,9 +250,19 @@ def _geometry(tensor: Any) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
-def _view(block: Block, tensor: Any) -> Any:
+def _host_view(block: Block, tensor: Any, geometry: tuple[Any, ...]) -> Array:
+    """NumPy makes a view in a fraction of the time that torch takes."""
+    if tensor.is_complex() or tensor.is_neg() or not tensor.numel():
+        return host_array(_view(block, tensor, geometry))
+    if (host := block.host) is None:
+        host = block.host = host_array(block.flat)
+    (shape, strides, offset), size = geometry, host.itemsize
+    return np.ndarray(shape, host.dtype, host, offset * size, [stride * size for stride in strides])
+
+
+def _view(block: Block, tensor: Any, geometry: tuple[Any, ...]) -> Any:
     if not tensor.is_complex():
-        view = block.flat.as_strided(*_geometry(tensor))
+        view = block.flat.as_strided(*geometry)
         return torch._neg_view(view) if tensor.is_neg() else view
-    view = torch.view_as_complex(block.flat.view(-1, 2)).as_strided(*_geometry(tensor))
+    view = torch.view_as_complex(block.flat.view(-1, 2)).as_strided(*geometry)
     return view.conj() if tensor.is_conj() else view

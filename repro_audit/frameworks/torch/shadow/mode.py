@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -139,7 +140,7 @@ class Shadows:
         if not self.recorder.recording:
             return func(*args, **kwargs)
         with self.unhooked():
-            inputs = [self.memory.read(args[0])[1]]
+            inputs = [self.memory.node_of(args[0])]
         returned = func(*args, **kwargs)
         with self.unhooked():
             call = Call(
@@ -189,18 +190,17 @@ class Shadows:
         results: list[Any],
         own_returned: Any,
     ) -> list[Any] | None:
-        names = list(wide)
         kernels.prepare(plan, wide, results[0])
         for name in written:
             # The op may have resized its `out` argument.
             if name in plan.unread:
                 wide[name] = self._target(plan, named[name], True, resized=wide[name])
         try:
-            if formula := kernels.FORMULAS.get(plan.base):
+            if formula := kernels.formula_for(plan, wide):
                 returned = formula(wide)
             else:
-                rest = {name: value for name, value in wide.items() if name not in names[:positional]}
-                returned = func(*(wide[name] for name in names[:positional]), **rest)
+                rest = dict(itertools.islice(wide.items(), positional, None))
+                returned = func(*itertools.islice(wide.values(), positional), **rest)
         except Exception:  # a custom op may refuse float64 with any error
             returned, written = None, []
         if plan.real_results:
