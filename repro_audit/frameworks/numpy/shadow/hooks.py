@@ -12,21 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from repro_audit.frameworks.numpy.shadow import rewrite
+from repro_audit.frameworks.numpy.shadow import rewrite, scalars
 from repro_audit.frameworks.numpy.shadow.callees import is_own_class, operator_callee
 from repro_audit.frameworks.numpy.shadow.calls import Calls
-from repro_audit.frameworks.numpy.shadow.identities import Number
 from repro_audit.frameworks.numpy.shadow.indexing import get_item, set_item
-from repro_audit.frameworks.numpy.shadow.operands import perturbed
 from repro_audit.frameworks.numpy.shadow.ops import Op
 from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable, check_writable, inner_operands
 from repro_audit.frameworks.numpy.shadow.store import INERT
-from repro_audit.protocol.shadow import UNRECORDED
 from repro_audit.worker.shadow.originals import defined
 from repro_audit.worker.user_code import is_users
 
 _OPERATORS = (*rewrite.BINARY.values(), *rewrite.IN_PLACE.values(), *rewrite.COMPARISONS.values())
-_FLOATS = (float, np.float64, np.float32, np.float16)
 _WHOLE_ARRAY = frozenset({"T", "mT", "real", "imag"})
 _GETATTR = operator_callee("getattr")._replace(parameters=("self", "name"))
 _SETATTR = operator_callee("setattr")._replace(parameters=("self", "name", "value"))
@@ -51,18 +47,19 @@ def hooks_for(calls: Calls) -> Hooks:
     def binary(name: str, base: str) -> Callable[[Any, Any], Any]:
         function, callee, in_place = getattr(operator, name), operator_callee(base), name != base
         is_arithmetic = base in ("add", "sub", "mul", "truediv")
+        op = callee.op if "." in callee.op else f"numpy.{callee.op}"
 
         def hook(left: Any, right: Any) -> Any:
             if type(left) is int is type(right):
                 return function(left, right)
+            if is_arithmetic and (result := scalars.arithmetic(store, op, function, left, right)) is not None:
+                return result
             if in_place and thread.replaying is not None:
                 check_writable(store, left)
             if name == "mod" and isinstance(left, str):
                 return left % shown(right)
             if not (knows(left) or knows(right)):
                 return function(left, right)
-            if is_arithmetic and not store.recorder.recording and (done := unrecorded(function, left, right)):
-                return done[0]
             for operand in (left, right):
                 if not (type(operand) in INERT or isinstance(operand, float | complex) or knows(operand)):
                     if not is_own_class(type(operand)) and hasattr(type(operand), "__array__"):
@@ -73,21 +70,6 @@ def hooks_for(calls: Calls) -> Hooks:
             return Op(store, callee, function, (left, right), {}, changes).run()
 
         return hook
-
-    def unrecorded(function: Callable[[Any, Any], Any], left: Any, right: Any) -> tuple[Any] | None:
-        """A short way for the arithmetic of a long loop over scalars, once the graph is full."""
-        shadows = []
-        for operand in (left, right):
-            number = store.number(operand) if type(operand) in _FLOATS else None
-            if number is None and type(operand) not in (int, float):
-                return None
-            shadows.append(float(number.shadow if number else operand))
-        if not (shadows[1] and calls.is_following()):
-            return None
-        result, shadow = function(left, right), function(*shadows)
-        shadow = perturbed(shadow) if isinstance(result, float) else shadow
-        store.numbers.put(result, Number(shadow if type(result) is float else np.float64(shadow), UNRECORDED))
-        return (result,)
 
     def unary(name: str) -> Callable[[Any], Any]:
         function, callee = getattr(operator, name), operator_callee(name)
@@ -151,7 +133,8 @@ def hooks_for(calls: Calls) -> Hooks:
         return proxy
 
     def source(owner: Any) -> Any:
-        return standing_for(Member, owner) if type(owner) not in INERT and knows(owner) else owner
+        kind = type(owner)
+        return standing_for(Member, owner) if kind is np.ndarray or (kind not in INERT and knows(owner)) else owner
 
     def target(owner: Any) -> Any:
         if thread.replaying is not None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from repro_audit.frameworks.numpy.shadow import scalars
 from repro_audit.frameworks.numpy.shadow.callees import operator_callee
 from repro_audit.frameworks.numpy.shadow.identities import Number
 from repro_audit.frameworks.numpy.shadow.memory import Block, format_of, same_bits, value_of
@@ -22,6 +23,8 @@ _LARGE = 1 << 14
 
 
 def get_item(store: Store, array: Any, key: Any) -> Any:
+    if (result := scalars.element(store, array, key)) is not None:
+        return result
     if isinstance(array, np.memmap) and store.memory.find(array) is None:
         return array[key]
     if isinstance(array, np.flatiter):
@@ -55,6 +58,8 @@ def get_item(store: Store, array: Any, key: Any) -> Any:
 
 
 def set_item(store: Store, array: Any, key: Any, value: Any) -> None:
+    if scalars.set_element(store, array, key, value):
+        return
     if isinstance(array, np.flatiter):
         Op(store, _SET, _set_flat, (array.base, key, value), {}, in_place=True).run()
         return

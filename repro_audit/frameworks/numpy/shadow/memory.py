@@ -64,7 +64,10 @@ class Block:
         self._shadow: Array = np.zeros(self._bytes * self._scale, np.uint8)
         # The program's own bits at the last write that the hooks saw. They show any other write.
         self._seen = np.zeros(self._bytes, np.uint8)
-        self.seen(root)[...] = root
+        # Views of the two in the root's own shape, which most calls ask for.
+        self._whole_shadow = self._mirror(root, self._shadow, wide_dtype(root.dtype), self._scale, 1)
+        self._whole_seen = self._mirror(root, self._seen, root.dtype, 1, 1)
+        self._whole_seen[...] = root
         self.node = UNRECORDED
         # After a write to a part: the node of each element, and that write.
         self._nodes: Array | None = None
@@ -85,10 +88,12 @@ class Block:
         )
 
     def shadow(self, array: Array) -> Array:
+        if self._is_whole(array):
+            return self._whole_shadow.view()
         return self._mirror(array, self._shadow, wide_dtype(array.dtype), self._scale, 1)
 
     def seen(self, array: Array) -> Array:
-        return self._mirror(array, self._seen, array.dtype, 1, 1)
+        return self._whole_seen if self._is_whole(array) else self._mirror(array, self._seen, array.dtype, 1, 1)
 
     def nodes(self, array: Array) -> Array:
         if self._nodes is None:
@@ -111,10 +116,21 @@ class Block:
         if self.on_write:
             self.on_write(node)
 
+    def element_written(self, array: Array, index: Any, node: int) -> None:
+        if node != UNRECORDED or self.node != UNRECORDED or self.has_parts:
+            self.nodes(array)[index] = node
+        self.views = {}
+        if self.on_write:
+            self.on_write(node)
+
     def viewed(self, view: Array, node: int) -> None:
         if len(self.views) >= _REMEMBERED_VIEWS:
             self.views.pop(next(iter(self.views)), None)
         self.views[self.key(view)] = node
+
+    def _is_whole(self, array: Array) -> bool:
+        same_layout = (array.shape, array.strides) == self._geometry
+        return same_layout and array is self._root() and array.dtype is self._whole_seen.dtype
 
     def _mirror(self, array: Array, buffer: Array, dtype: np.dtype[Any], times: int, over: int) -> Array:
         offset, shape, strides = self.key(array)
