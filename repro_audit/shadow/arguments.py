@@ -138,6 +138,11 @@ def nearer_factors(
     )
 
 
+def signatures(graph: Graph, nodes: Iterable[int]) -> list[tuple[str, tuple[float, ...]]]:
+    """Each op with its plain numbers, in a form that does not depend on the framework."""
+    return [(op_name(graph.call(node)), tuple(x.value for x in scalars_of(graph, [node]))) for node in nodes]
+
+
 def is_factor(graph: Graph, scalar: Scalar) -> bool:
     return _role(scalar.name, graph.call(scalar.node)) == "factor"
 

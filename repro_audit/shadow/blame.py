@@ -5,14 +5,14 @@ import math
 from fractions import Fraction
 
 from repro_audit.protocol.shadow import Kind
-from repro_audit.shadow.arguments import differing, is_factor, op_name, scalars_of, unmatched_pair
+from repro_audit.shadow.arguments import differing, is_factor, op_name, scalars_of, signatures, unmatched_pair
 from repro_audit.shadow.findings import LEAVES, Finding, chain_of, on_side, root_of
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.matching import MOSTLY, Matching
 from repro_audit.shadow.operand_walk import OperandWalk
 from repro_audit.shadow.result import Reason
 from repro_audit.shadow.sites import Site
-from repro_audit.shadow.upstream import lost_shadow_before, other_selection
+from repro_audit.shadow.upstream import lost_shadow_at_meeting, lost_shadow_before, other_selection
 
 # So many ops at the start of a site have to be the same for the sides to count as written alike.
 _ALIKE = 4
@@ -45,6 +45,11 @@ def blame(site: Site, matching: Matching) -> Finding:
         return lost
     if found.reason in _VAGUE and (selection := other_selection(matching, ops_a[0], ops_b[0])):
         return selection
+    if found.reason in _VAGUE and (lost := lost_shadow_at_meeting(matching, site)):
+        return lost
+    if _takes_a_part(matching, found) and (scaled := _scaled(matching, ops_a, ops_b, by_a_factor=True)):
+        # The argument may be right for a sum in parts, which a later factor then turns into a mean.
+        return scaled
     if found.reason == "other-values" and (scaled := _scaled(matching, ops_a, ops_b)):
         return scaled
     # A small table of constants that only B has, and that a line of its own spells out, is the likeliest fault.
@@ -104,11 +109,19 @@ def _between(matching: Matching, walk: OperandWalk, ops_a: list[int], ops_b: lis
             return walk.only_in_a(ops_a[0], ops_b[0])
     replaced = names_a[1:3] == names_b[1:3] and first.size[ops_a[0]] == second.size[ops_b[0]]
     rivals = () if replaced else tuple(ops_b[:_RIVALS])
-    blamed = ops_b[0] if replaced else _suspect(matching, ops_b)
+    blamed = ops_b[0] if replaced else _suspect(matching, ops_a, ops_b)
     return Finding("other-op" if replaced else "other-values", ops_a[0], blamed, rivals=rivals)
 
 
-def _scaled(matching: Matching, ops_a: list[int], ops_b: list[int]) -> Finding | None:
+def _takes_a_part(matching: Matching, found: Finding) -> bool:
+    """Whether an op has other arguments, and an operand of another size too."""
+    if found.reason != "arguments" or found.a is None or found.b is None:
+        return False
+    first, second = matching.graphs
+    return first.size[first.inputs[found.a]].tolist() != second.size[second.inputs[found.b]].tolist()
+
+
+def _scaled(matching: Matching, ops_a: list[int], ops_b: list[int], by_a_factor: bool = False) -> Finding | None:
     """A value that is a simple multiple of the other side's, such as a sum that was never divided."""
     first, second = matching.graphs
     for b, a in itertools.product(ops_b[:_RIVALS], ops_a[:_RIVALS]):
@@ -121,8 +134,9 @@ def _scaled(matching: Matching, ops_a: list[int], ops_b: list[int]) -> Finding |
                 # A plain factor on the way is likelier to be wrong than the op at which the sides meet again.
                 before = set(second.ancestors([b])).intersection(ops_b)
                 factors = (x.node for x in scalars_of(second, sorted(before)) if is_factor(second, x))
-                blamed = next((node for node in factors if not first.makes_call(second.call(node))), b)
-                return Finding("scaled", a, blamed, amount=float(simple))
+                blamed = next((node for node in factors if not first.makes_call(second.call(node))), None)
+                if blamed is not None or not by_a_factor:
+                    return Finding("scaled", a, b if blamed is None else blamed, amount=float(simple))
     return None
 
 
@@ -154,13 +168,29 @@ def _lookup(graph: Graph, side: int, node: int) -> Finding | None:
     return None
 
 
-def _suspect(matching: Matching, ops: list[int]) -> int:
+def _suspect(matching: Matching, ops_a: list[int], ops: list[int]) -> int:
     """B's first op whose line has not been shown right elsewhere, as in an earlier layer."""
     graph, share = matching.graphs[1], matching.sides[1].share
     right = ((share == 1) & (graph.kind == Kind.COMPUTE))[: ops[0]].nonzero()[0].tolist()
     shown_right = set(graph.line[graph.ancestors(right)].tolist())
     # A value that the other side has in part is likelier to be a correct way to it, such as one tile of a softmax.
-    return min(ops, key=lambda node: (graph.line[node] in shown_right, share[node] >= MOSTLY))
+    suspect = min(ops, key=lambda node: (graph.line[node] in shown_right, share[node] >= MOSTLY))
+    # From an op on that A has too, with the same number, the sides agree again on what to do, so the fault is earlier.
+    in_a = {each for each in signatures(matching.graphs[0], ops_a[:_RIVALS]) if each[1]}
+    if signatures(graph, [suspect])[0] in in_a and (earlier := set(graph.inputs[suspect]).intersection(ops)):
+        return max(earlier)
+    return suspect
+
+
+def is_mispaired(found: Finding, site: Site, graphs: tuple[Graph, Graph]) -> bool:
+    """Whether the two ops only seem to stand for each other: the other side makes one's very call too."""
+    if found.a is None or found.b is None or graphs[0].line[found.a] == graphs[1].line[found.b]:
+        return False
+    calls = [signatures(graph, nodes) for graph, nodes in zip(graphs, site.nodes, strict=True)]
+    if [op for op, _ in calls[0]] == [op for op, _ in calls[1]]:
+        return False
+    own = [signatures(graph, [node])[0] for graph, node in zip(graphs, (found.a, found.b), strict=True)]
+    return own[0] != own[1] and any(call[1] and call in calls[1 - side] for side, call in enumerate(own))
 
 
 def _heads(graph: Graph, ops: list[int]) -> list[int]:

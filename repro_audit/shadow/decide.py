@@ -68,7 +68,8 @@ class Decision:
         if not runs.unseen and self._only_other_signs(parted):
             return Judgement(nature="rounding")
         beyond = [gap for gap in parted if gap.beyond_noise]
-        search = Search(self._matching, runs.starts([*(beyond or parted), *runs.blind]))
+        small = any(gap.elements.beyond_noise for gap in beyond)
+        search = Search(self._matching, runs.starts([*(beyond or parted), *runs.blind]), small)
         certain = [found for found in search.findings if self._is_certain(found)]
         if not (beyond or runs.blind):
             return self._not_rounding(search, certain) if certain else self._rounding()
@@ -77,7 +78,7 @@ class Decision:
             limit = max((gap.constants_noise for gap in parted), default=0)
             beyond = [gap for gap in beyond if gap.beyond_constants]
             self._matching = Matching(*self._graphs, constants=True)
-            search = Search(self._matching, runs.starts([*beyond, *runs.blind]))
+            search = Search(self._matching, runs.starts([*beyond, *runs.blind]), small)
             if certain := [*certain, *search.other_epsilons()]:
                 return self._not_rounding(search, [*search.findings, *certain])
             notes = [
@@ -89,7 +90,7 @@ class Decision:
 
     def _not_rounding(self, search: Search, findings: list[Finding]) -> Judgement:
         later = list(search.later_findings())
-        if flip := ties.flip_behind(self._graphs, findings[0], search.first_lost()):
+        if flip := ties.flip_behind(self._graphs, findings[0], search.first_lost()) or search.flip_of_some_rows():
             if not (later or any(map(self._is_certain, findings))):
                 return Judgement(nature="rounding", origins=[self._tie(flip)])
             reason = (

@@ -5,6 +5,7 @@ from repro_audit.shadow.result import Judgement
 _NOT_ROUNDING = {"logic": "a difference of logic", "random": "other random numbers", "data": "other data"}
 # After a flipped decision, outputs that are further apart than this are not the same result with other last digits.
 _FAR = 0.1
+SMALL_ELEMENTS = " in elements that are far smaller than the rest of their output"
 
 
 def refusal_of(found: Judgement, unseen: list[str], shadows_differ: bool) -> str:
@@ -15,6 +16,7 @@ def refusal_of(found: Judgement, unseen: list[str], shadows_differ: bool) -> str
         return f"The shadows cannot decide: {found.reason}."
     if found.nature != "rounding":
         size = f" by {found.shadow_gap:.1e}" if found.shadow_gap else ""
+        size = SMALL_ELEMENTS if found.in_small_elements else size
         return f"It is {_NOT_ROUNDING[found.nature]}, not rounding: the float64 shadows differ{size}."
     if (worse := found.worse) and worse.side == "b":
         return (

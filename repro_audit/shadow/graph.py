@@ -105,6 +105,7 @@ class Graph:
         self.kind = np.array([call.kind for call in self._calls], np.int8)[calls]
         self.size = np.array([math.prod(call.shape) for call in self._calls], np.int64)[calls]
         self.own_unit = np.array([unit_of(call.dtype) for call in self._calls], np.float64)[calls]
+        self.is_complex = np.array([call.dtype.startswith("complex") for call in self._calls], bool)[calls]
         self.error = np.nan_to_num(self.nodes["error"].astype(np.float64))
 
         self.texts = {call.text for call in self._calls}
@@ -166,6 +167,17 @@ class Graph:
                 jumps = wide[node] and errors[node] > _JUMP * before and before < _NARROW_ERROR
                 jumped[node] = (wide[node] or not measured[node]) and (jumps or any(jumped[x] for x in inputs))
         return np.where(jumped, FLOAT64_UNIT, np.array(units, np.float64))
+
+    @functools.cached_property
+    def _after_float64(self) -> list[bool]:
+        found: list[bool] = ((self.own_unit == FLOAT64_UNIT) & (self.kind == Kind.COMPUTE)).tolist()
+        for node, inputs in enumerate(self.inputs) if any(found) else ():
+            found[node] = found[node] or any(found[source] for source in inputs)
+        return found
+
+    def computes_in_float64(self, nodes: Iterable[int]) -> bool:
+        """Whether any of the program's own ops on the way to these nodes does."""
+        return any(self._after_float64[node] if node >= 0 else any(self._after_float64) for node in nodes)
 
     def unit_at(self, nodes: Iterable[int]) -> float:
         """For a value that was computed after the graph ended, the coarsest rounding of any."""

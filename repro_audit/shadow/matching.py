@@ -23,6 +23,8 @@ _CONTAINED = 0.8
 _NOISE = 1e-4
 # How many occurrences of one value are followed.
 _OCCURRENCES = 8
+# How many views, copies and joins in a row are looked through for a node that has samples.
+_UNSAMPLED_OPS = 5
 _VALUES = (Kind.INPUT, Kind.DRAW, Kind.COMPUTE, Kind.LOST)
 _LEAVES = (Kind.INPUT, Kind.DRAW)
 
@@ -76,9 +78,11 @@ class Matching:
         for side, (found, own, other) in enumerate(((in_a, of_a, of_b), (in_b, of_b, of_a))):
             # The intermediate of a fused op is right, but the other side has no node to pair it with.
             found.share[own[self.graphs[1 - side].kind[other] == Kind.DETAIL]] = np.nan
-            found.share[own[real]] = 1.0
             changed = np.setdiff1d(found.changed, self.twins[side])
-            found.share[changed] = np.minimum(found.share[changed], _CONTAINED)
+            # What holds all of a node's values is as good as shared, unless the other side's of its size differs.
+            own_shares = np.minimum(found.share[changed], _CONTAINED)
+            found.share[own[real]] = 1.0
+            found.share[changed] = own_shares
             found.share[~self._informative(side)] = np.nan
         real &= ~np.isnan(in_a.share[of_a]) & ~np.isnan(in_b.share[of_b])
         groups = _components(a.count + b.count, of_a[real], of_b[real] + a.count)
@@ -92,6 +96,9 @@ class Matching:
         x, y = first.nodes[a], second.nodes[b]
         if first.size[a] != second.size[b] or np.isnan(x["order"] + y["order"]):
             return None
+        # One side may write complex numbers as pairs of real ones.
+        if first.is_complex[a] != second.is_complex[b]:
+            return None
         tolerance = max(self.tolerances[0][a], self.tolerances[1][b])
         size, squares = float(first.size[a]), float(np.fmax(x["squares"], y["squares"]))
         if abs(x["squares"] - y["squares"]) > 2 * tolerance * squares:
@@ -100,6 +107,22 @@ class Matching:
             return True
         typical = np.fmax(np.sqrt(squares / size * min(size, 128)), 30 * abs(x["order"]))
         return bool(in_order and abs(x["order"] - y["order"]) > tolerance * typical)
+
+    def differ_in_samples(self, a: int, b: int, in_order: bool = True) -> bool | None:
+        """`differ`, for a fault in elements that are too small to move a node's sums."""
+        return self._other_samples(a, b, _UNSAMPLED_OPS) or self.differ(a, b, in_order)
+
+    def _other_samples(self, a: int, b: int, depth: int) -> bool:
+        first, second = self.graphs
+        if first.size[a] != second.size[b]:
+            return False
+        if not (first.nodes["window"][a] and second.nodes["window"][b]):
+            pairs = zip(first.inputs[a][:_OCCURRENCES], second.inputs[b], strict=False)
+            return depth > 0 and any(self._other_samples(x, y, depth - 1) for x, y in pairs)
+        tolerance = 100 * max(self.tolerances[0][a], self.tolerances[1][b])
+        window = min(first.nodes["window"][a], second.nodes["window"][b])
+        x, y = (each[_keys(each) < window] for each in (first.samples_of(a), second.samples_of(b)))
+        return any(_within(pool, own, tolerance * own, 1)[0].size < own.size for own, pool in ((x, y), (y, x)))
 
     def _informative(self, side: int) -> Array:
         """Masks, whole numbers and constants are not: any program may have them, so they prove nothing."""
@@ -200,6 +223,8 @@ class Matching:
         changed &= (own.size[mine] == other.size[theirs]) & (
             (chosen[mine] == theirs) | (votes >= _CONTAINED * possible)
         )
+        changed &= own.is_complex[mine] == other.is_complex[theirs]
+        changed &= (share[mine] < ENTIRELY) | (votes >= MOSTLY * possible)
         contained |= (chosen[mine] == theirs) & (share[mine] >= ENTIRELY) & (votes >= 2)
         return _Shares(share, strain, Pairs(mine[contained], theirs[contained]), mine[changed])
 

@@ -16,11 +16,12 @@ _COMMUTATIVE = ("add", "mul", "multiply", "maximum", "minimum")
 
 
 class OperandWalk:
-    def __init__(self, matching: Matching) -> None:
+    def __init__(self, matching: Matching, by_samples: bool = False) -> None:
         self._first, self._second = matching.graphs
-        self._differ = matching.differ
+        self._differ = matching.differ_in_samples if by_samples else matching.differ
         self._share_a, self._share_b = (side.share for side in matching.sides)
         self._twins = matching.twins
+        self._by_samples = by_samples
 
     def same_op(self, a: int, b: int) -> bool:
         return op_name(self._first.call(a)) == op_name(self._second.call(b))
@@ -120,7 +121,8 @@ class OperandWalk:
 
     def _is_used(self, a: int, b: int) -> bool:
         """Whether each node has a twin on the other side, and not only its values, as a ReLU's input has."""
-        return bool((self._twins.own == a).any() and (self._twins.other == b).any())
+        # Twins have the same sums, and may still differ in small elements.
+        return not self._by_samples and bool((self._twins.own == a).any() and (self._twins.other == b).any())
 
     def _agreeing(self, pairs: list[Pair]) -> int:
         return sum(self._differ(*pair) is False for pair in pairs)

@@ -6,8 +6,9 @@ import numpy as np
 from msgspec import Struct
 
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT
-from repro_audit.shadow.outputs import Output, compressed, peak_of, relative_gap, rms
+from repro_audit.shadow.outputs import Output, compressed, finite_rms, relative_gap, rms
 from repro_audit.shadow.python_numbers import UNKNOWN
+from repro_audit.shadow.small_elements import ElementGaps, element_gaps
 from repro_audit.storage.tensor import Array
 
 # Shadows this close agree, whatever the program. A rewrite of a transformer moves them by 1e-16 to 1e-14.
@@ -18,9 +19,6 @@ MARGIN = 64
 CONSTANTS_MARGIN = 4
 # Where a shadow's own noise would be larger than this, it says nothing.
 _USELESS = 1e-2
-# A single element's shadows are apart if they differ by this share of it, and by this many times its own errors.
-_ELEMENT_GAP = 1e-6
-_ELEMENT_MARGIN = 16
 
 
 class Accuracy(NamedTuple):
@@ -54,6 +52,8 @@ class OutputGap(Struct, kw_only=True):
     shadow_gap: float | None = None
     # The shadows' gap in the measure of `compressed`.
     distance: float = 0.0
+    # What `distance` is too coarse to show.
+    elements: ElementGaps = ElementGaps()
     a: Accuracy | None = None
     b: Accuracy | None = None
     same_shape: bool = True
@@ -71,12 +71,12 @@ class OutputGap(Struct, kw_only=True):
 
     @property
     def parted(self) -> bool:
-        return self.distance > AGREEMENT
+        return self.distance > AGREEMENT or bool(self.elements.beyond_noise)
 
     @property
     def beyond_noise(self) -> bool:
         noise = self.a.noise + self.b.noise if self.a and self.b and self.is_float else 0.0
-        return self.parted and (self.distance > noise or noise > _USELESS)
+        return self.parted and (self.distance > noise or noise > _USELESS or bool(self.elements.beyond_noise))
 
     @property
     def constants_noise(self) -> float:
@@ -84,7 +84,12 @@ class OutputGap(Struct, kw_only=True):
 
     @property
     def beyond_constants(self) -> bool:
-        return self.beyond_noise and (self.distance > self.constants_noise or self.constants_noise > _USELESS)
+        unexplained = self.distance > self.constants_noise or bool(self.elements.beyond_constants)
+        return self.beyond_noise and (unexplained or self.constants_noise > _USELESS)
+
+
+def only_in_small_elements(gaps: list[OutputGap]) -> bool:
+    return any(gap.parted for gap in gaps) and all(gap.distance <= AGREEMENT for gap in gaps)
 
 
 def measure(a: Output, b: Output) -> OutputGap:
@@ -116,12 +121,10 @@ def measure(a: Output, b: Output) -> OutputGap:
         return found
     second = np.where(unknown, first, second) if unknown.any() else second
     scale = scale_of(a.actual, first) or scale_of(b.actual, second)
-    found.shadow_gap = relative_gap(first, second, _finite_rms(a.actual))
+    found.shadow_gap = relative_gap(first, second, finite_rms(a.actual))
     found.distance = rms(compressed(first) - compressed(second)) / scale if scale else 0.0
     if not found.is_float:
         found.distance = float(not np.array_equal(first, second))
-    elif not (found.parted or found.from_python) and min(a.unit, b.unit) >= FLOAT32_UNIT:
-        found.distance = max(found.distance, _gap_of_small_elements((a.actual, b.actual), first, second))
     if found.from_python and len(a.shape) == 1:
         gaps = (
             np.nan_to_num(np.abs(x - y) / np.abs(x), posinf=np.inf).tolist()
@@ -129,21 +132,9 @@ def measure(a: Output, b: Output) -> OutputGap:
         )
         found.points = list(zip(range(len(first)), *gaps, strict=True))
     found.a, found.b = accuracy_of(a, scale), accuracy_of(b, scale)
+    if found.is_float and not (found.from_python or found.beyond_constants):
+        found.elements = element_gaps(a, b)
     return found
-
-
-def _gap_of_small_elements(actual: tuple[Array, Array], first: Array, second: Array) -> float:
-    """An RMS does not show a fault in elements that are far smaller than the rest, such as a softmax's tail.
-
-    Rounding moves a shadow far less than it moves the program's value, so shadows that are further apart than either is
-    from its program differ in logic. Among values that are only noise, a few may look so by luck.
-    """
-    at = np.flatnonzero(np.abs(first - second) > _ELEMENT_GAP * np.abs(first))
-    x, y = first[at], second[at]
-    apart = np.abs(x - y) > _ELEMENT_MARGIN * (np.abs(actual[0][at] - x) + np.abs(actual[1][at] - y))
-    if 4 * np.count_nonzero(apart) <= at.size:
-        return 0.0
-    return float((np.abs(x - y) / np.maximum(np.abs(x), np.abs(y)))[apart].max())
 
 
 def unseen_text(gap: OutputGap) -> str:
@@ -156,7 +147,7 @@ def _unknown(output: Output) -> Array:
 
 def scale_of(actual: Array, shadow: Array) -> float:
     """The size of the values. A gradient that should be zero has a shadow of 1e-17, so the program's own counts too."""
-    return max(rms(compressed(shadow)), min(_finite_rms(actual), 1.0))
+    return max(rms(compressed(shadow)), min(finite_rms(actual), 1.0))
 
 
 def accuracy_of(output: Output, scale: float) -> Accuracy:
@@ -167,13 +158,8 @@ def accuracy_of(output: Output, scale: float) -> Accuracy:
     kept = slice(None) if finite.all() else finite
     distance = rms(compressed(actual[kept]) - compressed(output.shadow[kept]))
     return Accuracy(
-        relative_gap(output.shadow, actual, _finite_rms(actual)), distance / scale if scale else 0.0, output.unit
+        relative_gap(output.shadow, actual, finite_rms(actual)), distance / scale if scale else 0.0, output.unit
     )
-
-
-def _finite_rms(values: Array) -> float:
-    values = values.astype(np.float64, copy=False)
-    return rms(values if peak_of(values) < 1e30 else values[np.abs(values) < 1e30])
 
 
 def _closest(a: Output, b: Output) -> tuple[Array, Array]:

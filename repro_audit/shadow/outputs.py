@@ -11,7 +11,7 @@ import numpy as np
 
 from repro_audit.floats.convert import decode
 from repro_audit.protocol.shadow import StoredValue
-from repro_audit.shadow.graph import Graph, read_values, unit_of
+from repro_audit.shadow.graph import FLOAT32_UNIT, Graph, read_values, unit_of
 from repro_audit.shadow.names import rank_of, series_of
 from repro_audit.shadow.python_numbers import UNKNOWN, Found, Numbers, printed_slack
 from repro_audit.storage.capture import DigestTensor
@@ -40,6 +40,8 @@ class Output(NamedTuple):
     unit: float
     # For each element of a Python number or a series of them: the shadows that it may have.
     candidates: list[list[Found]] | None = None
+    # The program computed a part of it in float64, where the shadow is no more exact than the program.
+    through_float64: bool = False
 
     def last(self, length: int) -> Output:
         """The end of a series of Python numbers."""
@@ -88,7 +90,8 @@ class Run:
         unit = self.graph.unit_at(nodes)
         if shadow is not None and candidates is None and is_float:
             unit = max(unit, unit_of(tensor.dtype.name))
-        return Output(name, tensor.shape, digest, is_float, actual, shadow, nodes, unit, candidates)
+        wide = unit < FLOAT32_UNIT or self.graph.computes_in_float64(nodes)
+        return Output(name, tensor.shape, digest, is_float, actual, shadow, nodes, unit, candidates, wide)
 
     def _from_python(self, name: str, rank: int, actual: Array) -> list[list[Found]] | None:
         base = _MEMBER.sub("", series_of(name)[0])
@@ -143,6 +146,11 @@ def rms(values: Array) -> float:
         return math.sqrt(total / flat.size)
     peak = peak_of(values)
     return peak * float(np.sqrt(np.mean(np.square(values / peak)))) if 0 < peak < np.inf else peak
+
+
+def finite_rms(values: Array) -> float:
+    values = values.astype(np.float64, copy=False)
+    return rms(values if peak_of(values) < 1e30 else values[np.abs(values) < 1e30])
 
 
 def relative_gap(x: Array, y: Array, scale: float = 0.0) -> float:

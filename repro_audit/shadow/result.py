@@ -114,6 +114,8 @@ class Judgement(Struct, kw_only=True):
     # The largest relative RMS distance between two outputs, and between two shadows.
     gap: float | None = None
     shadow_gap: float | None = None
+    # The shadows differ only in elements that are too small to move `shadow_gap`.
+    in_small_elements: bool = False
     # The output that differs most, if it is a single number.
     numbers: Numbers | None = None
     # Why the nature is undecided.

@@ -16,7 +16,7 @@ from repro_audit.shadow.arguments import (
     op_name,
     scalars_of,
 )
-from repro_audit.shadow.blame import blame
+from repro_audit.shadow.blame import blame, is_mispaired
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT, Graph
 from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
@@ -25,6 +25,7 @@ from repro_audit.shadow.python_numbers import python_error
 from repro_audit.shadow.result import Argument
 from repro_audit.shadow.run_pair import Starts
 from repro_audit.shadow.sites import Region, Site, find_sites, regions_of
+from repro_audit.shadow.ties import Flip, first_flip, flipped_operand
 
 # Shadows creep apart if the last values that match have used up this much of the tolerance.
 _STRAINED = 0.02
@@ -33,7 +34,7 @@ _ALIGNED_OPS = 3000
 
 
 class Search:
-    def __init__(self, matching: Matching, starts: Starts) -> None:
+    def __init__(self, matching: Matching, starts: Starts, in_small_elements: bool = False) -> None:
         self.matching = matching
         self._first, self._second = matching.graphs
         self._relaxed = Matching(*matching.graphs, matching.constants, _CREEP_SLACK)
@@ -44,16 +45,29 @@ class Search:
             if _is_clear(strict[2]) or (strict[2] and not _is_clear(self.findings)):
                 self.regions, self.sites, self.findings = strict
         if not self.findings:
-            # No value was lost: the outputs are whole numbers, or the same values in another order.
+            # No value was lost: the outputs are whole numbers, or have nearly all the same values, in some order.
             ends = list(zip(*(dict.fromkeys(node for node in nodes if node >= 0) for nodes in starts), strict=False))
-            walk = OperandWalk(matching)
-            found = (walk.follow(a, b) for a, b in ends[:100] if matching.differ(a, b) is not False)
+            walk = OperandWalk(matching, in_small_elements)
+            found = (
+                walk.follow(a, b) for a, b in ends[:100] if in_small_elements or matching.differ(a, b) is not False
+            )
             self.findings = [self._qualified(each, None) for each in found if each]
 
     def first_lost(self) -> list[int | None]:
         """On each side, the first op whose values the other side lacks."""
         ops = ((x for x in region.nodes if region.lost[x] and region.graph.inputs[x]) for region in self.regions)
         return [next(each, None) for each in ops]
+
+    def flip_of_some_rows(self) -> Flip | None:
+        """A flipped mask that cost an op its shadow, if most values after it are still the other side's."""
+        found = self.findings[0] if self.findings and self.sites else None
+        if found is None or found.reason != "no-shadow":
+            return None
+        if (node := (found.a, found.b)[found.side]) is None or not self.sites[0].nearly_meets(self.matching):
+            return None
+        if (mask := flipped_operand(self.matching.graphs[found.side], node)) is None:
+            return None
+        return first_flip(self.matching.graphs, ([], [mask]) if found.side else ([mask], []))
 
     def _search(self, starts: Starts, threshold: float) -> tuple[tuple[Region, Region], list[Site], list[Finding]]:
         regions = regions_of(self.matching, starts, threshold)
@@ -71,6 +85,8 @@ class Search:
             ops = regions[0].nodes[:_ALIGNED_OPS], regions[1].nodes[:_ALIGNED_OPS]
             if pair := nearer_factors(self.matching.graphs, ops, found.arguments[0]):
                 return Finding("arguments", pair[0], pair[1], (pair[2],))
+        if found.reason == "arguments" and is_mispaired(found, site, self.matching.graphs):
+            return Finding("other-values", found.a, found.b)
         return found
 
     def has_rounded_constants(self) -> bool:

@@ -21,7 +21,7 @@ import numpy as np
 
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.graph import Graph
-from repro_audit.shadow.matching import ENTIRELY, Matching, SideMatch
+from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
 
 Support = frozenset[int]
 # A value that depends on more shared values than this is far from any site.
@@ -36,6 +36,12 @@ class Site(NamedTuple):
     nodes: tuple[list[int], list[int]]
     # Whether both sides start from exactly the same values.
     exact: bool
+    # On each side, the first value that has the site's whole support. It is where the sides should have met again.
+    meeting: tuple[int | None, int | None]
+
+    def nearly_meets(self, matching: Matching) -> bool:
+        sides = zip(matching.sides, self.meeting, strict=True)
+        return any(node is not None and side.share[node] >= MOSTLY for side, node in sides)
 
 
 class Region:
@@ -128,16 +134,21 @@ def find_sites(a: Region, b: Region) -> list[Site]:
     ]
     for support in sorted(shared, key=len):
         while a.fresh(support) and b.fresh(support) and len(sites) < _MAX_SITES:
-            sites.append(Site((a.take(support), b.take(support)), exact=True))
+            sites.append(_site(a, support, b, support))
     for first, second in _similar(a, b):
         if a.fresh(first) and b.fresh(second):
-            sites.append(Site((a.take(first), b.take(second)), exact=False))
+            sites.append(_site(a, first, b, second))
     if not sites:
         for side, region in ((1, b), (0, a)):
             if supports := sorted(region.by_support, key=lambda support: (not support, region.by_support[support][0])):
                 nodes = region.take(supports[0])
-                return [Site(([], nodes) if side else (nodes, []), exact=False)]
+                return [Site(([], nodes) if side else (nodes, []), False, (None, None))]
     return sorted(sites, key=lambda site: _first_op(b.graph, site.nodes[1]))
+
+
+def _site(a: Region, first: Support, b: Region, second: Support) -> Site:
+    meeting = a.fresh(first)[0], b.fresh(second)[0]
+    return Site((a.take(first), b.take(second)), first == second, meeting)
 
 
 def _similar(a: Region, b: Region) -> Iterator[tuple[Support, Support]]:

@@ -1,9 +1,11 @@
 """What a baseline keeps of a shadowed capture: a few numbers for each output, which are enough for the gate.
 
 A projection of a shadow on a random direction moves by about as much as the shadow does, whichever elements changed.
+Those of `small_elements.py` show a change in elements that are far smaller than the rest.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec import Struct
@@ -12,10 +14,18 @@ from repro_audit.compare.naming import match_names
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.digests import short_hex
 from repro_audit.shadow.gate import refusal_of
-from repro_audit.shadow.output_distance import Accuracy, OutputGap, accuracy_of, scale_of, unseen_text
+from repro_audit.shadow.output_distance import (
+    Accuracy,
+    OutputGap,
+    accuracy_of,
+    only_in_small_elements,
+    scale_of,
+    unseen_text,
+)
 from repro_audit.shadow.outputs import Output, Run, compressed
 from repro_audit.shadow.precision import less_accurate
 from repro_audit.shadow.result import Judgement, undecided
+from repro_audit.shadow.small_elements import Band, ElementGaps, bands_differ, bands_of
 from repro_audit.storage.tensor import Array, Bundle
 
 PROJECTIONS = 4
@@ -36,6 +46,8 @@ class OutputSummary(Struct, omit_defaults=True):
     accuracy: Accuracy | None = None
     # It is a Python number, whose shadow was looked up by its value.
     from_python: bool = False
+    # None for a single number, and in a summary that was written before there were bands.
+    bands: list[Band] | None = None
 
 
 class ShadowSummary(Struct):
@@ -72,7 +84,7 @@ def judge_summaries(baseline: ShadowSummary, now: ShadowSummary, rules: Rules = 
     ]
 
     beyond = [gap for gap in gaps if gap.beyond_noise]
-    if beyond and all(gap.a and gap.b and gap.is_float and gap.distance < gap.a.noise + gap.b.noise for gap in beyond):
+    if beyond and all(map(_is_noise, beyond)):
         found = undecided(f"the program amplifies rounding so much that the shadow of {beyond[0].name} is noise")
     elif beyond:
         found = Judgement(nature="logic")
@@ -84,8 +96,14 @@ def judge_summaries(baseline: ShadowSummary, now: ShadowSummary, rules: Rules = 
         found = Judgement(nature="rounding", worse=less_accurate(gaps))
     found.gap = max((gap.gap for gap in gaps if gap.gap is not None), default=None)
     found.shadow_gap = max((gap.shadow_gap for gap in gaps if gap.shadow_gap is not None), default=None)
+    found.in_small_elements = only_in_small_elements(gaps)
     found.refusal = refusal_of(found, unseen, shadows_differ=False)
     return found
+
+
+def _is_noise(gap: OutputGap) -> bool:
+    within = gap.a and gap.b and gap.is_float and gap.distance < gap.a.noise + gap.b.noise
+    return bool(within and not gap.elements.beyond_noise)
 
 
 def _summary_of(output: Output) -> OutputSummary:
@@ -99,25 +117,32 @@ def _summary_of(output: Output) -> OutputSummary:
         summary.shadow_digest = "" if output.is_float else short_hex(output.shadow.astype(np.int64).data)
         error, finite_error, unit = accuracy_of(output, summary.scale)
         summary.accuracy = Accuracy(float(f"{min(error, _LARGEST):.3g}"), float(f"{finite_error:.3g}"), unit)
+        if output.is_float and output.shadow.size > 1 and summary.scale and not summary.from_python:
+            summary.bands = bands_of(output, summary.scale, _weights(output.shadow.size))
     return summary
 
 
 def _projections(values: Array) -> tuple[float, ...]:
-    """On directions from a fixed hash of the position, so that no library's version can change them."""
     if values.size <= PROJECTIONS:
         return tuple(compressed(values).tolist())
     sums = np.zeros(PROJECTIONS)
-    for start in range(0, values.size, _BLOCK):
-        block = compressed(values[start : start + _BLOCK])
-        bits = np.arange(start + 1, start + block.size + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for block, weights in _weights(values.size):
+        sums += compressed(values[block]) @ weights
+    return tuple((sums / math.sqrt(values.size)).tolist())
+
+
+def _weights(size: int) -> Iterator[tuple[slice, Array]]:
+    """Random directions, block by block. A fixed hash of the position, so that no library's version can change them."""
+    for start in range(0, size, _BLOCK):
+        block = slice(start, min(start + _BLOCK, size))
+        bits = np.arange(block.start + 1, block.stop + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
             bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(multiplier)
         # Odd numbers, so that no element has the weight 0. Their RMS is 1.
         weights = (2.0 * (bits ^ (bits >> np.uint64(31))).astype("<u8").view("<i2").reshape(-1, PROJECTIONS) + 1) * (
             math.sqrt(3) / 65536
         )
-        sums += block @ weights
-    return tuple((sums / math.sqrt(values.size)).tolist())
+        yield block, weights
 
 
 def _gap(name: str, a: OutputSummary, b: OutputSummary) -> OutputGap:
@@ -136,4 +161,7 @@ def _gap(name: str, a: OutputSummary, b: OutputSummary) -> OutputGap:
         gap.shadow_gap = math.dist(a.shadow, b.shadow) / math.sqrt(len(a.shadow)) / scale
         gap.distance = gap.shadow_gap if gap.is_float else float(a.shadow_digest != b.shadow_digest)
         gap.a, gap.b = a.accuracy, b.accuracy
+        if a.bands is not None and b.bands is not None and gap.a and gap.b:
+            differ = bands_differ(a.bands, b.bands, min(a.scale, b.scale), max(gap.a.unit, gap.b.unit))
+            gap.elements = ElementGaps(differ, differ)
     return gap

@@ -67,6 +67,11 @@ def flip_behind(graphs: tuple[Graph, Graph], found: Finding, first_lost: list[in
     return None
 
 
+def flipped_operand(graph: Graph, node: int) -> int | None:
+    """A mask or an index that fell another way in the shadow, which then picked another number of elements."""
+    return next((source for source in graph.inputs[node] if graph.error[source] and not graph.own_unit[source]), None)
+
+
 def _is_flipped(graph: Graph, node: int) -> bool:
     """An integer result that is not its shadow, though its integer inputs are."""
     if graph.own_unit[node] or not graph.error[node]:

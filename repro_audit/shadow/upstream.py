@@ -5,10 +5,12 @@ import numpy as np
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.arguments import differing
 from repro_audit.shadow.findings import Finding, on_side, uncopied
-from repro_audit.shadow.matching import Matching
+from repro_audit.shadow.matching import MOSTLY, Matching
 from repro_audit.shadow.operand_walk import OperandWalk
 from repro_audit.shadow.origins import origin_at
 from repro_audit.shadow.result import Origin
+from repro_audit.shadow.sites import Site
+from repro_audit.shadow.ties import flipped_operand
 
 _MOST_PAIRS = 200
 
@@ -22,6 +24,21 @@ def lost_shadow_before(matching: Matching, found: Finding) -> Finding | None:
         if node is not None and lost.any() and (before := [x for x in graph.ancestors([node]) if lost[x]]):
             return on_side("no-shadow", side, before[0])
     return None
+
+
+def lost_shadow_at_meeting(matching: Matching, site: Site) -> Finding | None:
+    """The same for an op in the middle of a site. The values before it may be only another way to the right result."""
+    a, b = site.meeting
+    if (lost := lost_shadow_before(matching, Finding("no-shadow", a, b))) is None:
+        return None
+    side = lost.side
+    graph, node, meeting = matching.graphs[side], (lost.a, lost.b)[side], site.meeting[side]
+    assert node is not None and meeting is not None
+    if (decision := flipped_operand(graph, node)) is None:
+        return lost
+    # A few tokens that went to another expert do not explain other values for all of them.
+    by_row = graph.size[meeting] > graph.size[decision] and graph.error[decision] < MOSTLY / 2
+    return None if by_row and not site.nearly_meets(matching) else lost
 
 
 def other_selection(matching: Matching, a: int, b: int) -> Finding | None:

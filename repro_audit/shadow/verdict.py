@@ -13,6 +13,7 @@ from repro_audit.shadow.decide import Decision
 from repro_audit.shadow.gate import refusal_of
 from repro_audit.shadow.graph import has_shadow
 from repro_audit.shadow.hints import better_hints
+from repro_audit.shadow.output_distance import only_in_small_elements
 from repro_audit.shadow.result import Judgement, Numbers, undecided
 from repro_audit.shadow.run_pair import RunPair
 from repro_audit.shadow.steps import add_steps
@@ -55,6 +56,7 @@ def _judgement(runs: RunPair) -> Judgement:
     found.shadow_gap = max((gap.shadow_gap for gap in gaps if gap.shadow_gap is not None), default=None)
     widest = max(gaps, key=lambda gap: gap.gap or 0, default=None)
     found.numbers = Numbers(widest.name, *widest.values) if widest and widest.gap and widest.values else None
+    found.in_small_elements = found.nature != "rounding" and only_in_small_elements(gaps)
     found.rearranged = runs.rearranged
     add_steps(found, runs.steps, gaps)
     found.refusal = refusal_of(found, runs.unseen, any(gap.beyond_constants for gap in gaps))

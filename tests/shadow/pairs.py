@@ -56,6 +56,16 @@ def beside_a_mask(scale=0.5):
     return (x @ weight * scale).masked_fill(torch.ones(24, 32, dtype=torch.bool).triu(1), -1e9)  # line: scale
 
 
+def tail(dtype="float32", split=False, floor=0.0, sharpness=1.0, rounded=False):
+    """Beside ordinary values, and others that are only noise, a row of values near 1e-26."""
+    x, weight, _ = start(dtype)
+    y = product(x, weight, split) * (torch.tensor(0.1) if rounded else 0.1)
+    noise = (y - y.mean(0)).sum(0)
+    exponents = torch.cat([y[1:], y[:1] - 60])
+    exponents[-1] *= sharpness  # line: sharpness
+    return torch.cat([exponents.exp().clamp(min=floor), noise[None]])  # line: floor
+
+
 def seeded(seed=0, rows=(0, 1, 2), shift=0):
     x, weight, _ = start()
     table = torch.tensor([[math.sin(row * column + shift) for column in range(32)] for row in range(3)])  # line: table

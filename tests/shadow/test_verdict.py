@@ -294,11 +294,39 @@ def test_means_that_python_computed(verdict):
 )
 def test_a_summary_is_enough_for_the_gate(shadowed, changes, allowed):
     stored = msgspec.json.encode(summarise(shadowed("layers", {"dtype": "float32"})))
-    assert len(stored) < 500
+    assert len(stored) < 600
     found = judge_summaries(
         msgspec.json.decode(stored, type=ShadowSummary), summarise(shadowed("layers", {"dtype": "float32"} | changes))
     )
     assert (found.allowed, bool(found.refusal)) == (allowed, not allowed)
+
+
+def gate(a, b):
+    return judge_summaries(msgspec.json.decode(msgspec.json.encode(summarise(a)), type=ShadowSummary), summarise(b))
+
+
+@pytest.mark.parametrize(
+    "dtype", ["float32", *(pytest.param(name, marks=pytest.mark.slow) for name in ("bfloat16", "float64"))]
+)
+def test_a_bug_in_elements_far_smaller_than_the_rest(shadowed, dtype):
+    right, control, *wrong = (
+        shadowed("tail", {"dtype": dtype} | changes)
+        for changes in ({}, {"split": True}, {"split": True, "floor": 1e-24}, {"split": True, "sharpness": 1.0001})
+    )
+    assert_harmless(gate(right, control))
+    assert_harmless(judge(right, control))
+    for other, line in zip(wrong, ("floor", "sharpness"), strict=True):
+        for found in (gate(right, other), judge(right, other)):
+            assert (found.nature, found.allowed, found.in_small_elements) == ("logic", False, True)
+            assert found.shadow_gap < 1e-13
+            assert "far smaller" in found.refusal
+        assert lines(found)[0] == line
+
+
+@pytest.mark.slow
+def test_rounded_constants_hide_no_bug_in_small_elements(verdict):
+    assert_harmless(verdict("tail", rounded=True, split=True))
+    assert not verdict("tail", rounded=True, floor=1e-24).allowed
 
 
 @pytest.mark.parametrize("file", ["nodes.bin", "edges.bin", "samples.bin", "outputs.bin", "calls.jsonl", "header.json"])

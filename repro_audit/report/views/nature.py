@@ -8,6 +8,7 @@ import msgspec
 
 from repro_audit.report.document import Block, Heading, Plot, Table, Text
 from repro_audit.report.text import count, some
+from repro_audit.shadow.gate import SMALL_ELEMENTS
 from repro_audit.shadow.result import Argument, Curve, Judgement, Origin, Rearranged, Reason
 
 SHOWN = 4
@@ -45,7 +46,8 @@ def headline(found: Judgement) -> str:
         return f"UNDECIDED: {found.reason}"
     first = found.origins[0] if found.origins else None
     if found.nature != "rounding":
-        what = _sentence(first) if first else f"the float64 shadows differ by {_figure(found.shadow_gap)}"
+        size = SMALL_ELEMENTS if found.in_small_elements else f" by {_figure(found.shadow_gap)}"
+        what = _sentence(first) if first else f"the float64 shadows differ{size}"
         return f"{_TITLES[found.nature]}: {what}"
     if worse := found.worse:
         times = worse.error / worse.other_error if worse.other_error else math.inf
@@ -77,6 +79,8 @@ def _facts(found: Judgement, everything: bool) -> Iterator[str]:
     if found.gap is not None and found.shadow_gap is not None:
         gap, shadow_gap = _figure(found.gap), _figure(found.shadow_gap)
         yield f"The outputs differ by {gap}, and their float64 shadows by {shadow_gap} (relative RMS)."
+    if found.in_small_elements:
+        yield f"The shadows differ only{SMALL_ELEMENTS}."
     if numbers := found.numbers:
         yield f"{_argument(Argument(numbers.output, numbers.a, numbers.b))}."
     if worse := found.worse:
