@@ -17,7 +17,7 @@ from repro_audit.protocol.manifest import Target
 from repro_audit.protocol.outside import Watch
 
 SCRIPT = Path(__file__).parent.parent / "tests" / "cases" / "outside" / "training.py"
-ARGUMENTS = ("--size", "2048", "--width", "2048", "--epochs", "4")
+ARGUMENTS = ("--size", "2048", "--width", "2048", "--epochs", "2")
 
 # The script runs inside a function that times it, so that plain Python is measured in the same way.
 TIMED = f"""
@@ -61,7 +61,11 @@ def main(rounds: int) -> None:
             printed = subprocess.run([sys.executable, "timed.py"], capture_output=True, text=True, check=True).stdout
             return float(re.findall(r"seconds (\S+)", printed)[0])
 
-        ways = {"Plain Python": plain, "Any run": lambda: audited(None), "Logging on": lambda: audited(Watch())}
+        ways = {
+            "Plain Python": plain,
+            "Any run": lambda: audited(None),
+            "Logging on": lambda: audited(Watch(sets=True)),
+        }
         times: dict[str, list[float]] = {name: [] for name in ways}
         for _ in range(rounds):
             for name, way in ways.items():

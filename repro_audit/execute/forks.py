@@ -20,6 +20,8 @@ from repro_audit.protocol.manifest import Manifest
 # Forking is worth its checks only if the libraries have this many modules, and importing them takes at least this share
 # of the time that the workload itself does. NumPy alone is far below that.
 FEWEST_MODULES, SMALLEST_SHARE = 300, 0.25
+# Many runs of one side need one server and one check. For a workload this brief, skipping Python's start repays that.
+BRIEF_SECONDS = 0.5
 # Each holds its libraries in memory. Two serve the sides, and the others serve mixtures of their variables.
 MOST_SERVERS = 4
 # A fork could wait for ever for a lock. It gets this much longer than a fresh run took, which leaves room for shadows.
@@ -33,6 +35,7 @@ class _Program(NamedTuple):
     patience: float
     # Whether the imports take so much of a run that several forks cost less than one fresh run.
     is_mostly_imports: bool
+    has_many_brief_runs: bool
 
 
 class Forks:
@@ -45,7 +48,7 @@ class Forks:
         # All servers have one hash seed, so that it cannot make two of them differ.
         self._hash_seed = random.SystemRandom().randrange(1, 1 << 32)
 
-    def learn(self, spec: RunSpec, log_file: Path, manifest: Manifest) -> None:
+    def learn(self, spec: RunSpec, log_file: Path, manifest: Manifest, many_runs: bool = False) -> None:
         """Of several runs of one program, only the imports that they all made are kept."""
         log = msgspec.json.decode(log_file.read_bytes(), type=ImportLog) if log_file.exists() else ImportLog()
         if log.seconds < SMALLEST_SHARE * manifest.seconds:
@@ -56,11 +59,13 @@ class Forks:
             common = [library for library in earlier.imports.libraries if library in log.libraries]
             log, patience = ImportLog(common, [*earlier.imports.own, *log.own]), max(patience, earlier.patience)
         observed = spec.target.is_observed or manifest.observed
-        self._programs[_program_key(spec)] = _Program(log, observed, patience, is_mostly_imports)
+        brief = many_runs and manifest.seconds < BRIEF_SECONDS
+        self._programs[_program_key(spec)] = _Program(log, observed, patience, is_mostly_imports, brief)
 
     def is_worthwhile(self, spec: RunSpec) -> bool:
-        program = self._programs.get(_program_key(spec))
-        return program is not None and sum(each.modules for each in program.imports.libraries) >= FEWEST_MODULES
+        if (program := self._programs.get(_program_key(spec))) is None:
+            return False
+        return program.has_many_brief_runs or sum(each.modules for each in program.imports.libraries) >= FEWEST_MODULES
 
     def is_cheap(self, spec: RunSpec) -> bool:
         server = self._servers.get(self.server_key(spec))

@@ -50,6 +50,7 @@ class Runs:
         self._cancelled = threading.Event()
         # What is known so far, which the line of progress starts with.
         self.known = ""
+        self.only_fresh = False
         self.forking = Forking.NEVER
         # How many runs were forks, and how many of those were set aside because a fresh run gave other bits.
         self.forked = self.set_aside = 0
@@ -63,16 +64,16 @@ class Runs:
             self._fresh_bits.add(bits_of(capture))
         return capture
 
-    def run_logging_imports(self, spec: RunSpec, purpose: str) -> Bundle:
-        """A fresh run, from which a fork server can later learn what to import."""
+    def run_logging_imports(self, spec: RunSpec, purpose: str, many_runs: bool = False) -> Bundle:
+        """A fresh run, from which a fork server can later learn what to import, for a few runs or for `many_runs`."""
         from repro_audit.execute.forks import Forks, can_fork
 
-        if not can_fork(spec):
+        if self.only_fresh or not can_fork(spec):
             return self.run(spec, purpose)
         self._forks = self._forks or Forks(self.folder, self._cancelled)
         log = self.folder / f"imports-{self.count + 1}"
         capture = self.run(replace(spec, import_log=str(log)), purpose)
-        self._forks.learn(spec, log, manifest_of(capture))
+        self._forks.learn(spec, log, manifest_of(capture), many_runs)
         return capture
 
     def start_servers(self, specs: Sequence[RunSpec]) -> None:

@@ -13,7 +13,7 @@ SORTED = "sorted"
 
 
 class Stage(IntEnum):
-    """When `explain` starts to replay a read. The later the stage, the more a replay could disturb the program."""
+    """The groups in which `explain` holds reads."""
 
     SEEDS = 0
     # The clock and random tokens, read by the user's own line.
@@ -24,6 +24,8 @@ class Stage(IntEnum):
     ORDER = 3
     POOLS = 4
     THREADS = 5
+    # The rows of data frames.
+    TABLES = 6
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ class Read:
     verifiable: bool = True
     # True if replaying it changes no value, but only the order in which tasks run or finish.
     orders_tasks: bool = False
+    # The key of the setting that does what the advice does, if there is one.
+    setting: str = ""
+    # For a set or a call of `hash`, a digest of the hashes that it first met.
+    sample: str = ""
 
 
 @dataclass(frozen=True)
@@ -103,8 +109,6 @@ class Watch:
 
     # The ids of the reads to replay, and the names of the global generators.
     held: frozenset[str] = frozenset()
-    # The ids of draws from a held generator that get fresh random numbers all the same.
-    released: frozenset[str] = frozenset()
     # Global generators to seed once, at the start, as the advice tells the user to.
     seeded: frozenset[str] = frozenset()
     # A folder for the values of held clocks and files. The first run that needs a value puts it there.
@@ -112,7 +116,7 @@ class Watch:
     # Rewrite the user's code as it is compiled, to see the sets that it iterates over and the data frames that it gets.
     sets: bool = False
     tables: bool = False
-    # For a read or generator that is held or seeded, a number that chooses other fixed values than the usual ones.
+    # A number that chooses other fixed values, for a held read, a held or seeded generator, or one line of its draws.
     variants: dict[str, int] = field(default_factory=dict)
 
 

@@ -13,7 +13,7 @@ from repro_audit.execute.runs import POISONS, manifest_of
 from repro_audit.interface.setting import Way
 from repro_audit.profiles.settings import Settings, meanings_of
 from repro_audit.protocol.job import Tracing
-from repro_audit.storage.trace import read_trace
+from repro_audit.storage.trace import has_trace, read_trace
 
 # What fresh memory holds in each try at tracing a difference. 0 leaves it as it comes.
 TRACE_POISONS = (POISONS[0], 0, 0)
@@ -33,47 +33,50 @@ class Diagnosis(Struct):
     fix: Fix | None = None
     # Set if runs agree so often anyway that no remedy could be told from luck: those that differed, and all of them.
     too_rare: tuple[int, int] | None = None
-    # The runs that were made, if a read of outside state may be behind the disagreement.
-    trials: RemedyTrials | None = None
 
 
 def diagnose(cache: RunCache, side: Control) -> Diagnosis:
-    return with_remedy(examine(cache, side), side)
+    found = origins_of_disagreement(cache, side)
+    return diagnose_by_settings(trials_for(cache, side), side, found)
 
 
-def examine(cache: RunCache, side: Control) -> Diagnosis:
-    """Where the runs part, and whether it is for a reason that no setting could stop. If not, it has `trials`."""
-    found = _origins(cache, side)
-    origins = found.origins if found else []
-    if any(origin.reason == "unwritten" for origin in origins):
+def trials_for(cache: RunCache, side: Control) -> RemedyTrials:
+    assert side.disagreement
+    trials, (first, second) = RemedyTrials(cache, side.choices), side.disagreement
+    # Traced runs are compared with each other only after two plain ones have agreed.
+    trials.has_repeated = side.agreeing > 1 or has_trace(first)
+    if first is side.plain and not trials.has_repeated:
+        trials.start_from(first, second)
+    return trials
+
+
+def reads_unwritten_memory(found: Origins | None) -> bool:
+    return found is not None and any(origin.reason == "unwritten" for origin in found.origins)
+
+
+def diagnose_by_settings(trials: RemedyTrials, side: Control, found: Origins | None) -> Diagnosis:
+    """Rule out the reasons that no setting could stop, and then try the settings. `found` is where the runs part."""
+    if reads_unwritten_memory(found):
         return Diagnosis(["uninitialised-memory"], found)
-    trials = RemedyTrials(cache, side.choices)
     if not trials.still_varies():
         return Diagnosis(["passing"], found)
     if trials.follows_fresh_memory():
         if found and (allocations := _allocations(side)):
             found.origins = allocations
         return Diagnosis(["uninitialised-memory"], found)
-    return Diagnosis(["unknown"], found, trials=trials)
-
-
-def with_remedy(examined: Diagnosis, side: Control) -> Diagnosis:
-    found, trials = examined.origins, examined.trials
-    if not trials:
-        return examined
     origins = found.origins if found else []
     try:
         fix = _smallest_remedy(trials, remedies_for(side, origins))
         if not fix:
-            return examined
+            return Diagnosis(["unknown"], found)
         kinds = [REMEDIES[key][1] for key in fix]
         if "seed" in fix and not any(origin.reason == "random" for origin in origins):
             hashing = {key: value for key, value in fix.items() if key != "seed"} | {"env.PYTHONHASHSEED": "0"}
             if trials.steady(hashing):
                 kinds[kinds.index("unseeded-generator")] = "hash-order"
     except TooRare as rare:
-        return Diagnosis(["unknown"], found, too_rare=(rare.differing, rare.total), trials=trials)
-    return Diagnosis(list(dict.fromkeys(kinds)), found, fix_of(trials, fix), trials=trials)
+        return Diagnosis(["unknown"], found, too_rare=(rare.differing, rare.total))
+    return Diagnosis(list(dict.fromkeys(kinds)), found, fix_of(trials, fix))
 
 
 def fix_of(trials: RemedyTrials, remedy: Settings) -> Fix:
@@ -90,7 +93,7 @@ def _smallest_remedy(trials: RemedyTrials, remedies: Settings) -> Settings | Non
     return dict(minimal(list(remedies.items()), lambda some: trials.steady(dict(some))))
 
 
-def _origins(cache: RunCache, side: Control) -> Origins | None:
+def origins_of_disagreement(cache: RunCache, side: Control) -> Origins | None:
     if side.traced is None or side.tracing is None:
         return None
     first = read_trace(side.traced)

@@ -1,5 +1,7 @@
 """The reads of outside state that were found to matter."""
 
+from copy import replace
+
 from msgspec import Struct
 
 from repro_audit.protocol.outside import FileRead, Kind, Listing, Read
@@ -17,10 +19,14 @@ class Source(Struct):
     verified_by: int = 0
     # False for a file that differs on another machine. A capture holds no content, so there is nothing to replay.
     replayed: bool = True
+    # As in `Read`.
+    setting: str = ""
+    in_worker: bool = False
 
 
 def of_read(read: Read) -> Source:
-    return Source(read.kind, read.source, read.what, read.advice, read.inner_source, read.called_at)
+    source = Source(read.kind, read.source, read.what, read.advice, read.inner_source, read.called_at)
+    return replace(source, setting=read.setting, in_worker=read.in_worker)
 
 
 def of_listing(listing: Listing) -> Source:

@@ -11,7 +11,7 @@ from repro_audit.audit.explain.emit import check_emit_folder
 from repro_audit.audit.explain.findings import compared, explain_difference, explain_nondeterminism, is_in_program
 from repro_audit.audit.explain.forking import try_forking
 from repro_audit.audit.explain.nature import Shadows
-from repro_audit.audit.explain.outside.between import listing_sources, orders_of
+from repro_audit.audit.explain.outside.two_sides import listing_sources, orders_of
 from repro_audit.audit.explain.outside_reads import of_differing_file
 from repro_audit.audit.explain.reproduce_capture import reproduce
 from repro_audit.audit.explain.result import Emitted, Explanation
@@ -45,6 +45,7 @@ def explain(
     launched = base.launcher or any("launcher" in side.choices for side in sides.values())
     with runs_in(Path() if launched else None, progress) as runs:
         # A pass rests on fresh processes alone, and so does the closer look that `repeats` asks for.
+        runs.only_fresh = bool(repeats)
         may_fork = not (alone or allow_rounding or repeats)
         result = Pipeline(cache_for(runs, base), sides, repeats or REPEATS[len(sides)], emit_to, may_fork).run()
         if emit_to and not result.emitted:

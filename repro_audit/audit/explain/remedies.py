@@ -1,7 +1,7 @@
 """Tests whether a change makes the runs of a nondeterministic workload agree, by more than luck would."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -45,15 +45,28 @@ class RemedyTrials:
         self.choices = choices
         # The runs of each remedy. The empty key is no remedy.
         self._runs: defaultdict[Key, list[_Run]] = earlier._runs if earlier else defaultdict(list)
-        self._verdicts: dict[tuple[Key, Key], bool] = {}
+        self._verdicts: dict[tuple[Key, Key, float | None], bool] = {}
         # The bits on which the runs of some remedy have agreed.
         self._agreed: set[Bits] = set()
+        # Whether runs without a remedy had agreed before any was made here.
+        self.has_repeated: bool = earlier.has_repeated if earlier else False
+        # How many runs at the start may have been special, by filling a cache for example.
+        self._first_runs: int = earlier._first_runs if earlier else 0
+
+    def start_from(self, first: Bundle, second: Bundle) -> None:
+        """Count the workload's very first two runs, which differ."""
+        self.add({}, 0, first)
+        self.add({}, POISONS[1], second)
+        self._first_runs = 1
+
+    def add(self, remedy: Settings, fill: int, capture: Bundle) -> None:
+        self._runs[key_of(remedy)].append(_Run(fill, bits_of(capture), capture.manifest))
 
     def still_varies(self) -> bool:
         """If only the first run was different, any setting would seem to be the cure."""
         seen = set()
         for number in range(CALM_RUNS):
-            seen.add(self.outcome({}, number))
+            seen.add(self.outcome({}, self._first_runs + number))
             if len(seen - {None}) > 1:
                 return True
         return False
@@ -65,32 +78,41 @@ class RemedyTrials:
         # Code that only asks whether the memory is zero gives one result under both poisons.
         others = second if self.outcome({}, 0, second) != bits else [0]
         try:
-            return _agree(lambda n: self.outcome({}, n, first), lambda n: self.outcome({}, n, others), LIMIT_IN_DOUBT)
+            return _agree(
+                lambda n: self.outcome({}, n, first), lambda n: self.outcome({}, n, others), LIMIT_IN_DOUBT, False
+            )
         except TooRare:
             return False
 
     def steady(self, remedy: Settings, without: Settings | None = None, limit: float | None = None) -> bool:
         """Whether runs agree under `remedy`, and differ under `without`, which is no remedy at all unless given."""
         baseline = without or {}
-        key = key_of(remedy), key_of(baseline)
+        key = key_of(remedy), key_of(baseline), limit
         if key not in self._verdicts:
             # There is doubt once two runs have agreed unaided, or a first guess has failed.
             limit = limit or (LIMIT if self.always_differs() and not self._verdicts else LIMIT_IN_DOUBT)
-            self._verdicts[key] = self.beats_luck(remedy, baseline, limit)
+            self._verdicts[key] = _agree(lambda n: self.outcome(remedy, n), lambda n: self.outcome(baseline, n), limit)
         return self._verdicts[key]
 
-    def beats_luck(self, remedy: Settings, baseline: Settings, limit: float) -> bool:
-        return _agree(lambda n: self.outcome(remedy, n), lambda n: self.outcome(baseline, n), limit)
-
-    def seems_steady(self, remedy: Settings) -> bool:
+    def seems_steady(self, remedy: Settings, at_most: int = QUICK_REPEATS) -> bool:
         """A guess at `steady` from a few runs, to steer a search. False is certain, since two runs differed."""
         if (bits := self.outcome(remedy, 0)) is None:
             return False
         # A run of another remedy that gave these bits is as good a hint as a repeat.
-        repeats = self.quick_repeats() - (bits in self._agreed)
+        repeats = min(at_most, self.quick_repeats() - (bits in self._agreed))
         if agreed := all(self.outcome(remedy, number + 1) == bits for number in range(repeats)):
             self._agreed.add(bits)
         return agreed
+
+    def repeats(self, remedy: Settings) -> bool:
+        """Whether a few more runs give the bits of the first."""
+        bits = self.outcome(remedy, 0)
+        return bits is not None and all(self.outcome(remedy, n + 1) == bits for n in range(self.quick_repeats()))
+
+    def all_agree(self, remedy: Settings) -> bool:
+        """Whether the runs that have been made so far gave the same bits."""
+        results = {run.bits for run in self._runs[key_of(remedy)]}
+        return len(results) == 1 and None not in results
 
     def quick_repeats(self) -> int:
         """How many runs have to give certain bits for that to be unlikely luck."""
@@ -105,10 +127,6 @@ class RemedyTrials:
 
     def manifest(self, remedy: Settings, number: int = 0) -> Manifest | None:
         return self._run(remedy, number, _FILLS).manifest
-
-    def manifests(self, remedy: Settings) -> list[Manifest]:
-        """Those of the runs that have been made so far."""
-        return [run.manifest for run in self._runs[key_of(remedy)] if run.manifest]
 
     def capture(self, remedy: Settings, fill: int) -> Bundle:
         return self.cache.run(self.choices | remedy, f"repeating with {self.cache.describe(remedy)}", fill)
@@ -126,19 +144,27 @@ class RemedyTrials:
             except AuditError:
                 runs.append(_Run(fill))
             else:
-                runs.append(_Run(fill, bits_of(capture), capture.manifest))
+                self.add(remedy, fill, capture)
                 discard(capture)
         return made[number]
 
 
-def _agree(remedied: Callable[[int], Bits | None], baseline: Callable[[int], Bits | None], limit: float) -> bool:
-    """Add runs with and without the remedy, until one with it differs or luck is no explanation."""
+def _agree(
+    remedied: Callable[[int], Bits | None], baseline: Callable[[int], Bits | None], limit: float, must_vary: bool = True
+) -> bool:
+    """Add runs with and without the remedy, until one with it differs or luck is no explanation.
+
+    A remedy may move the bits and still leave a rare race as it is. So with `must_vary`, runs without it count for it
+    only as far as they differ from each other too.
+    """
     bits = remedied(0)
     for repeats in itertools.count(1):
         if bits is None or remedied(repeats) != bits:
             break
         # A run that failed is no evidence that the outputs vary.
-        misses = sum(baseline(number) not in (bits, None) for number in range(repeats))
+        counts = Counter(filter(None, map(baseline, range(repeats))))
+        repeated = max((count for count in counts.values() if count > 1 and must_vary), default=0)
+        misses = counts.total() - max(counts[bits], repeated)
         if luck_of_remedy(repeats, repeats - misses, misses) <= limit:
             return True
         # The hope is that further runs miss somewhat more often than those so far.

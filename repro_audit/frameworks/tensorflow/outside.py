@@ -48,17 +48,21 @@ class _Watcher:
             self._maps[-1] = None
             advice = "Use a stateless random op with a seed for each element, or remove num_parallel_calls."
             what = "a stateful random op, for whose numbers the calls of a parallel tf.data map race"
-            parallel.amend(what=what, advice=advice, source=place.source, called_at=parallel.read.source)
+            parallel.amend(
+                what=what, advice=advice, source=place.source, called_at=parallel.read.source, setting="deterministic"
+            )
         if seeds[0] is not None:
             return seeds
         advice = "Call tf.random.set_seed(0) once, at the start of the program."
         site = self._log.site_at(Reader("entropy", f"{_NAME}, which is not seeded", advice, describe=_of_global), place)
-        return (1, site.seed() >> 1) if _NAME in watch.held and site.read.id not in watch.released else seeds
+        return (1, site.seed() >> 1) if _NAME in watch.held else seeds
 
     def _non_deterministic_ints(self, original: Function, /, *args: Any, **named: Any) -> Any:
         tf, live = sys.modules["tensorflow"], original(*args, **named)
         advice = "Use tf.random.Generator.from_seed(0)."
-        site = self._log.site(Reader("entropy", "a tf.random.Generator with no seed", advice), Callers.ANY)
+        site = self._log.site(
+            Reader("entropy", "a tf.random.Generator with no seed", advice, setting="seed"), Callers.ANY
+        )
         return tf.fill(tf.shape(live), tf.cast(site.seed() >> 1, live.dtype)) if site and site.held else live
 
     def _watch_map(self, dataset: Any, method: str) -> None:
@@ -87,7 +91,7 @@ def _of_map(read: Read, place: Place) -> Read:
 
 
 def _of_global(read: Read, place: Place) -> Read:
-    return replace(read, generator=_NAME)
+    return replace(read, generator=_NAME, setting="seed")
 
 
 def _locate() -> Place | None:

@@ -55,7 +55,7 @@ def _watch_generator(log: Log, torch: Any) -> None:
         return result
 
     def seed(original: Function) -> Any:
-        held = generator.seed_for_none("torch.seed()")
+        held = generator.seed_for_none("torch.seed()", setting="")
         result = original() if held is None else torch.manual_seed(held).initial_seed()
         seeded()
         return result

@@ -8,7 +8,6 @@ from repro_audit.protocol.outside import Read, Stage
 from repro_audit.worker.outside.log import Log, Reader
 from repro_audit.worker.outside.place import Callers, Place, Process, Task, current_task, unset_seed_parameter
 
-_system_random = os.urandom
 # Saved states are told apart by their hashes. Older ones are forgotten, and then count as seeded.
 MAX_SAVED_STATES = 4096
 
@@ -17,7 +16,7 @@ class GlobalGenerator:
     """Follows whether a global generator is seeded, and logs the lines that draw from it while it is not.
 
     While it is held, it is seeded anew before each draw, from the line and the number of that line's draws. So one
-    line's numbers do not depend on another's, and `explain` can release the lines one at a time.
+    line's numbers do not depend on another's, and `explain` can give other numbers to one line at a time.
     """
 
     def __init__(self, log: Log, name: str, seeding_call: str, reseed: Callable[[int], object]) -> None:
@@ -26,7 +25,7 @@ class GlobalGenerator:
         self._log, self._name, self._call, self._reseed = log, name, seeding_call, reseed
         self._seeded_in: Task | None = None
         self._saved: dict[int, None] = {}
-        self._draw = Reader("entropy", f"{name}, which is not seeded", "", describe=self._describe_draw)
+        self._draw = Reader("entropy", f"{name}, which is not seeded", "", describe=self._describe_draw, setting="seed")
         self._shared = Reader(
             "workers",
             f"{name}, whose numbers go to whichever task draws first",
@@ -41,18 +40,17 @@ class GlobalGenerator:
         log = self._log
         if self.unseeded:
             if (site := log.site(self._draw, Callers.ANY)) and self._name in log.watch.held:
-                fresh = site.read.id in log.watch.released
-                log.quietly(self._reseed, int.from_bytes(_system_random(4), "little") if fresh else site.seed())
+                log.quietly(self._reseed, site.seed())
         elif current_task() not in (None, self._seeded_in) and (site := log.site(self._shared)) and site.held:
             log.quietly(self._reseed, site.seed())
 
     def note_seeded(self) -> None:
         self.unseeded, self._seeded_in = False, current_task()
 
-    def seed_for_none(self, call: str = "") -> int | None:
+    def seed_for_none(self, call: str = "", setting: str = "seed") -> int | None:
         """The workload asks for a seed from the operating system. This is the one to use instead, if it is held."""
         what = f"{call or f'{self._call}() with no seed'}, which reseeds {self._name}"
-        site = self._log.site(Reader("entropy", what, "", describe=self._describe_reseeding))
+        site = self._log.site(Reader("entropy", what, "", describe=self._describe_reseeding, setting=setting))
         return site.seed() if site and site.held else None
 
     def note_saved(self, state_hash: int) -> None:
@@ -97,7 +95,7 @@ class GlobalGenerator:
 
 def describe_new(read: Read, place: Place, constructor: str) -> Read:
     """A generator that `constructor` made from the operating system's entropy."""
-    what = f"{constructor}(), a new generator with no seed"
+    what, read = f"{constructor}(), a new generator with no seed", replace(read, setting="seed")
     if not place.inner_source:
         advice = f"Give it a seed: {constructor}(0). If this line runs more than once, make one generator and reuse it."
         if read.in_worker:

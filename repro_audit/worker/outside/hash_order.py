@@ -7,15 +7,15 @@ import random
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from repro_audit.protocol.digests import short_hex
-from repro_audit.protocol.outside import LogLine, TableRows
+from repro_audit.protocol.outside import LogLine, Read, Stage, TableRows
 from repro_audit.worker.outside.files import append
-from repro_audit.worker.outside.log import Log, Reader
-from repro_audit.worker.outside.place import Callers
+from repro_audit.worker.outside.log import Log, Reader, Site
+from repro_audit.worker.outside.place import Callers, Place
 from repro_audit.worker.outside.rewriting import HASH, POP, SET, TABLE, rewrite_users_code
 from repro_audit.worker.trace.python_values import look_up
 from repro_audit.worker.user_code import is_users
@@ -70,9 +70,13 @@ class _Hooks:
 
     def _in_order(self, value: Any, code: str, advice: str) -> list[Any] | None:
         """The members of a set that is held at this line. `advice` has a place for the arguments that sort it."""
-        key = None if _can_sort(list(itertools.islice(value, _SAMPLED_MEMBERS))) else repr
-        advice = advice.format(code + ", key=repr" * bool(key))
-        site = self._log.site(Reader("hash-order", f"the order of the set {code}", advice), Callers.USER)
+        key: Callable[[Any], str] | None = None
+        sampled = list(itertools.islice(value, _SAMPLED_MEMBERS))
+        if not _can_sort(sampled):
+            key = _fields if any(type(member).__repr__ is object.__repr__ for member in sampled) else repr
+        keys = {None: "", repr: ", key=repr", _fields: ", key=lambda each: each.FIELD"}
+        advice = advice.format(code + keys[key]) + " FIELD has to tell the members apart." * (key is _fields)
+        site = self._site(f"the order of the set {code}", advice, value)
         if not (site and site.held):
             return None
         members = sorted(value, key=key)
@@ -85,14 +89,24 @@ class _Hooks:
         if function is not hash or isinstance(value, numbers.Number):
             return live
         advice = "Use a hash that is the same in every process, such as zlib.crc32(repr(value).encode())."
-        site = self._log.site(Reader("hash-order", "hash(), which each process salts anew", advice), Callers.USER)
+        site = self._site("hash(), which each process salts anew", advice, [value])
         return zlib.crc32(repr(value).encode(errors="replace"), site.variant) if site and site.held else live
+
+    def _site(self, what: str, advice: str, members: Iterable[Any]) -> Site | None:
+        def describe(read: Read, place: Place) -> Read:
+            sampled = list(itertools.islice(members, _SAMPLED_MEMBERS))
+            # A fixed hash seed does nothing for objects that are hashed by their address.
+            by_address = any(type(member).__hash__ is object.__hash__ for member in sampled if member is not None)
+            sample = short_hex(str([hash(member) for member in sampled]).encode())
+            return replace(read, sample=sample, setting="" if by_address else "seed")
+
+        return self._log.site(Reader("hash-order", what, advice, describe=describe), Callers.USER)
 
     def table(self, value: Any, code: str, methods: str) -> Any:
         kind = _TABLES.get((str(type(value).__module__).partition(".")[0], type(value).__name__))
         if kind is None:
             return value
-        reader = Reader("hash-order", f"the order of the rows of {code}", kind.advice)
+        reader = Reader("hash-order", f"the order of the rows of {code}", kind.advice, Stage.TABLES)
         if not (site := self._log.site(reader, Callers.USER)):
             return value
         try:
@@ -122,6 +136,13 @@ def _is_users(callee: tuple[str, ...]) -> bool:
     function = look_up(callee, frame.f_locals, frame.f_globals) if callee else None
     module = sys.modules.get(str(getattr(function, "__module__", "")))
     return is_users(getattr(module, "__file__", None) or "<none>")
+
+
+def _fields(member: Any) -> str:
+    """Stands in for the repr of an object that has only the default one, which shows its address."""
+    names = getattr(member, "__dict__", None) or getattr(member, "__slots__", ())
+    fields = (getattr(member, name, None) for name in names)
+    return repr([type(member).__name__, *(each for each in fields if isinstance(each, str | numbers.Number))])
 
 
 def _can_sort(members: list[Any]) -> bool:

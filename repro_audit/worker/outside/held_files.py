@@ -42,7 +42,7 @@ class _HeldFiles:
         if "w" in mode or "x" in mode:
             self._replaced.add(path)
         elif file_id(path) in self._log.watch.held and path not in self._replaced and os.path.isfile(path):
-            taped = self._log.tape_path(file_id(path))
+            taped = self._log.tape_path(f"{self._log.watch.variants.get(file_id(path), 0)}/{path}")
             self._sizes.setdefault(path, os.path.getsize(path))
             if not os.path.exists(taped):
                 _append(path, 0, taped)

@@ -33,6 +33,7 @@ class Reader(NamedTuple):
     # Adds what only the running call can tell. It is called once for each place.
     describe: Callable[[Read, Place], Read] = lambda read, place: read
     orders_tasks: bool = False
+    setting: str = ""
 
 
 class Site:
@@ -41,7 +42,7 @@ class Site:
     def __init__(self, log: Log, read: Read) -> None:
         self.read = read
         self.held = read.id in log.watch.held
-        self.variant = log.watch.variants.get(read.generator or read.id, 0)
+        self.variant = log.watch.variants.get(read.id) or log.watch.variants.get(read.generator, 0)
         self._log = log
 
     def random_bytes(self, size: int) -> bytes:
@@ -130,5 +131,6 @@ class Log:
             inner_source=place.inner_source,
             in_worker=in_worker(),
             orders_tasks=reader.orders_tasks and not place.inner_source,
+            setting=reader.setting,
         )
         return reader.describe(read, place)

@@ -21,7 +21,6 @@ from repro_audit.worker.outside.place import Callers, Place, Process, locate
 from repro_audit.worker.user_code import is_users, shown
 
 _NAME = "Numba's own generator"
-_system_random = os.urandom
 
 
 class _Use(NamedTuple):
@@ -62,10 +61,11 @@ class _Watcher:
         return original(dispatcher, *args, **named)
 
     def _call(self, original: Function, dispatcher: Any, /, *args: Any, **named: Any) -> Any:
-        draws = self._draws(dispatcher.py_func)
-        for module, site in draws:
-            fresh = any(each.read.id in self._log.watch.released for other, each in draws if other == module)
-            self._reseed(module, int.from_bytes(_system_random(4), "little") if fresh else site.seed())
+        seeds: dict[str, int] = {}
+        for module, site in self._draws(dispatcher.py_func):
+            seeds[module] = seeds.get(module, 0) ^ site.seed()
+        for module, seed in seeds.items():
+            self._reseed(module, seed)
         return original(dispatcher, *args, **named)
 
     def _draws(self, function: FunctionType) -> list[tuple[str, Site]]:

@@ -33,16 +33,20 @@ def watch_workers(log: Log) -> None:
 
 
 def _watch_pool(log: Log, module: str, name: str, parameter: str, none_is_many: bool) -> None:
+    is_joblib = parameter == "n_jobs"
+
     def describe(read: Read, place: Place) -> Read:
         if not place.inner_source:
             return read
-        advice = f"Make this call with {parameter}=1." if parameter == "n_jobs" else "Make this call with one worker."
-        return replace(read, advice=advice, verifiable=parameter == "n_jobs")
+        advice = f"Make this call with {parameter}=1." if is_joblib else "Make this call with one worker."
+        return replace(read, advice=advice, verifiable=is_joblib)
 
     what = f"the workers of a {module.partition('.')[0].replace('concurrent', 'concurrent.futures')}.{name}, which race"
     advice = f"Pass {parameter}=1, or keep the tasks from sharing state and combine their results in a fixed order."
     # With one worker, joblib runs the tasks in this process, where they find other generators.
-    reader = Reader("workers", what, advice, Stage.POOLS, describe, orders_tasks=parameter != "n_jobs")
+    reader = Reader(
+        "workers", what, advice, Stage.POOLS, describe, orders_tasks=not is_joblib, setting="threads" * is_joblib
+    )
 
     def choose(workers: Any) -> Any:
         many = none_is_many if workers is None else isinstance(workers, int) and workers != 1

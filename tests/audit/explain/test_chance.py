@@ -157,6 +157,13 @@ def test_a_true_remedy_gets_the_credit():
     )
 
 
+def test_a_setting_that_only_moves_the_bits_is_no_remedy_for_a_race():
+    rng = random.Random(0)
+    results = [explained(lambda spec: (spec.settings.get("threads"), rng.random() < 0.15), {}) for _ in range(60)]
+    assert sum(result.instability is not None for result in results) > 15
+    assert not any(result.fix for result in results)
+
+
 def test_a_sweep_confirms_what_moves_and_only_that():
     still = swept(lambda spec: 0)
     moved = swept(lambda spec: spec.settings.get("threads") == 2)

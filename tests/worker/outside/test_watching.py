@@ -368,8 +368,8 @@ def test_numba(watched, tmp_path):
     # Numba's compiler reads other outside state, at the lines that call these functions.
     reads = [read for read in manifest_of(watched()).reads if "Numba" in read.what]
     assert [read.source for read in reads] == list(marked(tmp_path))
-    held, released = (watched([reads[0].generator], released=frozenset(ids)) for ids in ([], [reads[1].id]))
-    assert {name for name, *_ in bits_of(held) - bits_of(released)} == {"other"}
+    held, varied = (watched([reads[0].generator], variants=variants) for variants in ({}, {reads[1].id: 1}))
+    assert {name for name, *_ in bits_of(held) - bits_of(varied)} == {"other"}
 
 
 @pytest.mark.slow

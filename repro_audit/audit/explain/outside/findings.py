@@ -1,15 +1,26 @@
 """Adds the confirmed reads of outside state to an explanation."""
 
-from copy import replace
+from contextlib import suppress
 
 from repro_audit.align.origins import Origin, Origins
 from repro_audit.audit.explain.causes import moved
+from repro_audit.audit.explain.chance import LIMIT
 from repro_audit.audit.explain.control import Control
-from repro_audit.audit.explain.nondeterminism import REMEDIES, Diagnosis, examine, fix_of, remedies_for, with_remedy
-from repro_audit.audit.explain.outside.between import listing_sources, set_sources
+from repro_audit.audit.explain.nondeterminism import (
+    REMEDIES,
+    Diagnosis,
+    diagnose_by_settings,
+    fix_of,
+    origins_of_disagreement,
+    reads_unwritten_memory,
+    remedies_for,
+    trials_for,
+)
 from repro_audit.audit.explain.outside.replays import ReplayTrials
 from repro_audit.audit.explain.outside.search import Findings, Search
-from repro_audit.audit.explain.result import Explanation, Nondeterminism
+from repro_audit.audit.explain.outside.two_sides import listing_sources, set_sources
+from repro_audit.audit.explain.remedies import RemedyTrials, TooRare
+from repro_audit.audit.explain.result import Explanation, Fix, Nondeterminism
 from repro_audit.audit.variations import HASH_SEED
 from repro_audit.compare.outside import differing_listings
 from repro_audit.execute.run_cache import RunCache
@@ -18,7 +29,6 @@ from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.outside import Kind, TableRows
 from repro_audit.protocol.trace import Step
 
-_SEED: Settings = {"seed": REMEDIES["seed"][0]}
 _KINDS: dict[Kind, Nondeterminism] = {
     "entropy": "unseeded-generator",
     "clock": "clock",
@@ -30,22 +40,44 @@ _KINDS: dict[Kind, Nondeterminism] = {
 
 
 def diagnose_with_sources(cache: RunCache, side: Control) -> tuple[Diagnosis, Findings]:
+    """Replays come before settings, since they need fewer runs."""
     assert side.disagreement
-    diagnosis, target = examine(cache, side), cache.spec(side.choices).target
-    if not ((trials := diagnosis.trials) and target.is_users_code and target.runs_in_worker):
-        return with_remedy(diagnosis, side), Findings()
-    search = Search(ReplayTrials(trials), [*map(manifest_of, side.disagreement)])
-    remedies = remedies_for(side, diagnosis.origins.origins if diagnosis.origins else [])
-    if next(iter(remedies), "") == "seed" and trials.always_differs() and trials.seems_steady(_SEED):
-        # Once the source is confirmed, the setting that seeds it needs no test of its own against luck.
-        found = search.run({}, only_workers=False)
-        if found.sources and trials.outcome(_SEED, 2) == trials.outcome(_SEED, 0):
-            return replace(diagnosis, fix=fix_of(trials, _SEED)), found
-        return with_remedy(diagnosis, side), found
-    diagnosis = with_remedy(diagnosis, side)
-    fix = diagnosis.fix.settings if diagnosis.fix else None
-    settings = {key: value for key, value in (fix or remedies).items() if key != "seed"}
-    return diagnosis, search.run(settings, only_workers=fix is not None and "seed" not in fix)
+    target, traced = cache.spec(side.choices).target, origins_of_disagreement(cache, side)
+    trials = trials_for(cache, side)
+    if not (target.is_users_code and target.runs_in_worker) or reads_unwritten_memory(traced):
+        return diagnose_by_settings(trials, side, traced), Findings()
+    replays = ReplayTrials(trials)
+    search = Search(replays, [*map(manifest_of, side.disagreement)])
+    if (found := search.run()).sources:
+        return Diagnosis(["unknown"], traced, _setting_for(found, trials, replays)), found
+    diagnosis = diagnose_by_settings(trials, side, traced)
+    # A workload may have a source and a race, and then neither a replay nor a setting for races was enough.
+    if diagnosis.fix and "seed" in diagnosis.fix.settings:
+        settings = diagnosis.fix.settings
+    elif diagnosis.kinds == ["unknown"] and not diagnosis.too_rare:
+        settings = remedies_for(side, traced.origins if traced else [])
+    else:
+        return diagnosis, found
+    both = search.run_with({key: value for key, value in settings.items() if key != "seed"})
+    return diagnosis, both if both and both.sources else found
+
+
+def _setting_for(found: Findings, trials: RemedyTrials, replays: ReplayTrials) -> Fix | None:
+    """The settings that do what the advice does, if each source has one.
+
+    The sources have beaten luck, so a setting that is sure to reach them only has to be seen to work. `threads` does
+    not reach a pool of processes, and `seed` does not decide which worker gets a task. Those get a test of their own.
+    """
+    if not all(source.setting for source in found.sources):
+        return None
+    remedy: Settings = {source.setting: REMEDIES[source.setting][0] for source in found.sources}
+    with suppress(TooRare):
+        if "threads" in remedy or any(source.in_worker for source in found.sources):
+            return fix_of(trials, remedy) if trials.steady(remedy, limit=LIMIT) else None
+        runs = range(1 + replays.quick_repeats())
+        if all(trials.outcome(remedy, number) and trials.all_agree(remedy) for number in runs):
+            return fix_of(trials, remedy)
+    return None
 
 
 def add_findings(cache: RunCache, result: Explanation, found: Findings) -> None:

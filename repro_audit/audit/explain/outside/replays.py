@@ -2,26 +2,23 @@
 
 import itertools
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from copy import replace
 from enum import StrEnum
 
-from repro_audit.audit.explain.chance import luck_of_groups
 from repro_audit.audit.explain.remedies import RemedyTrials
-from repro_audit.execute.run_cache import RunCache
-from repro_audit.execute.runs import manifest_of
+from repro_audit.execute.run_cache import Key, RunCache, key_of
+from repro_audit.execute.runs import POISONS, Bits, bits_of, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.settings import Settings, named
+from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.outside import SORTED, Read, Watch
 from repro_audit.storage.tensor import Bundle
 
 # Holding a clock or a pool can make a program wait for ever. A replay gets this much longer than the first watched run.
 SLOWDOWN, GRACE_SECONDS = 10, 20.0
-
-# The runs with a hold that have to agree. A second source that flips a coin would show in all but 1 of 32 such tests.
-HELD_RUNS = 5
-# The fewest runs without the hold to set against them, and the most variants of the held values to try.
-UNHELD_RUNS, VARIANTS = 3, 3
 
 _tape_numbers = itertools.count(1)
 
@@ -30,7 +27,6 @@ class Hold(StrEnum):
     """What a replay does with one read. `FAMILY.ID` is a key that goes among the settings of a trial."""
 
     HELD = "held"
-    RELEASED = "released"
     SEEDED = "seeded"
     # As HELD, in code that has been rewritten.
     SET = "set"
@@ -55,7 +51,6 @@ def replay_spec(cache: RunCache, choices: Settings, tape: str = "") -> RunSpec:
     held = names[Hold.HELD] | names[Hold.SET] | names[Hold.TABLE]
     watch = Watch(
         held,
-        released=names[Hold.RELEASED],
         seeded=names[Hold.SEEDED],
         tape=tape,
         sets=bool(names[Hold.SET]),
@@ -73,53 +68,71 @@ class ReplayTrials(RemedyTrials):
         super().__init__(earlier.cache, earlier.choices, earlier)
         # Every read that any watched run made, in the order in which they were first seen.
         self.reads: dict[str, Read] = {}
+        # For each read, every `Read.sample` that it has had.
+        self.samples: defaultdict[str, set[str]] = defaultdict(set)
+        # How many forks were dropped because they gave other bits than a fresh process.
+        self.forks_dropped = 0
+        self._logging: Settings = {}
+        self._forks_agree: dict[Key, bool] = {}
+        self._forking = False
         self._timeout: float | None = None
         self._tape = self.cache.runs.folder.absolute() / f"tape-{next(_tape_numbers)}"
         self._tape.mkdir()
 
-    def gives_values(self, key: str) -> bool:
-        """Whether this key gives a read fixed values, for which others could be chosen."""
-        family, _, name = key.partition(".")
-        reads = (read for read in self.reads.values() if name in (read.id, read.generator))
-        return family in (Hold.HELD, Hold.SEEDED, Hold.SET) and any(read.kind != "workers" for read in reads)
+    def log(self) -> Manifest | None:
+        """A watched run that holds nothing. Code that fails when it is rewritten to show its sets is left as it is."""
+        for family in (Hold.SET, Hold.HELD):
+            self._logging = holding([family.key()])
+            if logged := self.manifest(self._logging):
+                return logged
+        return None
 
-    def beats_luck(self, remedy: Settings, baseline: Settings, limit: float) -> bool:
-        key = next((key for key in remedy if key not in baseline and self.gives_values(key)), None)
-        if key is None:
-            return super().beats_luck(remedy, baseline, limit)
-        # Either test could pass by luck, so they share the limit.
-        verdict = self._follows_values(remedy, baseline, key, limit / 2)
-        return super().beats_luck(remedy, baseline, limit / 2) if verdict is None else verdict
+    def unaided(self, number: int) -> Bits | None:
+        """The bits of a run that holds nothing. The one that logged the reads counts as the third."""
+        return self.outcome(self._logging, 0) if number == 2 else self.outcome({}, number - (number > 2))
 
-    def _follows_values(self, remedy: Settings, baseline: Settings, key: str, limit: float) -> bool | None:
-        """A shorter test, for a read that gives a new result in each run. None if it does not apply.
+    def always_differs(self) -> bool:
+        return not self.has_repeated and len({self.unaided(number) for number in range(3)}) == 3
 
-        Runs with the held values all give one result, and two with other fixed values both give another. That is far
-        less likely to be luck than agreement alone.
-        """
-        count = max(UNHELD_RUNS, self.runs_with(baseline))
-        seen = [self.outcome(remedy, 0), *(self.outcome(baseline, number) for number in range(count))]
-        if None in seen or len(set(seen)) < len(seen):
-            return None
-        variants = [remedy | {Hold.VARIANT.key(key.partition(".")[2]): number + 1} for number in range(VARIANTS)]
-        sizes = [HELD_RUNS, *[1] * count]
-        for variant in variants:
-            if (bits := self.outcome(variant, 0)) in (None, *seen) or self.outcome(variant, 1) != bits:
-                break
-            seen.append(bits)
-            if luck_of_groups(sizes := [*sizes, 2]) <= limit:
-                return all(self.outcome(remedy, number) == seen[0] for number in range(HELD_RUNS))
-        # If its values make no difference, holding it alone helps only by slowing a thread down, which hides a race.
-        alone = remedy.keys() - baseline.keys() == {key}
-        return False if alone and all(self.outcome(variant, 0) == seen[0] for variant in variants) else None
+    @contextmanager
+    def forked(self, remedy: Settings, allowed: bool) -> Iterator[None]:
+        """New runs in this block are forks, if a fork with `remedy` gives the bits that a fresh process gave."""
+        self._forking = allowed and not self.forks_dropped and self._fork_agrees(remedy)
+        try:
+            yield
+        finally:
+            self._forking = False
 
     def capture(self, remedy: Settings, fill: int) -> Bundle:
-        spec = replay_spec(self.cache, self.choices | remedy, str(self._tape))
-        if spec.watch and self._timeout:
-            spec = replace(spec, timeout=min(self._timeout, spec.timeout or self._timeout))
-        started = time.monotonic()
-        capture = self.cache.runs.run(replace(spec, poison=fill), "replaying outside state" if remedy else "repeating")
+        runs, spec, started = self.cache.runs, self._spec(remedy, fill), time.monotonic()
+        if remedy and remedy == self._logging:
+            capture = runs.run_logging_imports(spec, "logging outside state", many_runs=True)
+        else:
+            purpose = "replaying outside state" if remedy else "repeating"
+            # Only the failure of a fresh process is the workload's.
+            capture = (runs.try_forks([(spec, purpose)])[0] if self._forking else None) or runs.run(spec, purpose)
         self._timeout = self._timeout or (time.monotonic() - started) * SLOWDOWN + GRACE_SECONDS
         for read in manifest_of(capture).reads:
             self.reads.setdefault(read.id, read)
+            self.samples[read.id].add(read.sample)
         return capture
+
+    def _spec(self, remedy: Settings, fill: int) -> RunSpec:
+        spec = replace(replay_spec(self.cache, self.choices | remedy, str(self._tape)), poison=fill)
+        if spec.watch and self._timeout:
+            return replace(spec, timeout=min(self._timeout, spec.timeout or self._timeout))
+        return spec
+
+    def _fork_agrees(self, remedy: Settings) -> bool:
+        """A fork misses the reads of a library that kept a function from before it was replaced."""
+        if (key := key_of(remedy)) not in self._forks_agree:
+            wanted = self.outcome(remedy, 0)
+            (fork,) = self.cache.runs.try_forks([(self._spec(remedy, POISONS[0]), "replaying outside state")])
+            self._forks_agree[key] = fork is not None and bits_of(fork) == wanted
+            if fork:
+                discard(fork)
+                if self._forks_agree[key]:
+                    self.add(remedy, POISONS[0], fork)
+                else:
+                    self.forks_dropped += 1
+        return self._forks_agree[key]

@@ -1,39 +1,40 @@
 """Finds the reads of outside state that make a workload disagree with itself.
 
-Say that a script reads the clock for a progress line, makes a run id with uuid4, and calls default_rng() with no seed.
-A watched run logs all three. Holding the reads of the first stage, which is only the generator, makes the runs agree,
-so the other two are never touched. Had that failed, the next stage would have been added, and so on. The set that
-works is reduced, and each member is replaced by the change that would be advised for it. Further runs then show that
-each of those changes is needed, by more than luck.
+Say that a script times itself, makes a run id with uuid4, and takes a seed from the clock. A watched run logs all
+three. The likeliest reads are held first, and more are added until two runs agree. The result then depends on the held
+values alone, so one run shows whether other values for half of the reads change it, and halving finds the seed. Last,
+only the seed is held, as the advice would hold it, and `proof.py` shows that it matters by more than luck.
 """
 
-from collections.abc import Callable, Sequence
+import bisect
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import replace
-from typing import NamedTuple
 
 from msgspec import Struct
 
-from repro_audit.audit.explain.chance import LIMIT
 from repro_audit.audit.explain.outside.draws import draws_that_matter
-from repro_audit.audit.explain.outside.replays import Hold, ReplayTrials, holding
-from repro_audit.audit.explain.outside.suspects import Suspect, Suspects, remedy_of
+from repro_audit.audit.explain.outside.proof import Proofs
+from repro_audit.audit.explain.outside.replays import Hold, ReplayTrials
+from repro_audit.audit.explain.outside.suspects import Suspect, Suspects, remedy_of, without
 from repro_audit.audit.explain.outside_reads import Source, of_changing_file, of_listing, of_read
 from repro_audit.audit.explain.reduce import minimal
-from repro_audit.audit.explain.remedies import TooRare
+from repro_audit.audit.explain.remedies import QUICK_REPEATS, TooRare
 from repro_audit.audit.variations import HASH_SEED
+from repro_audit.execute.runs import Bits
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.outside import TableRows
 
-# Whether holding these suspects makes the runs agree.
-type _Test = Callable[[list[Suspect]], bool]
+# A suspect is let go if this many runs without its hold give the bits of the runs with it.
+SPARE_RUNS = 6
 
 _HASH_SEED_SOURCE = Source(
     "hash-order",
     "",
     "the hash seed, through a set that no line of yours iterates over",
     "Start Python with PYTHONHASHSEED=0.",
+    setting="seed",
 )
 
 
@@ -46,126 +47,176 @@ class Findings(Struct):
     notes: list[str] = []
 
 
-class _Change(NamedTuple):
-    """One change to advise, for a suspect that has to be held."""
-
-    suspect: Suspect
-    # What gives a run the effect of the change.
-    effect: Suspect
-    sources: Sequence[Source] = ()
-    # False if `effect` is more than the user can do.
-    verifiable: bool = True
-    note: str = ""
-
-
 class Search:
     def __init__(self, trials: ReplayTrials, disagreeing: Sequence[Manifest]) -> None:
-        self._trials = trials
-        self._suspects = Suspects(trials, disagreeing)
+        self._trials, self._proofs = trials, Proofs(trials)
+        self._logged = trials.log()
+        self._suspects = Suspects(trials, disagreeing, self._logged)
+        # Those whose values were varied and changed nothing.
+        self._cleared: set[Suspect] = set()
+        # Suspects that make the runs agree, of which only some could be confirmed, and those that were.
+        self._partial: tuple[list[Suspect], list[Suspect]] | None = None
 
-    def run(self, remedies: Settings, only_workers: bool) -> Findings:
-        """`remedies` are the settings to try last. With `only_workers`, a setting has shown the cause to be a race."""
-        if not (logged := self._trials.manifest(holding([Hold.HELD.key()]))):
-            return Findings(
-                notes=["The workload failed while its reads of outside state were logged, so none is named."]
-            )
+    def run(self) -> Findings:
+        if not self._logged:
+            failed = "The workload failed while its reads of outside state were logged, so none is named."
+            return Findings(notes=[failed])
+        trials = self._trials
+        # If only the first run was different, whatever is held would seem to be the cure.
+        if not trials.has_repeated and trials.unaided(1) == trials.unaided(2) and not trials.still_varies():
+            return Findings()
+        return self._search(self._suspects.pools())
+
+    def run_with(self, remedies: Settings) -> Findings | None:
+        """After `run`, for a workload that reads outside state and also has a race that one of `remedies` stops."""
+        pool, settings = self._suspects.pool, [Suspect(key, value) for key, value in remedies.items()]
+        return self._search([(pool, settings)]) if pool and settings else None
+
+    def _search(self, pools: Iterable[tuple[list[Suspect], list[Suspect]]]) -> Findings:
         with suppress(TooRare):
-            for pool in self._suspects.pools(logged, remedies, only_workers):
-                if findings := self._examine(pool):
-                    return findings
+            for earlier, new in pools:
+                if found := self._examine(earlier, new):
+                    return self._findings(found, found)
+        if self._partial:
+            return self._findings(*self._partial)
         notes = [f"{file.path} changed between the runs that read it." for file in self._suspects.files.values()]
         return Findings(first_table=self._suspects.other_rows, notes=notes)
 
-    def _examine(self, pool: list[Suspect]) -> Findings | None:
-        """None if holding all of `pool` does not make the runs agree."""
-        if not self._seems_enough(pool):
+    def _examine(self, earlier: list[Suspect], new: list[Suspect]) -> list[Suspect] | None:
+        """The confirmed sources among these. The runs did not agree while only `earlier` was held."""
+        if not self._seem_enough(pool := [*earlier, *new]):
+            self._proofs.failures += 1
             return None
-        found = self._reduced(pool, self._seems_enough)
-        changes = self._changes(found, self._seems_enough)
-        effects = [change.effect for change in changes]
-        if self._is_enough(effects) and all(self._is_needed(effect, effects) for effect in effects):
-            return self._findings(changes, self._trials.runs_with(remedy_of(effects)))
-        # Some runs agreed by luck, or the advice does less than the replay. So every step gets the full test.
-        if not self._is_enough(found) and not self._is_enough(found := pool):
+        new_alone = earlier and self._bits(new) == self._bits(pool) and self._seem_enough(new)
+        if new_alone and (found := self._examine([], new)):
+            return found
+        values = [suspect for suspect in pool if suspect.has_values]
+        orders = [suspect for suspect in pool if not suspect.has_values]
+        # Runs can agree by luck. If what a few of them picked is not confirmed, each step gets the full test.
+        for enough in (self._seem_enough, self._are_enough):
+            needed = _fewest(orders, values, enough)
+            if found := self._add_values(needed, values):
+                return found
+            if needed == orders or not self._are_enough(pool):
+                break
+        return None
+
+    def _add_values(self, orders: list[Suspect], values: list[Suspect]) -> list[Suspect] | None:
+        """Find the reads whose values matter, one at a time, until holding those alone gives the same bits."""
+        pool, found = [*values, *orders], orders
+        while True:
+            if same := bool(found) and self._bits(found) == self._bits(pool):
+                if confirmed := self._confirmed(found, pool):
+                    return confirmed
+                if not self._agree_again(pool):
+                    return None
+            rest = [suspect for suspect in values if suspect not in found and suspect not in self._cleared]
+            if not (culprit := self._culprit(pool, rest)):
+                break
+            found = [*found, culprit]
+        if rest and not found and not self._trials.always_differs():
+            raise TooRare(0, self._trials.runs_with(remedy_of(pool)))
+        # A hold can move the bits whatever its values are, as a sorted list does in the place of a set.
+        return self._confirmed(found, pool) if found and not same else None
+
+    def _culprit(self, pool: list[Suspect], rest: list[Suspect]) -> Suspect | None:
+        """One of `rest` whose values change the result, while all of `pool` is held."""
+        if not rest:
             return None
-        found = self._reduced(found, self._is_enough)
-        changes = self._changes(found, self._is_enough)
-        remedy, runs = remedy_of([change.effect for change in changes]), 0
-        with suppress(TooRare):
-            runs = self._trials.runs_with(remedy) if self._trials.steady(remedy, limit=LIMIT) else 0
-        return self._findings([change for change in changes if self._is_needed(change.suspect, found)], runs)
+        proofs, remedy = self._proofs, remedy_of(pool)
+        with self._trials.forked(remedy, self._suspects.suit_forks(pool)):
+            if (variant := proofs.witness(remedy, rest)) is None:
+                self._cleared.update(rest)
+                return None
+            sizes = range(1, len(rest))
+            return rest[bisect.bisect(sizes, False, key=lambda n: proofs.changes_result(remedy, rest[:n], variant))]
 
-    def _seems_enough(self, some: list[Suspect]) -> bool:
-        return self._trials.seems_steady(remedy_of(some))
+    def _confirmed(self, found: list[Suspect], pool: list[Suspect]) -> list[Suspect] | None:
+        """`found` less any that it can spare, if each of the others beats luck."""
+        found = self._without_spares(found)
+        for attempt in self._with_races_first(found):
+            # These runs are the ones that verify the advice, so they are fresh processes.
+            if not self._seem_enough(attempt, at_most=1):
+                self._proofs.failures += 1
+                continue
+            with self._trials.forked(remedy_of(pool), self._suspects.suit_forks([*pool, *attempt])):
+                steady = (suspect for suspect in attempt if self._trials.all_agree(remedy_of(attempt)))
+                shown = [suspect for suspect in steady if self._proofs.shows(suspect, attempt)]
+            if shown == attempt:
+                return attempt
+            if shown and self._trials.all_agree(remedy_of(attempt)):
+                self._partial = attempt, shown
+        return None
 
-    def _is_enough(self, some: list[Suspect]) -> bool:
-        return self._trials.steady(remedy_of(some))
-
-    def _is_needed(self, suspect: Suspect, found: list[Suspect]) -> bool:
-        """Whether the runs differ without it too often for a rare race to be the reason."""
-        with suppress(TooRare):
-            return len(found) == 1 or self._trials.steady(remedy_of(found), remedy_of(_without(found, suspect)), LIMIT)
-        return False
-
-    def _reduced(self, pool: list[Suspect], enough: _Test) -> list[Suspect]:
-        """The fewest of `pool` that are enough.
-
-        A random pause decides which task finishes first, so holding its generator hides a race. Where putting the
-        tasks in order does as well as holding a read, its values reach no result, and the race is blamed.
-        """
-        found, orders = minimal(pool, enough), self._suspects.of_task_order()
-        for suspect in [each for each in found if orders and self._trials.gives_values(each.key)]:
-            if suspect in found and enough(instead := list(dict.fromkeys([*orders, *_without(found, suspect)]))):
-                found = minimal(instead, enough)
+    def _without_spares(self, found: list[Suspect]) -> list[Suspect]:
+        """Other values for one end of a time limit change the result, even if the real clock never comes near it."""
+        wanted = self._bits(found)
+        for suspect in found:
+            others = without(found, suspect)
+            if others and all(self._bits(others, number) == wanted for number in range(SPARE_RUNS)):
+                return self._without_spares(others)
         return found
 
-    def _changes(self, found: list[Suspect], enough: _Test) -> list[_Change]:
-        return [change for suspect in found for change in self._changes_for(suspect, found, enough)]
+    def _with_races_first(self, found: list[Suspect]) -> list[list[Suspect]]:
+        """A random pause decides which task finishes first, so holding its generator hides a race.
 
-    def _changes_for(self, suspect: Suspect, found: list[Suspect], enough: _Test) -> list[_Change]:
+        Where putting the tasks in order does as well as holding a read, the race is the one to blame.
+        """
+        swapped, orders = found, self._suspects.of_task_order()
+        for suspect in [each for each in found if orders and each.has_values]:
+            others = [each for each in without(swapped, suspect) if each not in orders]
+            if self._seem_enough([*others, *orders]):
+                swapped = [*others, *_fewest(orders, others, self._seem_enough)]
+        return [found] if swapped == found else [swapped, found]
+
+    def _bits(self, some: list[Suspect], number: int = 0) -> Bits | None:
+        return self._trials.outcome(remedy_of(some), number)
+
+    def _seem_enough(self, some: list[Suspect], at_most: int = QUICK_REPEATS) -> bool:
+        return self._trials.seems_steady(remedy_of(some), at_most)
+
+    def _are_enough(self, some: list[Suspect]) -> bool:
+        return self._trials.steady(remedy_of(some))
+
+    def _agree_again(self, pool: list[Suspect]) -> bool:
+        made = self._trials.runs_with(remedy_of(pool))
+        return all(self._bits(pool, number) == self._bits(pool) for number in range(made + QUICK_REPEATS))
+
+    def _findings(self, held: list[Suspect], shown: list[Suspect]) -> Findings:
+        """The runs agree while all of `held` is. The advice is verified only if that is no more than it says."""
+        findings = Findings()
+        runs = self._trials.runs_with(remedy_of(held)) * (held == shown)
+        for suspect in shown:
+            sources, verifiable = self._sources(suspect, held, findings.notes)
+            findings.sources += (replace(source, verified_by=runs * verifiable) for source in sources)
+            findings.settings |= remedy_of([] if sources else [suspect])
+            findings.first_table = findings.first_table or self._suspects.tables.get(suspect.key)
+        return findings
+
+    def _sources(self, suspect: Suspect, held: list[Suspect], notes: list[str]) -> tuple[list[Source], bool]:
+        """Its lines, which a setting does not have, and whether the user can do what holding it does."""
         reads, (family, _, name) = self._trials.reads, suspect.key.partition(".")
         if suspect.key == HASH_SEED:
-            sets = self._sets(_without(found, suspect), enough)
-            changes = [_Change(suspect, each, [of_read(reads[each.key.partition(".")[2]])]) for each in sets]
-            return changes or [_Change(suspect, suspect, [_HASH_SEED_SOURCE])]
+            return [_HASH_SEED_SOURCE], True
         if listing := self._suspects.listings.get(suspect.key):
-            return [_Change(suspect, suspect, [of_listing(listing)], not listing.inner_source)]
+            return [of_listing(listing)], not listing.inner_source
         if file := self._suspects.files.get(suspect.key):
-            return [_Change(suspect, suspect, [of_changing_file(file)])]
+            return [of_changing_file(file)], True
         if family not in Hold:
-            return [_Change(suspect, suspect)]
+            return [], True
         if name in reads:
-            return [_Change(suspect, suspect, [of_read(reads[name])], reads[name].verifiable)]
-        draws, more = draws_that_matter(self._trials, name, remedy_of(found))
-        sources = [*map(of_read, draws)]
-        if not draws:
-            first = next(read for read in reads.values() if read.generator == name)
-            sources = [Source(first.kind, "", f"{name}, which is not seeded", first.advice)]
-        effect = suspect if any(read.in_worker for read in draws) else Suspect(Hold.SEEDED.key(name))
-        note = f"Later lines draw from {name} too, and were not tested one by one." * more
-        return [_Change(suspect, effect, sources, note=note)]
+            return [of_read(reads[name])], reads[name].verifiable
+        others = remedy_of(without(held, suspect))
+        draws, more = draws_that_matter(self._trials, name, others, self._suspects.suit_forks(held))
+        if more:
+            notes.append(f"Later lines draw from {name} too, and were not tested one by one.")
+        first = next(read for read in reads.values() if read.generator == name)
+        unplaced = Source(first.kind, "", f"{name}, which is not seeded", first.advice)
+        return [*map(of_read, draws)] or [unplaced], True
 
-    def _sets(self, others: list[Suspect], enough: _Test) -> list[Suspect]:
-        """The sets to sort, and calls of `hash` to replace, for the hash seed to stop mattering."""
 
-        def suffice(some: list[Suspect]) -> bool:
-            return enough([*others, *some])
-
-        with suppress(TooRare):
-            if (pool := self._suspects.of_sets(others)) and suffice(pool):
-                return minimal(pool, suffice)
+def _fewest(some: list[Suspect], given: list[Suspect], enough: Callable[[list[Suspect]], bool]) -> list[Suspect]:
+    """The fewest of `some` that are enough, together with `given`."""
+    if not some or (given and enough(given)):
         return []
-
-    def _findings(self, changes: list[_Change], runs: int) -> Findings:
-        """`runs` is the number that had the effect of all the changes and agreed."""
-        tables = (self._suspects.tables.get(change.suspect.key) for change in changes)
-        return Findings(
-            [replace(source, verified_by=runs * change.verifiable) for change in changes for source in change.sources],
-            remedy_of([change.suspect for change in changes if not change.sources]),
-            next(filter(None, tables), None),
-            [change.note for change in changes if change.note],
-        )
-
-
-def _without(suspects: list[Suspect], one: Suspect) -> list[Suspect]:
-    return [each for each in suspects if each != one]
+    return minimal(some, lambda fewer: enough([*given, *fewer]))

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -48,6 +49,31 @@ WORKLOADS = {
             vocabulary = {word: index for index, word in enumerate(words)}  # hash-order
             rng = np.random.default_rng(hash("experiment") % 2**32)  # hash-order
             return {"ids": np.array([vocabulary[word] for word in sorted(words)]), "x": rng.random(total)}
+        """,
+    "a set of objects, beside one whose order never changes": """
+        import numpy as np
+
+        class Node:
+            def __init__(self, value):
+                self.value = value
+
+        def main():
+            nodes, pairs = {Node(index) for index in range(40)}, {(index, index * 7) for index in range(20)}
+            firsts = [pair[0] for pair in pairs]
+            return np.array([node.value for node in nodes] + firsts)  # hash-order
+        """,
+    "a token, beside a time limit that is never reached": """
+        import secrets, time
+        import numpy as np
+
+        def main():
+            started, total = time.time(), 0
+            for step in range(50):
+                if time.time() - started > 1:
+                    break
+                total += step
+            salt = secrets.randbits(40)  # entropy
+            return np.array([total, salt])
         """,
     "a file that each run rewrites": """
         import os
@@ -96,6 +122,15 @@ def test_exactly_the_marked_lines_are_named(cli, tmp_path, name):
     assert named(report) == marked(tmp_path / "work.py")
     assert report["verdict"] == "explained"
     assert all(source["verified"] for source in report["sources"])
+
+
+@pytest.mark.slow
+def test_one_source_takes_few_runs_and_repeat_keeps_them_all_fresh(cli):
+    target = f"{OUTSIDE / 'clock_seed.py'}:main"
+    forking, fresh = (cli("explain", target, *more, "--json", "-").json for more in ((), ("--repeat", "2")))
+    assert named(forking) == named(fresh) != set()
+    assert forking["runs"] == fresh["runs"] == 12
+    assert (forking["forked_runs"], fresh["forked_runs"]) == (5 * (sys.platform == "linux"), 0)
 
 
 def test_run_lists_what_it_saw_and_points_to_explain(cli, tmp_path):
