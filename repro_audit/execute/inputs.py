@@ -22,6 +22,9 @@ def stage_inputs(
     # Asking a model for its dtypes costs a run, which only a file with no dtype of its own needs.
     untyped = (is_headerless(spec, ReadOptions(DTYPES["uint8"])) for spec in target.inputs.values())
     expected = model_dtypes() if target.kind == "model" and not target.dtype and any(untyped) else {}
+    if len(expected) == len(target.inputs) == 1:
+        # A model's only input takes any name.
+        expected = dict(zip(target.inputs, expected.values(), strict=True))
     for name, spec in target.inputs.items():
         bundle = open_file(spec, target, expected.get(name), join_columns=name != spec)
         notes += bundle.notes

@@ -44,6 +44,16 @@ def test_onnx_on_files(tmp_path, onnx_model):
     assert same(got["y"], np.concatenate(rows)) and got["next"].tolist() == [0, 2, 4, 6]
 
 
+def test_the_only_input_of_a_model_takes_any_name(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["": 17]>
+        g (float[2, 3] renamed) => (float[2, 3] y) { y = Neg(renamed) }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    x = np.arange(6, dtype="f4").reshape(2, 3)
+    x.tofile(tmp_path / "x.raw")
+    got = capture(tmp_path, "m.onnx", "--input", "x=x.raw")
+    assert same(got["y"], -x) and list(inputs_of(got)) == ["x"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -29,7 +29,18 @@ class ModelWorkload(Workload):
         self._open_sizes = list(dict.fromkeys(sizes))
         if unknown := self.target.dims.keys() - self._open_sizes:
             raise self._refusal(f"the model has no open dimension named {', '.join(sorted(unknown))}.")
-        feed(self, self._given() if self.target.inputs else self._generated(), model.call, model.keeps_layout)
+        if not self.target.inputs:
+            feed(self, self._generated(), model.call, model.keeps_layout)
+            return
+        given = read_inputs(self.session.job)
+        ports = self._ports_of(given)
+        inputs = {name: self._fitted(given[name], port) for name, port in ports.items()}
+        feed(
+            self,
+            inputs,
+            lambda batch: model.call({ports[name].name: batch[name] for name in ports}),
+            model.keeps_layout,
+        )
 
     def _generated(self) -> dict[str, Tensor]:
         inputs = {}
@@ -43,13 +54,15 @@ class ModelWorkload(Workload):
             inputs[name] = draw(name, shape, port.dtype, *_range_for(port))
         return inputs
 
-    def _given(self) -> dict[str, Tensor]:
-        given = read_inputs(self.session.job)
+    def _ports_of(self, given: dict[str, Tensor]) -> dict[str, Port]:
+        """The model's input for each given name. An export often renames its only input, so that takes any name."""
+        if len(given) == len(self._ports) == 1:
+            return dict(zip(given, self._ports.values(), strict=True))
         if extra := given.keys() - self._ports.keys():
             raise self._refusal(f"the model has no input named {', '.join(sorted(extra))}.")
         if missing := self._ports.keys() - given.keys():
             raise self._refusal(f"no --input was given for {', '.join(sorted(missing))}.")
-        return {name: self._fitted(given[name], port) for name, port in self._ports.items()}
+        return self._ports
 
     def _fitted(self, tensor: Tensor, port: Port) -> Tensor:
         stored, sizes = tensor.load(), self._sizes(port)
