@@ -90,7 +90,11 @@ def precision_notes(manifest: Manifest) -> list[str]:
 
 def _left_out_notes(manifest: Manifest) -> list[str]:
     reasons = ", ".join(sorted(set(manifest.left_out.values()) - {"cache"}))
-    return [f"Some of what was printed or written is not compared ({reasons}). `run` lists it."] if reasons else []
+    return (
+        [f"Some of what was printed or written is not compared ({reasons}). `run` and `check --all` list it."]
+        if reasons
+        else []
+    )
 
 
 def open_entries(folder: Path, entries: list[Entry]) -> dict[str, Tensor]:

@@ -25,7 +25,8 @@ def _left_behind(config: Config, outcomes: list[Outcome]) -> Iterator[str]:
             folder.name for folder in BaselineStore(config.baselines / name, policy).folders() if folder not in seen
         ]
         if unused := [each for each in left if policy.any_class or each == ANY_CLASS]:
-            yield f"{name}: any_class or allow_rounding has changed, so delete these baselines: {', '.join(unused)}."
+            folders = ", ".join(str(config.baselines / name / each) for each in unused)
+            yield f"{name}: any_class or allow_rounding has changed, so nothing reads {folders} now. Delete that."
         if others := [each for each in left if each not in unused]:
             yield f"{name}: the baselines of other classes were left as they are: {', '.join(others)}."
 

@@ -14,6 +14,7 @@ from repro_audit.audit.check.baseline_warnings import baseline_warnings
 from repro_audit.audit.check.config import Audit, Config
 from repro_audit.audit.check.definition import departures
 from repro_audit.audit.check.definition_line import definition_line
+from repro_audit.audit.check.explain_command import explain_arguments
 from repro_audit.audit.check.results import CheckResult, Outcome
 from repro_audit.audit.check.rounding import Summariser, judge_rounding, stored_summary
 from repro_audit.audit.fingerprint import Prober
@@ -122,6 +123,8 @@ def _conclude(config: Config, audit: Audit, audit_run: AuditRun, update: bool) -
         return outcome
     if outcome.verdict != "stale":
         outcome.origins = _origins(outcome, audit_run)
+    if outcome.verdict == "different":
+        outcome.explain_arguments = explain_arguments(audit)
     acceptable = not audit_run.disagreement
     summary = audit_run.shadows(run.capture) if acceptable and audit.policy.allow_rounding else None
     try:

@@ -70,6 +70,8 @@ class Outcome(Struct, kw_only=True):
     left_out: dict[str, str] = {}
     # file:line of the target's definition, relative to the project's folder.
     source: str = ""
+    # The TARGET and the flags with which `explain` runs the same workload, if its numbers moved.
+    explain_arguments: list[str] = []
     # The failing run's capture.
     kept: Path | None = None
     notes: list[str] = []

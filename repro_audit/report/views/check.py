@@ -117,6 +117,7 @@ def _advice(result: CheckResult) -> list[Block]:
     command = ["repro-audit", "check", "--update"]
     names = [outcome.name for outcome in acceptable] if len(acceptable) < len(result.outcomes) else []
     blocks: list[Block] = [
+        *_next_steps(result, acceptable),
         Heading("If these results are right"),
         Text("Make them the baselines, and commit those:"),
         Code(shlex.join([*command, *result.flags, *names])),
@@ -130,6 +131,30 @@ def _advice(result: CheckResult) -> list[Block]:
             Code(shlex.join([*command, *config, "--from", _shown(result, result.artifacts), *names])),
         ]
     return blocks
+
+
+def _next_steps(result: CheckResult, failed: list[Outcome]) -> list[Block]:
+    blocks: list[Block] = []
+    commands = [_explain_command(result, each) for each in failed[:DETAILED] if each.explain_arguments]
+    if commands:
+        blocks += [Heading("To tell rounding from a bug, and find the commit and the line"), Code("\n".join(commands))]
+    if any(outcome.verdict == "new-class" and not outcome.judgement for outcome in failed):
+        choices = (
+            "allow_rounding = true   # passes other bits if float64 shadows show that they are rounding\n"
+            'profile = "portable"    # the same bits on x86-64 with AVX2, with slower kernels\n'
+            'profile = "exact"       # the same bits on any machine, for torch, with slower kernels'
+        )
+        blocks += [Heading("For one baseline on every machine, give the audit one of these and update"), Code(choices)]
+    return blocks
+
+
+def _explain_command(result: CheckResult, outcome: Outcome) -> str:
+    """Side A is the commit that last wrote the baseline."""
+    target, *rest = map(shlex.quote, outcome.explain_arguments)
+    revision = f"git=$(git log -1 --format=%h -- {shlex.quote(str(outcome.baseline))})"
+    command = " ".join(["repro-audit explain", target, "-a", revision, *rest])
+    folder = _shown(result, Path())
+    return command if folder == "." else f"(cd {shlex.quote(folder)} && {command})"
 
 
 def _label(result: CheckResult, outcome: Outcome) -> str:

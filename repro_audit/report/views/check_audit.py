@@ -14,6 +14,8 @@ from repro_audit.report.views.diff_words import summary
 from repro_audit.report.views.origins import origin_blocks
 
 ROWS = 8
+# A tensor that moved by this share of its RMS moved by more than the rounding of any format.
+_FAR = 0.05
 _MATCHES = {True: Cell("match", "good"), False: Cell("differ", "bad"), None: Cell("stale", "warn")}
 
 
@@ -39,7 +41,7 @@ def audit_blocks(outcome: Outcome, everything: bool) -> list[Block]:
         sides = ("run 1", comparison.b) if outcome.verdict == "not-repeatable" else ("baseline", "this run")
         blocks += _difference(comparison, everything, sides)
         # A tolerance that passes a bug is no advice.
-        if not (outcome.judgement and outcome.judgement.nature == "logic"):
+        if not ((outcome.judgement and outcome.judgement.nature == "logic") or _is_far(comparison)):
             blocks += _tolerances(comparison)
     if outcome.origins:
         blocks += origin_blocks(outcome.origins, everything)
@@ -59,6 +61,10 @@ def _difference(comparison: Comparison, everything: bool, sides: tuple[str, str]
         *other_entries(comparison, limit),
         *hint_blocks(comparison, everything),
     ]
+
+
+def _is_far(comparison: Comparison) -> bool:
+    return any((each.rms_error or 0) > _FAR * each.rms_a for each in comparison.moved if each.rms_a)
 
 
 def _tolerances(comparison: Comparison) -> list[Block]:

@@ -7,6 +7,7 @@ from repro_audit.report.text import count, some
 from repro_audit.report.views.diff import outcome_of
 from repro_audit.report.views.diff_values import old_and_new
 from repro_audit.report.views.diff_words import summary
+from repro_audit.storage.baseline import ANY_CLASS
 
 _DOUBTS: dict[Doubt, str] = {
     "ran-once": "a workload that is not repeatable (it ran once)",
@@ -33,7 +34,8 @@ def brief(outcome: Outcome) -> str:
         return "; ".join(filter(None, (_libraries_in_brief(outcome), outputs)))
     comparison = outcome.comparison
     if comparison is None or outcome.verdict == "no-baseline":
-        return f"class {outcome.numerical_class}"
+        shared = outcome.passed and outcome.baseline and outcome.baseline.name == ANY_CLASS
+        return "for every class" if shared else f"class {outcome.numerical_class}"
     if comparison.verdict == "identical":
         return count(len(comparison.tensors), "tensor") + f", {len(outcome.left_out):,} left out" * bool(
             outcome.left_out
@@ -108,7 +110,7 @@ def _cause(outcome: Outcome) -> str:
     if outcome.judgement and outcome.judgement.nature == "logic":
         # No other machine or kernel moves the shadows.
         causes = ", or ".join(["your change or its data", *suspects])
-        return f"The cause is {causes}. `repro-audit explain TARGET -a git=REV`, with a good revision, finds the line."
+        return f"The cause is {causes}."
     if outcome.other_classes:
         probes = _probes(outcome.other_classes[0])
         suspects.append(f"an audit that is not portable (the baseline is from another class: {probes})")

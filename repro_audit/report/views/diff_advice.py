@@ -11,6 +11,8 @@ from repro_audit.report.text import count, left_out
 from repro_audit.report.views.diff_words import problem_text
 
 HINT_LINES = 8
+# Nobody means a tolerance of more ULPs than this, so the absolute and the relative one are offered alone.
+_MOST_ULP = 1e10
 
 
 def hint_blocks(comparison: Comparison, everything: bool = False) -> list[Block]:
@@ -36,6 +38,7 @@ def tolerance_blocks(comparison: Comparison, spelt: Callable[[Tolerance], str] =
     if comparison.verdict != "different" or comparison.others:
         return []
     if choices := smallest_passing(comparison.tensors):
+        choices = [each for each in choices if max(each.max_ulp or 0, each.max_scale_ulp or 0) < _MOST_ULP] or choices
         rules = comparison.rules
         instead = " in place of the present one" * bool(rules.by_name or not rules.default.exact)
         title = f"Smallest tolerance that would pass{instead}{' (any one line)' * (len(choices) > 1)}"
