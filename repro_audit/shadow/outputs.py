@@ -44,10 +44,11 @@ class Output(NamedTuple):
     through_float64: bool = False
 
     def last(self, length: int) -> Output:
-        """The end of a series of Python numbers."""
-        assert self.actual is not None and self.shadow is not None and self.candidates
-        actual, shadow, candidates = self.actual[-length:], self.shadow[-length:], self.candidates[-length:]
-        nodes = [each[0].node for each in candidates if each[0].node != UNKNOWN]
+        """The end of a series."""
+        assert self.actual is not None
+        actual, candidates = self.actual[-length:], self.candidates and self.candidates[-length:]
+        shadow = None if self.shadow is None else self.shadow[-length:]
+        nodes = [each[0].node for each in candidates if each[0].node != UNKNOWN] if candidates else self.nodes
         return Output(
             self.name, (length,), digest_of(actual), self.is_float, actual, shadow, nodes, self.unit, candidates
         )

@@ -126,6 +126,8 @@ class Judgement(Struct, kw_only=True):
     step_kind: Literal["optimizer", "token", "series"] | None = None
     # The side that starts from a checkpoint, and the step of the other at which it does.
     resumed: tuple[Side, int] | None = None
+    # The results that differ only because that side resumed, such as the earlier checkpoints. They are not compared.
+    outside_overlap: list[str] = []
     curves: list[Curve] = []
     worse: LessAccurate | None = None
     rearranged: list[Rearranged] = []

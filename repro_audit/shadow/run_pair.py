@@ -11,6 +11,7 @@ from repro_audit.shadow.outputs import Output, Run
 from repro_audit.shadow.python_numbers import python_error
 from repro_audit.shadow.rearranged import rearrangement
 from repro_audit.shadow.result import Rearranged
+from repro_audit.shadow.resumed import is_end_of, outside_overlap
 from repro_audit.shadow.steps import Steps
 from repro_audit.storage.tensor import Bundle
 
@@ -33,13 +34,21 @@ class RunPair:
         # The outputs whose shadows, too, only changed sign or order.
         self.same_vectors: set[str] = set()
         resumed = bool(self.steps.start)
-        matches = [x for x in pair_names(a.tensors, b.tensors, rules.rename, resumed) if rules.selects(*x.names)]
+        full, later = self._runs if self.steps.offsets[1] else self._runs[::-1]
+        # The results that differ only because one run resumed.
+        self.outside_overlap = outside_overlap(full, later, self.steps.start) if resumed else []
+        aside = set(self.outside_overlap)
+        tensors, texts_of = (
+            [[name for name in names if name not in aside] for names in both]
+            for both in ((a.tensors, b.tensors), (a.others, b.others))
+        )
+        matches = [x for x in pair_names(tensors[0], tensors[1], rules.rename, resumed) if rules.selects(*x.names)]
         for name_a, name_b in matches:
             if name_a is not None and name_b is not None:
                 self._measure(self._runs[0].output(name_a), self._runs[1].output(name_b), resumed)
         # The outputs that differ, and that the shadows say nothing about.
         self.blind = [gap for gap in self.gaps if not (gap.shadowed or gap.same_bits or gap.gap == 0)]
-        others = [x for x in pair_names(a.others, b.others, rules.rename) if rules.selects(*x.names)]
+        others = [x for x in pair_names(texts_of[0], texts_of[1], rules.rename) if rules.selects(*x.names)]
         texts = [x.names[0] for x in others if a.others.get(x.a or "") != b.others.get(x.b or "")]
         # Every such difference, as a sentence.
         self.unseen = [
@@ -48,6 +57,8 @@ class RunPair:
             *(f"{name} differs, and is not a number" for name in texts),
             *["the sides have no output in common"] * (not self.gaps),
         ]
+        if resumed and all(gap.same_bits for gap in self.gaps):
+            self.unseen += filter(None, [self.steps.unseen_by_results()])
 
     def nodes(self, gaps: Iterable[OutputGap]) -> Starts:
         gaps = list(gaps)
@@ -64,6 +75,9 @@ class RunPair:
         for graph, nodes in zip(self.graphs, starts, strict=True) if from_python else ():
             nodes += np.unique(graph.numbers["node"]).tolist()
             nodes += graph.handed_over + [value.node for *_, value in graph.values if value.digest]
+        # What the full run computed before the other resumed has no counterpart, and is no fault.
+        for graph, nodes in zip(self.graphs, starts, strict=True) if self.steps.start else ():
+            nodes[:] = [node for node in nodes if node < 0 or graph.nodes["step"][node] >= self.steps.start]
         if not any(
             graph.truncated and min(nodes, default=0) < 0 for graph, nodes in zip(self.graphs, starts, strict=True)
         ):
@@ -73,9 +87,9 @@ class RunPair:
         return self.steps.last_recorded() or (a, b)
 
     def _measure(self, a: Output, b: Output, resumed: bool) -> None:
-        if resumed and a.shape != b.shape and len(a.shape) <= 1 >= len(b.shape) and a.candidates and b.candidates:
-            length = min(len(a.candidates), len(b.candidates))
-            a, b = a.last(length), b.last(length)
+        full, later = (a, b) if self.steps.offsets[1] else (b, a)
+        if resumed and full.actual is not None and later.actual is not None and is_end_of(later.shape, full.shape):
+            a, b = (side.last(later.actual.size) if later.actual.size else side for side in (a, b))
         gap = measure(a, b)
         if gap.parted and a.candidates and b.candidates and self._is_coincidence(a, b):
             gap = measure(*(x._replace(shadow=None, candidates=None, nodes=[]) for x in (a, b)))

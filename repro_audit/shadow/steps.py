@@ -39,6 +39,8 @@ class Steps:
         self.start = max(self.offsets)
         self._pairs = list(zip(steps_a[self.offsets[1] :], steps_b[self.offsets[0] :], strict=False))
         self.end = self.start + len(self._pairs)
+        # How many steps each side has taken when it ends, with those before its checkpoint.
+        self.totals = self.offsets[0] + len(steps_a), self.offsets[1] + len(steps_b)
         self.curve = self._curve() if self.kind == "optimizer" else None
 
     def first_with_other_bits(self) -> int | None:
@@ -52,6 +54,12 @@ class Steps:
             if differs:
                 return number
         return None
+
+    def unseen_by_results(self) -> str:
+        """How a resumed run departs from the full one, for when their results do not show it. Empty if it does not."""
+        if (step := self.first_with_other_bits()) is not None:
+            return f"the parameters differ from step {step:,} on, though no result shows it"
+        return "the runs end at other steps, though no result shows it" if len(set(self.totals)) > 1 else ""
 
     def nodes_of_first_other_token(self) -> tuple[list[int], list[int]]:
         if self.kind != "token" or (number := self.first_with_other_bits()) is None:
@@ -83,6 +91,8 @@ def add_steps(found: Judgement, steps: Steps, gaps: list[OutputGap]) -> None:
     """Fill in the curves and the first step that differs. Steps are numbered as in the run that did not resume."""
     if steps.start:
         found.resumed = ("b" if steps.offsets[1] else "a", steps.start)
+        if len(set(steps.totals)) > 1:
+            found.notes.append("A ends after {:,} optimiser steps in all, and B after {:,}.".format(*steps.totals))
     if found.nature is None:
         return
     series = _series_curves(gaps)

@@ -57,7 +57,7 @@ def _judgement(runs: RunPair) -> Judgement:
     widest = max(gaps, key=lambda gap: gap.gap or 0, default=None)
     found.numbers = Numbers(widest.name, *widest.values) if widest and widest.gap and widest.values else None
     found.in_small_elements = found.nature != "rounding" and only_in_small_elements(gaps)
-    found.rearranged = runs.rearranged
+    found.rearranged, found.outside_overlap = runs.rearranged, runs.outside_overlap
     add_steps(found, runs.steps, gaps)
     found.refusal = refusal_of(found, runs.unseen, any(gap.beyond_constants for gap in gaps))
     return found

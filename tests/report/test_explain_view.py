@@ -3,7 +3,7 @@ import pytest
 
 from repro_audit.align.origins import Origin, Origins
 from repro_audit.audit.explain.findings import compared
-from repro_audit.audit.explain.result import Cause, Explanation
+from repro_audit.audit.explain.result import Bisection, Cause, Commit, Explanation
 from repro_audit.compare.context import Change, Context
 from repro_audit.compare.results import Comparison
 from repro_audit.protocol.trace import Step
@@ -55,6 +55,19 @@ def test_the_first_op_that_differs_is_no_origin_between_two_programs():
 def test_the_cause_has_a_line_under_the_nature_only_if_something_else_differs_too():
     assert "moves the bits" not in text_of(two_programs("target", "logic"))
     assert "target moves the bits" in text_of(two_programs("target", "logic", innocent=["threads"]))
+
+
+def test_a_port_has_no_sections_that_say_nothing():
+    imports = [Change("version.torch", "2", None), Change("version.jax", None, "1")]
+    comparison = Comparison(verdict="different", a="A", b="B", tensors=[], context=Context(environment=imports))
+    port = two_programs("target", "logic", comparison=comparison)
+    assert not any(word in text_of(port) for word in ("version.", "Cause", "Fix"))
+    assert "version.jax" in text_of(port, everything=True) and data(port)["causes"] == ["target"]
+
+
+def test_the_commit_comes_right_after_the_nature():
+    text = text_of(two_programs("git", "logic", bisection=Bisection(Commit("a" * 40, "Tidy the MLP"))))
+    assert text.splitlines()[1] == "The difference first shows in commit aaaaaaaaaa (Tidy the MLP)."
 
 
 @pytest.mark.parametrize(("losses", "in_ulps"), [((0.231, 0.2672), False), ((1 / 3, 1 / 7), True)])

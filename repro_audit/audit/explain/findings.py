@@ -25,17 +25,35 @@ from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.protocol.job import Tracing
 from repro_audit.shadow.names import pair_names
 from repro_audit.shadow.result import Judgement, undecided
+from repro_audit.shadow.resumed import end_of
 from repro_audit.storage.tensor import Bundle
 from repro_audit.worker.machine import RECORDED_VARIABLES
 
 
-def compared(a: Bundle, b: Bundle) -> Comparison:
+def compared(a: Bundle, b: Bundle, *, resumed: bool = False) -> Comparison:
     """Two programs may name their only output differently, and one process's `loss` is `rank0.loss` among several."""
-    pairs = [(max(pair.names, key=len), pair) for pair in pair_names(a.tensors, b.tensors)]
-    if any(len(set(pair.names)) > 1 for _, pair in pairs):
+    pairs = [(max(pair.names, key=len), pair) for pair in pair_names(a.tensors, b.tensors, resumed=resumed)]
+    if resumed or any(len(set(pair.names)) > 1 for _, pair in pairs):
         a = replace(a, tensors={name: a.tensors[pair.a] for name, pair in pairs if pair.a is not None})
         b = replace(b, tensors={name: b.tensors[pair.b] for name, pair in pairs if pair.b is not None})
     return compare_bundles(a, b, detail=Detail(rows=FEW_ROWS, hints=3))
+
+
+def compared_after_resume(a: Bundle, b: Bundle, found: Judgement) -> Comparison:
+    """Only what both runs cover, where one of them resumed from a checkpoint of the other."""
+    assert found.resumed
+    aside = set(found.outside_overlap)
+    a, b = (
+        replace(
+            side,
+            tensors={name: tensor for name, tensor in side.tensors.items() if name not in aside},
+            others={name: text for name, text in side.others.items() if name not in aside},
+        )
+        for side in (a, b)
+    )
+    full, later = (a, b) if found.resumed[0] == "b" else (b, a)
+    full.tensors = {name: end_of(tensor, later.tensors.get(name, tensor)) for name, tensor in full.tensors.items()}
+    return compared(a, b, resumed=True)
 
 
 def is_in_program(cache: RunCache, key: str, a: Control, b: Control) -> bool:

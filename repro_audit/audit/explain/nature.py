@@ -14,6 +14,8 @@ from repro_audit.shadow.result import Judgement, undecided
 from repro_audit.shadow.verdict import has_shadow, judge_runs
 from repro_audit.storage.tensor import Bundle
 
+NOT_IN_SHADOWS = "the outputs differ in something that the shadows do not hold"
+
 
 class _Unusable(Exception):
     """A shadowed run says nothing about the plain one. The message is the reason."""
@@ -42,7 +44,7 @@ class Shadows:
             # A library that was imported before the shadows' hooks were set may have got round one of them.
             self._captures, self._may_fork = {}, False
             found = _judged(*shadowed, NO_RULES)
-        return found if found.nature else undecided("the outputs differ in something that the shadows do not hold")
+        return found if found.nature or found.resumed else undecided(NOT_IN_SHADOWS)
 
     def judge_choices(self, a: Settings, b: Settings, rules: Rules) -> Judgement:
         """For choices that have had a plain run, such as two commits of a bisection."""

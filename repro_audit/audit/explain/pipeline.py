@@ -8,9 +8,15 @@ from repro_audit.audit.explain import locate
 from repro_audit.audit.explain.causes import differing_keys
 from repro_audit.audit.explain.control import Control, add_repeats, add_trace
 from repro_audit.audit.explain.emit import check_emit_folder
-from repro_audit.audit.explain.findings import compared, explain_difference, explain_nondeterminism, is_in_program
+from repro_audit.audit.explain.findings import (
+    compared,
+    compared_after_resume,
+    explain_difference,
+    explain_nondeterminism,
+    is_in_program,
+)
 from repro_audit.audit.explain.forking import try_forking
-from repro_audit.audit.explain.nature import Shadows
+from repro_audit.audit.explain.nature import NOT_IN_SHADOWS, Shadows
 from repro_audit.audit.explain.outside.two_sides import listing_sources, orders_of
 from repro_audit.audit.explain.outside_reads import of_differing_file
 from repro_audit.audit.explain.reproduce_capture import reproduce
@@ -25,7 +31,7 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import shown_target
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.manifest import Manifest
-from repro_audit.shadow.result import Judgement
+from repro_audit.shadow.result import Judgement, undecided
 from repro_audit.storage.trace import OTHER_DIGESTS, can_be_paired, has_trace, needs_whole_digests
 
 # The fewest runs of each side, by the number of sides. With one side, they are all the evidence that it is repeatable.
@@ -106,7 +112,7 @@ class Pipeline:
         if len(plain) == 1:
             add_trace(self._cache, "the workload", self._controls["A"], Tracing(values=True))
         elif differ:
-            self._measure_difference()
+            differ = self._measure_difference()
         else:
             self._cache.runs.stop_forking()
             self._look_below_printed_digits()
@@ -139,17 +145,29 @@ class Pipeline:
                 "To have that explained, print more digits or save the array."
             )
 
-    def _measure_difference(self) -> None:
+    def _measure_difference(self) -> bool:
+        """False if the sides turn out to agree: one resumed the other's run, and gives its bits from there on."""
         runs, a, b = self._cache.runs, self._controls["A"], self._controls["B"]
         runs.known = "the sides differ"
         try_forking(self._cache, a, b)
         forking, agreeing = runs.forking, (a.agreeing, b.agreeing)
-        self._result.judgement = self._shadows.judge_sides(a, b)
-        runs.known = f"the sides differ (nature: {self._result.judgement.nature})"
+        found = self._result.judgement = self._shadows.judge_sides(a, b)
+        if found.resumed:
+            self._result.comparison = compared_after_resume(a.plain, b.plain, found)
+            if found.nature is None and self._result.comparison.verdict == "identical":
+                if forking:
+                    # A pass never rests on a fork, so the shadowed runs do not count as repeats.
+                    runs.stop_forking()
+                    a.agreeing, b.agreeing = agreeing
+                return False
+            if found.nature is None:
+                found = self._result.judgement = undecided(NOT_IN_SHADOWS)
+        runs.known = f"the sides differ (nature: {found.nature})"
         if self._needs_traces():
             self._trace_both()
         if forking:
             a.forked, b.forked = a.agreeing - agreeing[0], b.agreeing - agreeing[1]
+        return True
 
     def _needs_traces(self) -> bool:
         """Two programs rarely share bits, so once the shadows have found a fault's line, traces add nothing."""

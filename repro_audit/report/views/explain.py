@@ -10,11 +10,11 @@ from repro_audit.execute.run_cache import MEASURABLE_SECONDS
 from repro_audit.profiles.settings import Settings, value_text
 from repro_audit.report.document import Block, Case, Document, Heading, Text, Tone
 from repro_audit.report.text import count, some
-from repro_audit.report.views import explain_origins, nature
+from repro_audit.report.views import explain_origins, explain_resumed, nature
 from repro_audit.report.views.diff_context import changes_table, warnings_of
 from repro_audit.report.views.diff_data import comparison_data
 from repro_audit.report.views.diff_table import other_entries, printed_values, tensor_table
-from repro_audit.report.views.explain_causes import bisection_data, cause_blocks, cause_phrase
+from repro_audit.report.views.explain_causes import bisection_blocks, bisection_data, cause_blocks, cause_phrase
 from repro_audit.report.views.outside_reads import source_blocks, sources_data, sources_phrase
 
 TENSORS_SHOWN = 4
@@ -48,10 +48,13 @@ def document(result: Explanation, everything: bool) -> Document:
         # Where runs showed the cause, it says more than a warning that the inputs or the arguments differ.
         blocks += [] if result.causes or result.sources else warnings_of(result.comparison.context)
         blocks += [*printed_values(result.comparison, limit, names), tensor_table(result.comparison, limit)]
-        blocks += [*other_entries(result.comparison, limit), *cause_blocks(result), *_environment(result, everything)]
+        blocks += other_entries(result.comparison, limit)
+    blocks += explain_resumed.not_compared(result.judgement, everything)
+    if result.verdict != "identical":
+        blocks += [*(() if _cause_is_plain(result) else cause_blocks(result)), *_environment(result, everything)]
     blocks += explain_origins.blocks(result, everything)
     if result.verdict == "explained":
-        blocks += _fix(result)
+        blocks += [*explain_resumed.advice(result.judgement), *_fix(result)]
     if emitted := result.emitted:
         written = f"{emitted.script} reproduces the first origin without repro-audit (verified)."
         blocks += [Heading("Script"), Text(written if emitted.script else f"None was written: {emitted.problem}.")]
@@ -106,22 +109,33 @@ def _second_lines(result: Explanation) -> list[Block]:
     if found is None or result.verdict == "identical":
         return lines
     if explain_origins.nature_leads(result):
-        # That the only thing which differs is the cause goes without saying.
-        if result.innocent or result.bisection or not result.causes:
+        if _cause_is_plain(result):
+            lines += bisection_blocks(result.bisection)
+        elif result.innocent or result.bisection or not result.causes:
             lines.append(Text(_verdict(result)))
     elif not result.instability and (result.causes or not result.sources or found.origins):
         lines.append(Text(nature.headline(found), "dim" if found.nature == "undecided" else "plain"))
     if result.allow_rounding:
+        # For any nature but rounding, the headline has given the reason.
+        why = f" {found.refusal}" if found.nature == "rounding" or not explain_origins.nature_leads(result) else ""
         lines.append(
             Text("--allow-rounding passes this.", "good")
             if found.allowed
-            else Text(f"--allow-rounding does not pass this. {found.refusal}", "bad")
+            else Text(f"--allow-rounding does not pass this.{why}", "bad")
         )
     return lines
 
 
+def _cause_is_plain(result: Explanation) -> bool:
+    """Whether the sides are two programs that differ in one thing, which the line under the headline names already."""
+    only = result.causes[0] if len(result.causes) == 1 and not result.innocent else None
+    return bool(only and only.in_program and not only.flags and explain_origins.nature_leads(result))
+
+
 def _verdict(result: Explanation) -> str:
     if result.verdict == "identical":
+        if result.judgement and result.judgement.resumed:
+            return f"IDENTICAL: {nature.resume_text(result.judgement)}, and gives the same bits from there on"
         same = "the same results, as far as they are printed" if result.as_printed else "the same bits"
         return f"IDENTICAL: {'every run gave' if len(result.sides) == 1 else 'A and B give'} {same}"
     title = result.verdict.upper()
@@ -162,6 +176,9 @@ def _environment(result: Explanation, everything: bool) -> list[Block]:
     changes = _environment_changes(result)
     if result.verdict == "explained" and not everything:
         changes = [change for change in changes if change.key.startswith(("version.", "cpu.", "gpu."))]
+        if result.causes and all(cause.in_program for cause in result.causes):
+            # That two programs import other libraries explains nothing.
+            changes = [change for change in changes if None not in (change.a, change.b)]
     if not changes:
         return []
     # No library is left out of the table, since the runs did not tell one from another.
@@ -183,8 +200,8 @@ def _fix(result: Explanation) -> list[Block]:
             return []
         if result.instability:
             return [Heading("Fix"), Text("That memory has to be written before it is read. No setting does that.")]
-        if own := [cause.key for cause in result.causes if cause.in_program]:
-            return [Heading("Fix"), Text(f"No setting is a fix: {' and '.join(own)} changes the program or its data.")]
+        if any(cause.in_program for cause in result.causes):
+            return []
         if result.judgement and result.judgement.is_fault:
             return [Heading("Fix"), Text("No setting is a fix: the difference is more than rounding.")]
         return [Heading("Fix"), Text("No settings that were tried make both sides agree.")]

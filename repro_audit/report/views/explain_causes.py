@@ -23,8 +23,7 @@ def cause_blocks(result: Explanation) -> list[Block]:
         return []
     blocks: list[Block] = [Heading("Cause" if len(result.causes) == 1 else "Causes, all of which are needed")]
     blocks += [Text(_cause(cause, result.passes)) for cause in result.causes]
-    if result.bisection:
-        blocks += _bisection(result.bisection)
+    blocks += bisection_blocks(result.bisection)
     if result.innocent:
         blocks.append(Text(f"Not needed to get B's bits: {some(result.innocent, 8)}", "dim"))
     return blocks
@@ -59,8 +58,12 @@ def _cause(cause: Cause, passes: dict[str, bool]) -> str:
     return f"{text}, through {', '.join(passes)}{each}"
 
 
-def _bisection(found: Bisection) -> list[Block]:
-    first = f"{found.commit.hash[:SHORT]} ({found.commit.subject})" if found.commit else "your uncommitted changes"
+def bisection_blocks(found: Bisection | None) -> list[Block]:
+    if found is None:
+        return []
+    first = "your uncommitted changes"
+    if found.commit:
+        first = f"commit {found.commit.hash[:SHORT]} ({found.commit.subject})"
     blocks: list[Block] = [Text(f"The difference first shows in {first}.", "bad")]
     if found.untested:
         before = f"{count(len(found.untested), 'skipped commit')} just before"

@@ -75,6 +75,12 @@ def blocks(found: Judgement, everything: bool) -> list[Block]:
     return result
 
 
+def resume_text(found: Judgement) -> str:
+    assert found.resumed
+    side, step = found.resumed
+    return f"{side.upper()} resumes {'A' if side == 'b' else 'B'}'s run after {count(step, 'optimiser step')}"
+
+
 def _facts(found: Judgement, everything: bool) -> Iterator[str]:
     if found.gap is not None and found.shadow_gap is not None:
         gap, shadow_gap = _figure(found.gap), _figure(found.shadow_gap)
@@ -89,7 +95,7 @@ def _facts(found: Judgement, everything: bool) -> Iterator[str]:
         yield f"{worse.output} is {errors}. Keep {other}'s arithmetic."
     yield from (f"{_rearranged(each)}." for each in found.rearranged[: None if everything else SHOWN])
     if found.resumed:
-        yield f"{found.resumed[0].upper()} resumes from the other side's state at step {found.resumed[1]}."
+        yield f"{resume_text(found)}."
     if found.first_step is not None and found.step_kind:
         yield f"The first {_STEPS[found.step_kind]} that differs is number {found.first_step:,}, counting from 0."
 
@@ -102,7 +108,8 @@ def data(found: Judgement) -> dict[str, Any]:
         "reason": found.reason or None,
         "first_step": found.first_step,
         "step_kind": found.step_kind,
-        "resumed": found.resumed and {"side": found.resumed[0], "step": found.resumed[1]},
+        "resumed": found.resumed
+        and {"side": found.resumed[0], "step": found.resumed[1], "not_compared": found.outside_overlap},
         "worse": found.worse
         and {
             "side": found.worse.side,

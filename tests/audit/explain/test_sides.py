@@ -94,7 +94,7 @@ def test_two_targets_that_give_the_same_values_under_other_names_are_identical(t
 def test_the_flag_that_matters_is_named_and_a_secret_is_not(tmp_path, cli):
     side = "args=--title run --scale 3 --api-key FAKEsecret12345"
     done = cli("explain", write(tmp_path, SCRIPT), "-b", side, "--json", "report.json")
-    assert "What matters: --scale 3" in " ".join(done.out.split()) and "No setting is a fix" in done.out, done
+    assert "What matters: --scale 3" in " ".join(done.out.split()) and "Fix" not in done.out, done
     assert "FAKEsecret12345" not in done.out + done.err + (tmp_path / "report.json").read_text()
 
 
