@@ -45,11 +45,11 @@ _ISSUERS = (
     "client|service|ssh|hf|hub|huggingface|wandb|comet|neptune|mlflow|openai|anthropic|aws|azure|github|gitlab|slack"
 )
 _CERTAIN_NAME = re.compile(
-    rf"passw(or)?d|pass ?phrase|secret(?!ar)|credential|\b(creds|authorization|bearer|dsn)\b|"
+    rf"passw(or)?d|pass ?(phrase|code)|secret(?!ar)|credential|\b(creds?|passw|authorization|bearer|dsn)\b|"
     rf"\b({_ISSUERS}) ?(key|token)\b|api ?key|\b(db|user|admin|smtp|proxy) ?(pass|pwd?)\b|^(token|pass|pwd?|pat)$"
 )
 _LIKELY_NAME = re.compile(r"token\b|\b(pat|pwd?|cookie|webhook)\b")
-_POSSIBLE_NAME = re.compile(r"keys?\b|\b(auth|pass|sig|signature|jwt|sas|login|otp|tok|pin)\b|^(k|p|t|code)$")
+_POSSIBLE_NAME = re.compile(r"keys?\b|\b(tokens|auth|pass|sig|signature|jwt|sas|login|otp|tok|pin)\b|^(k|p|t|code)$")
 _HARMLESS_NAME = re.compile(
     r"\b(eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|placeholder|per|max|min|next|first|last) token$|"
     r"\b(sort|group|label|text|metric|join|index|primary|partition|cache|input|output|prng|rng|public) keys?$|"
@@ -68,6 +68,7 @@ _ISSUED = re.compile(
     r"(?<![A-Za-z0-9])(?:(?:hf|gh[pousr]|gsk|r8|npm|[sr]k_live)_[A-Za-z0-9]{20,}|github_pat_\w{20,}|"
     r"(?:sk|glpat|xox[abprs]|pypi)-(?=[\w-]{0,200}[A-Z0-9]{2})[\w-]{20,}|A[KS]IA[A-Z0-9]{16}\b|AIza[\w-]{35}|"
     r"eyJ[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]*)|(?<=hooks\.slack\.com/services/)[\w/]+|(?<=[Bb]earer )[\w.~+/=-]{16,}|"
+    r"(?<=/api/webhooks/)\d+/[\w-]+|(?<=/bot)\d{6,}:[\w-]{30,}|"
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[\w+/=\s\\]*-----END [A-Z ]*-----)?"
 )
 _URL_LOGIN = re.compile(r"(?:(https?)|\w)://([^/\s\"'?#]+|[^/\s:@]+:(?!\d+/)[^\s@]{1,200})@")
@@ -208,9 +209,10 @@ def _looks_random(value: str) -> bool:
 
 def _is_generated(word: str) -> bool:
     """Whether an argument is a long random mix of both cases and digits, which a name or a commit hash is not."""
-    if not re.fullmatch(r"[\w+=-]{24,512}", word, re.ASCII):
+    if not re.fullmatch(r"[\w+=-]{16,512}", word, re.ASCII):
         return False
-    return bool(re.search(r"\d", word)) and len(re.findall(r"[a-z][A-Z][a-z]?[A-Z0-9]|\d[A-Z][a-z]?[A-Z0-9]", word)) > 1
+    jumps = re.findall(r"[a-z][A-Z][a-z]?[A-Z0-9]|\d[A-Z][a-z]?[A-Z0-9]", word)
+    return bool(re.search(r"\d", word)) and len(jumps) > (1 if len(word) >= 24 else 2)
 
 
 def _is_secret_variable(name: str, value: str) -> bool:

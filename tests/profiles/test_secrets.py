@@ -21,6 +21,8 @@ ISSUED = ["hf" + "_" + "aB3dE" * 7, "gh" + "p_" + "x9Y" * 12, "sk" + "-proj-" + 
         ),
         *(f"{flag} {S}" for flag in ("--acme-key", "--acme_token", "--db.pass", "--use_auth_token", "DB.PASSWORD")),
         *(f"{name}={S}" for name in ("hf_token", "db.password", "--wandb_token", "+logger.api_key", "--clientSecret")),
+        *(f"{flag} {S}" for flag in ("--passcode", "--passw", "--cred", "--api-tokens")),
+        f"https://example.invalid/api/webhooks/123/{S}",
         f"--opts=lr=1,db.password={S},seed=2",
         f"--password 'two words,{S}'",
         f"'--password=two words,{S}'",
