@@ -21,6 +21,7 @@ from repro_audit.report import json, terminal
 from repro_audit.report.views import diff as view
 from repro_audit.storage.readers import ReadOptions, open_bundle
 from repro_audit.storage.reading.base import flatten
+from repro_audit.storage.reading.comments import compare_comments
 from repro_audit.storage.reading.options import parse_shape
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import BARE_NAME, as_tensor, bundle_of
@@ -205,7 +206,9 @@ def _opened(sides: Sequence[object], read: ReadOptions, rules: Rules) -> list[Bu
     if not values:
         return open_sides(list(paths.values()), read, rules)
     like = next(iter(values.values()))
-    return [values.get(place) or open_bundle(paths[place], read, like) for place in range(len(sides))]
+    bundles = [values.get(place) or open_bundle(paths[place], read, like) for place in range(len(sides))]
+    compare_comments(bundles)
+    return bundles
 
 
 def _bundle(value: object, place: int) -> Bundle:

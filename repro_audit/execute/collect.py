@@ -10,6 +10,7 @@ from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.tensor_files import open_file
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.storage.reading.comments import keep_valued_comments
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.writer import TensorWriter
 from repro_audit.worker.outputs import Outputs
@@ -34,6 +35,7 @@ class Collector:
             notes.append(f"--collect left out stale files, which this run did not write: {names}.")
         for path in written:
             found = open_file(os.path.relpath(os.path.join(self._spec.folder, path)), self._spec.target)
+            keep_valued_comments(found)
             tensors = {path if found.bare else f"{path}:{name}": tensor for name, tensor in found.tensors.items()}
             outputs.add(Bundle(path, tensors, {f"{path}:{name}": text for name, text in found.others.items()}))
             notes += found.notes

@@ -18,7 +18,7 @@ from repro_audit.profiles.secrets import Scrubber, shown_target
 from repro_audit.protocol.job import MARKER, Job
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.results.gather import Gathered, Observed, gather
+from repro_audit.results.gather import Gathered, Observed, gather, prepare
 from repro_audit.results.printed.source import Source
 from repro_audit.results.written.watcher import FileWatcher
 
@@ -36,7 +36,10 @@ class Observer:
         self._spec, self._folder = spec, folder
         script = Path(spec.folder, spec.target.path)
         self._script = script if spec.target.path.endswith(".py") else None
-        self._source = Source(self._script)
+        # A command such as `python train.py` has a source too.
+        words = (Path(spec.folder, word) for word in spec.target.args[:3] if word.endswith(".py"))
+        is_python = not self._script and any("python" in word for word in (spec.target.path, *spec.target.args[:1]))
+        self._source = Source(next(words, None) if is_python else self._script)
 
     def watching_prints(self, job: Job) -> Job:
         """Watching slows every `print` a little, so it is asked for only where the source calls for it."""
@@ -44,6 +47,7 @@ class Observer:
         return replace(job, uses_threads=uses_threads, bare_timings=self._source.bare_timings)
 
     def new_watcher(self) -> FileWatcher:
+        threading.Thread(target=prepare).start()
         words = [*self._spec.launcher.split(), *self._spec.target.args[:1]]
         scan = any(os.path.basename(word) in _PRIVILEGED for word in words)
         return FileWatcher(str(self._folder.parent), self._spec.folder, scan)

@@ -24,6 +24,10 @@ LOST = "lost"
 STREAMS, CHILDREN = ("stdout", "stderr"), "children"
 # The worker puts these control characters round a timing that the script prints with no label.
 TIMING_START, TIMING_END = "\x02", "\x03"
+# Under a launcher, each worker first prints a line of this. What comes before the first such line is the launcher's.
+WORKER_STARTS = "\x1f"
+# The file to which the run's processes add each random id that they draw.
+DRAWN_IDS = "drawn-ids"
 
 
 class WorkloadError(AuditError):

@@ -1,5 +1,6 @@
 """Adds what a finished run printed and wrote to its capture."""
 
+import importlib
 import os
 import re
 import time
@@ -9,16 +10,17 @@ from typing import NamedTuple
 
 from repro_audit.errors import AuditError
 from repro_audit.profiles.secrets import Scrubber
-from repro_audit.protocol.job import CHILDREN, STREAMS, Checkout
+from repro_audit.protocol.job import CHILDREN, DRAWN_IDS, STREAMS, Checkout
 from repro_audit.protocol.manifest import Manifest, Settings, Target
 from repro_audit.results.printed.source import Source
-from repro_audit.results.printed.terminal import blocks_of
+from repro_audit.results.printed.terminal import blocks_of, launchers_part
 from repro_audit.results.printed.transcript import Reading, Transcript
-from repro_audit.results.printed.volatile import Volatile
+from repro_audit.results.printed.volatile import Volatile, compiled_looks
+from repro_audit.results.run_facts import RunFacts, last_pid
 from repro_audit.results.selection import Reason, Selection
 from repro_audit.results.store import ResultStore
-from repro_audit.results.written.paths import Paths
-from repro_audit.results.written.watcher import FileWatcher
+from repro_audit.results.written.paths import Paths, random_parts
+from repro_audit.results.written.watcher import FileWatcher, WrittenFile
 
 BLIND = (
     "This run's files were found by scanning the working folder, since the system could not report them. "
@@ -42,6 +44,12 @@ class Gathered(NamedTuple):
     has_result: bool
 
 
+def prepare() -> None:
+    """Do the part of `gather` that needs no output, while the workload runs."""
+    compiled_looks()
+    importlib.import_module("repro_audit.results.written.contents")
+
+
 def gather(
     observed: Observed,
     manifest: Manifest,
@@ -54,7 +62,17 @@ def gather(
     """If the user named the results with `--collect`, only those that `--keep` names are added to them."""
     target, watcher = manifest.target, observed.watcher
     declared = bool(target.collect)
-    volatile = Volatile(watcher.started, time.time(), observed.pid, watcher.temporary)
+    finished, files = time.time(), watcher.files()
+    log = observed.scratch / DRAWN_IDS
+    ids = log.read_text(errors="replace").split() if log.exists() else []
+    if files and source.habits.names_folder_at_random:
+        ids += random_parts(files, watcher.working_folder, " ".join([source.fixed_text, *target.args]))
+    # The ids of processes on other machines or in a container are not known.
+    newest = 0 if watcher.is_blind else last_pid()
+    facts = RunFacts(
+        watcher.started, finished, observed.pid, newest, watcher.temporary, ids, manifest.environment | settings
+    )
+    volatile = Volatile(facts, source.flow.time_formats(), source.habits.takes_addresses)
     store, selection = ResultStore(folder, manifest, settings), Selection(target, declared)
     reading = Reading(
         store, selection, volatile, source, _Cleaner(scrubber, watcher.working_folder, checkout), observed.scratch
@@ -66,10 +84,13 @@ def gather(
                 selection.accepts("stdout: *")
             continue
         transcript = Transcript(f"{stream}:", reading, text_is_result=stream == "stdout")
-        transcript.read(blocks_of(own), ordered=observed.ranks == 1)
+        start = launchers_part(own)
+        if start and selection.accepts(f"{stream}: (before the workload started)", Reason.LAUNCHER, stream):
+            start = 0
+        transcript.read(blocks_of(own, start), ordered=observed.ranks == 1)
         transcript.read(blocks_of(children), ordered=False)
         transcript.close()
-    _add_files(watcher, target, reading)
+    _add_files(files, watcher.working_folder, target, reading)
     added = len(store.tensors) + len(store.others) > len(manifest.tensors) + len(manifest.others)
     notes = [*store.notes, *selection.idle_globs(), *([BLIND] if watcher.is_blind and (added or not declared) else [])]
     recorded = {*(entry.name for entry in manifest.tensors if entry.file), *manifest.others}
@@ -87,25 +108,24 @@ def gather(
     return Gathered(manifest, reading.has_result)
 
 
-def _add_files(watcher: FileWatcher, target: Target, reading: Reading) -> None:
-    files = watcher.files()
-    if files:
-        from repro_audit.results.written.contents import with_checkpoints_whole
+def _add_files(files: dict[str, WrittenFile], working_folder: str, target: Target, reading: Reading) -> None:
+    if not files:
+        return
+    from repro_audit.results.written.contents import add_file, with_checkpoints_whole
 
-        files = with_checkpoints_whole(files)
-    paths = Paths(Path(watcher.working_folder), files, watcher.temporary, reading.volatile)
+    files = with_checkpoints_whole(files)
+    paths = Paths(Path(working_folder), files, reading.volatile, reading.source.habits.reads_pid)
+    timed = reading.source.flow.timed_files()
     collected = {entry.name.partition(":")[0].removeprefix("rank0.") for entry in reading.store.tensors}
     # The order in which several processes wrote them varies. Files of one name stay in that order.
     for name, path in sorted(((reading.clean(paths.name(path)), path) for path in files), key=lambda pair: pair[0]):
-        reason = paths.reason(path)
+        reason = Reason.DURATION if os.path.basename(path) in timed else paths.reason(path)
         if name in collected or path.endswith(".pyc"):
             continue
         # A glob may name entries of a file, and not the file.
         has_kept_part = any(glob.startswith((f"{name}:", "*")) for glob in target.keep)
         objection = reading.selection.objection(name, reason)
         if objection is None or (objection is Reason.UNDECLARED and has_kept_part):
-            from repro_audit.results.written.contents import add_file
-
             try:
                 add_file(Path(path), name, files[path].appended_at, reading)
             except OSError as error:

@@ -22,6 +22,7 @@ class Reason(StrEnum):
     MACHINE = "version or machine detail"
     LOCATION = "source line"
     WARNING = "library warning"
+    LAUNCHER = "launcher's notice"
     TEMPORARY = "temporary file"
     CACHE = "cache"
     UNDECLARED = "not declared"

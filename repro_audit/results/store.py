@@ -35,5 +35,5 @@ class ResultStore:
 
     def _free(self, name: str) -> str:
         """A name's second use is `name#2`, as with `record`."""
-        names = itertools.chain([name], (f"{name}#{count}" for count in itertools.count(2)))
+        names = (f"{name}#{count}" if count > 1 else name for count in itertools.count(1))
         return next(each for each in names if each not in self.others and each not in self._outputs.tensors.entries)

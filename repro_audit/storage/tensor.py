@@ -139,8 +139,8 @@ class Bundle:
     bare: bool = False
     # For each column of text in `others`, by its text there: its cells, as a JSON list.
     text_columns: dict[str, str] = field(default_factory=dict)
-    # The comments and titles of a text file, which `diff` does not compare.
-    comments: list[str] = field(default_factory=list)
+    # The comments and titles of each text file, by the name of the entry that they become where they are compared.
+    comments: dict[str, list[str]] = field(default_factory=dict)
 
 
 def digest_of(values: Array) -> str:

@@ -27,7 +27,7 @@ class TensorWriter:
             raise AuditError(f"two tensors are named {name!r}. Give each its own name.")
         file = self._claim(name)
         hasher, nan, inf = new_hasher(), 0, 0
-        with open(self._capture / file, "wb") as out:
+        with open(f"{self._capture}/{file}", "wb") as out:
             for chunk in tensor.chunks():
                 out.write(chunk.data)
                 hasher.update(chunk.data)

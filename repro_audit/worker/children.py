@@ -18,6 +18,7 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.child_output import divert_output, print_whole_lines, report_failures
+from repro_audit.worker.drawn_ids import log_ids_of
 from repro_audit.worker.outside.files import watch_files
 from repro_audit.worker.outside.place import Process
 from repro_audit.worker.user_code import ALIAS, is_users, users_line
@@ -80,6 +81,9 @@ def _inherit(
     else:
         report_failures()
         watch_files(scratch)
+    if job.observed:
+        importlib.import_module("uuid")
+        log_ids_of("uuid")
 
 
 class _AliasFinder:

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any, BinaryIO
 
-from repro_audit.protocol.job import TIMING_END, TIMING_START, Job
+from repro_audit.protocol.job import TIMING_END, TIMING_START, WORKER_STARTS, Job
 
 
 class PrintWatcher:
@@ -78,6 +78,12 @@ class PrintWatcher:
     def _after_fork(self) -> None:
         """A child process prints to the children's pipe as it is."""
         self._main, self._pipe = threading.get_ident(), None
+
+
+def mark_start() -> None:
+    """Tell the launcher's notices from the workload's output. The mark passes through a launcher on another machine."""
+    for descriptor in (1, 2):
+        os.write(descriptor, f"{WORKER_STARTS}\n".encode())
 
 
 def watch_printing(job: Job) -> list[PrintWatcher]:

@@ -14,8 +14,9 @@ from repro_audit.protocol.manifest import Manifest, SettingReport
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.broken_environment import refuse_broken_framework
 from repro_audit.worker.distributions import imported_versions
+from repro_audit.worker.drawn_ids import log_drawn_ids
 from repro_audit.worker.machine import describe_machine
-from repro_audit.worker.printing import watch_printing
+from repro_audit.worker.printing import mark_start, watch_printing
 from repro_audit.worker.process_settings import read_back_process, read_back_program
 from repro_audit.worker.session import Session
 from repro_audit.worker.setting_status import SettingStatus
@@ -43,6 +44,10 @@ def run_session(session: Session) -> Manifest:
                 session.imports.after(module, functools.partial(_call, watcher))
     if session.job.target.runs_in_worker:
         session.attach()
+    if session.job.observed:
+        log_drawn_ids(session.imports.after)
+        if session.job.launched:
+            mark_start()
     failures, printing = _watch_threads(), watch_printing(session.job)
     variables_read = watch_variables({key[4:] for key in session.settings if key.startswith("env.")})
     workload = prepare_target(session)

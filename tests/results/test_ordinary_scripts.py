@@ -120,6 +120,81 @@ SCRIPTS = {
         minutes, rest = divmod(time.perf_counter() - t0, 60)
         print(f"[{datetime.datetime.now().strftime('%M:%S.%f')}] after {minutes:.0f}:{rest:.7f} score {K}")
     """,
+    "a computed time of day": 'print(f"busiest at {datetime.time(0, 0, K)}")',
+    "a count of threads in the data": 'print(f"threads: {K}, cpus: {os.cpu_count()}")',
+    "a computed version": 'print(f"best version: 1.2.{K}, Python {sys.version.split()[0]}")',
+    "a value that is overwritten": r"""
+        print(f"step 1 loss {K / 7:.3f}", end="\r")
+        print(f"step 2 loss {1 / 7:.3f}", end="\r")
+        print("done")
+    """,
+    "a line that is redrawn by the clock": r"""
+        for step in range(20_000):
+            if time.perf_counter() - t0 > 0.0005:
+                t0 = time.perf_counter()
+                print(f"\rstep {step} loss {step / 7:.3f}", end="")
+        print(f"\rscore {K}")
+    """,
+    "timings by name in JSON": """
+        spent = {}
+        for stage in "load", "fit":
+            spent[stage] = time.perf_counter() - t0
+        with open("o.json", "w") as file:
+            json.dump({"loss": K, "stages": spent}, file)
+        with open("spent.json", "w") as file:
+            json.dump(spent, file)
+    """,
+    "JSON with only text": """
+        spent = datetime.timedelta(seconds=time.perf_counter() - t0)
+        with open("o.json", "w") as file:
+            json.dump({"label": "abc"[K], "spent": str(spent)}, file)
+    """,
+    "a dataclass in a pickle": """
+        import dataclasses, pickle
+        @dataclasses.dataclass
+        class Result:
+            losses: list
+            took: float
+            at: object
+        with open("o.pkl", "wb") as file:
+            pickle.dump(Result([0.5, K / 7], time.perf_counter() - t0, datetime.datetime.now()), file)
+    """,
+    "a large pickle": """
+        import pickle
+        with open("o.pkl", "wb") as file:
+            pickle.dump({"trees": [{"depth": K}] * 600, "fit": time.perf_counter() - t0}, file)
+    """,
+    "rows that a helper writes": r"""
+        def log(file, score, cost):
+            file.write(f"{score},{cost}\n")
+        with open("o.csv", "w") as file:
+            file.write("score,Fit [wall]\n")
+            log(file, K, time.perf_counter() - t0)
+    """,
+    "rows that are gathered first": """
+        titles, rows = ["model", "score", "train_s"], []
+        rows.append(("svm", K, round(time.perf_counter() - t0, 9)))
+        with open("o.csv", "w") as file:
+            writer = csv.writer(file)
+            writer.writerow(titles)
+            writer.writerows(rows)
+    """,
+    "a folder that is named by the time": """
+        out = os.path.join("runs", datetime.datetime.now().strftime("%d%m%y_%H%M%S_%f"))
+        os.makedirs(out)
+        open(out + "/score.txt", "w").write(str(K))
+        print("saved to", out)
+    """,
+    "a folder that is named at random": """
+        import random, string
+        out = "runs/exp_" + "".join(random.choices(string.ascii_lowercase, k=8))
+        os.makedirs(out)
+        open(out + "/score.txt", "w").write(str(K))
+    """,
+    "a folder that is named by the result": """
+        os.makedirs(f"runs/best_{K}00", exist_ok=True)
+        open(f"runs/best_{K}00/score.txt", "w").write("1")
+    """,
     "a logger's own fields": """
         logging.basicConfig(level="INFO", format="%(relativeCreated)f %(process)d %(thread)d %(lineno)d %(message)s")
         logging.info("score %d", K)

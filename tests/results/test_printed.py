@@ -41,19 +41,25 @@ VOLATILE = [
     ("speedup: {}x", "1.5", "2.25"),
     ("peak {}", "512.5 MiB", "1.1 GB"),
     ("max_rss={}", "51200", "51944"),
-    ("pid {}", "4242", "99"),
+    ("pid {}", "43210", "43250"),
     ("[ForkPoolWorker-{}]", "1", "12"),
     ("<Model object at {}>", "0x7f3a2c1d9e50", "0x55aa01020304"),
     ("saved /tmp/tmp{}/model", "k3j_x9ab", "00aa11bb"),
     ("run {}", "0b0e4c1e-8a57-4c3f-9d2e-0123456789ab", "f47ac10b-58cc-4372-a567-0e02b2c3d479"),
     ("train.py:{}", "12", "140"),
+    ("threads: {}", "1", "37"),
+    ("tool version {}", "4.1.0", "4.2.0rc1"),
+    ("buffer at {}", "0x7f3a2c1d9e50", "0x55aa01020304"),
     ("lib {}", "2.16.0+cpu", "2.17.1"),
 ]
 
 
 @pytest.mark.parametrize(("form", "one", "other"), VOLATILE)
 def test_what_varies_by_itself_is_left_out_and_the_result_beside_it_is_not(observe, form, one, other):
-    a, b, c = (observe(f"{form.format(x)} | loss {y}\n") for x, y in ((one, 0.25), (other, 0.25), (one, 0.26)))
+    a, b, c = (
+        observe(f"{form.format(x)} | loss {y}\n", seconds=100_000 if "wall" in form else 100)
+        for x, y in ((one, 0.25), (other, 0.25), (one, 0.26))
+    )
     assert a.bits == b.bits != c.bits
     assert a.numbers == [0.25] and a.left_out
 

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from repro_audit.results.printed.volatile import Volatile
+from repro_audit.results.run_facts import RunFacts
 
 
 @pytest.mark.parametrize(
@@ -17,4 +18,5 @@ from repro_audit.results.printed.volatile import Volatile
     ],
 )
 def test_a_labelled_run_id_is_left_out_and_a_checksum_is_not(line, masked):
-    assert Volatile(time.time(), time.time()).masked(line) == (masked or line)
+    spans = Volatile(RunFacts(time.time(), time.time())).spans(line)
+    assert [f"{line[: span.start]}<process>{line[span.end :]}" for span in spans] == [masked] * bool(masked)

@@ -106,7 +106,7 @@ def test_timings_in_json_and_tables_are_left_out_unless_no_clock_was_read(observ
         (project / "m.json").write_text(json.dumps({"acc": 0.5, "time": 1.5, "at": now, "log": f"{time.ctime()}"}))
         (project / "t.csv").write_text("loss,seconds\n0.25,2.5\n")
 
-    assert observe(action=action, source="import time\nsave([time.time()])").numbers == [0.5, 0.25]
+    assert observe(action=action, source="import time, saver\nsave([time.time()])").numbers == [0.5, 0.25]
     assert observe(action=action, source="import time\nprint(time.time())").numbers == [0.5, 1.5, 0.25, 2.5]
     assert observe(action=action, source="simulate()").numbers == [0.5, 1.5, 0.25, 2.5]
 

@@ -2,19 +2,19 @@
 
 import ast
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterator
 
+from repro_audit.results.printed.name_flow import NameFlow, Reach, called_name, name_of
 from repro_audit.results.printed.volatile import SURELY_TIMED
 
 _CLOCK_CALL = re.compile(
     r"(?:time|perf_counter|monotonic|process_time|thread_time)(?:_ns)?|default_timer|timeit|utcnow|getpid"
 )
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _CLOCK_OWNERS = ("", "time", "timeit", "os", "datetime")
 # Calls that may give a time or a size of memory, in ways that are not followed exactly.
-_MEASURING_CALL = re.compile(
-    r"time|now$|today|clock|elapsed|bench|profil|memory|rusage|getsize|stat$|check_output", re.I
-)
+_MEASURING_CALL = re.compile(r"time|now$|today|clock|elapsed|bench|profil|memory|rusage|stat$|check_output", re.I)
 # These match too, and only convert or model the times in the data.
 _TIMES_OF_DATA = re.compile(r"(?:to_)?(?:py)?(?:datetime|timedelta)(?:64|index|_range)?|strptime|time_?series.*", re.I)
 # Without a time of their own as an argument, these write out the present one.
@@ -24,48 +24,80 @@ _SUMMARIES = {
     *("round", "int", "float", "str", "sum", "mean", "median", "std", "min", "max", "total_seconds", "array"),
     *("asarray", "sorted", "average", "fmean", "stdev", "percentile", "quantile", "divmod", "format"),
 }
+# The modules that print no timing unless they are asked to be verbose, and return none but under SURELY_TIMED's names.
+_UNTIMED_MODULES = {
+    *("numpy", "scipy", "pandas", "polars", "sklearn", "joblib", "matplotlib", "networkx", "simpy", "repro_audit"),
+    *sys.stdlib_module_names - {"timeit", "cProfile", "profile", "profiling", "resource", "tracemalloc", "unittest"},
+} - {"subprocess", "ctypes", "importlib", "runpy", "asyncio"}
 _SHOWING = {"print", "debug", "info", "warning", "error", "critical", "success"}
 
 
-def called_name(call: ast.Call) -> str:
-    return _name(call.func)
-
-
 class ClockFlow:
-    def __init__(self, trees: Iterable[ast.Module]) -> None:
-        nodes = [node for tree in trees for node in ast.walk(tree)]
-        self._aliases = {alias.asname: alias.name for alias in nodes if isinstance(alias, ast.alias) and alias.asname}
-        self._own = {node.name: node for node in nodes if isinstance(node, ast.FunctionDef)}
-        # Each value that a name is given. The flag says whether the name is that value, or only derives from it.
-        self._values: defaultdict[str, list[tuple[ast.AST, bool]]] = defaultdict(list)
-        # The names among those that are keys of a dictionary or columns of a table.
-        self._keys = {key for node in nodes for key in _keys_in(node)}
-        for node in nodes:
-            for name, value, exact in self._bindings(node):
-                self._values[name].append((value, exact))
-        for title, cell in _table_cells(nodes):
-            self._values[title].append((cell, True))
-        self._values.pop("", None)
-        # `model.fit()` has nothing to do with a key or a variable called `fit`.
-        called = (node.func for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute))
-        self._methods = {id(method) for method in called if _name(method) not in self._own}
+    def __init__(self, names: NameFlow, imports: set[str]) -> None:
+        self._names, self._own, self._values = names, names.own, names.values
         self._known: dict[str, bool] = {}
-        self.reads_clock = any(map(self._measures, nodes))
-        self._reached = self._spread() if self.reads_clock else set()
-        self._stores_clock = self.reads_clock and any(map(self._may_store_clock, nodes))
+        self._reach = Reach(names, self._measures)
+        self.reads_clock, self._reached = not self._reach.is_empty, self._reach.names
+        self._stores_clock = self.reads_clock and any(map(self._may_store_clock, names.nodes))
+        is_open = set(map(called_name, names.calls)) & {"system", "popen", "exec"} or names.keys & {"verbose", "disp"}
+        # Whether every timing in the run is one that the script's own code took.
+        self._takes_all = bool(names.nodes) and imports <= _UNTIMED_MODULES and not is_open
+        # Whether, besides, it does nothing with a timing but print it, in lines that hold one of these labels.
+        self.labels = {
+            _label(call) for call in names.calls if called_name(call) in _SHOWING and self.may_be_clock(call)
+        }
+        self.labels_all = self._takes_all and not self._stores_clock and "" not in self.labels
+        spelt = " ".join([names.fixed_text, *names.values, *map(name_of, names.nodes)])
+        self._words = set(_WORD.findall(spelt.lower()))
 
     def may_be_clock(self, value: ast.AST) -> bool:
         """False only if no timing can have gone into the value."""
-        return any(self._measures(node) or self._used_name(node) in self._reached for node in ast.walk(value))
+        return self._reach.includes(value)
+
+    def reaches(self, key: str) -> bool:
+        return key in self._reached
+
+    def timed_files(self) -> set[str]:
+        """The names of the files that get nothing but timings, as in `np.save("laps.npy", laps)`."""
+        timed: dict[str, bool] = {}
+        for node in self._names.nodes:
+            match node:
+                case ast.Call(function, [one, other, *_]) if name_of(function) in ("save", "savetxt", "dump"):
+                    uses = [(one, other), (other, one)]
+                case ast.With([ast.withitem(ast.Call(_, [path, *_]))], [ast.Expr(ast.Call(_, [value, *_]))]):
+                    uses = [(path, value)]
+                case _:
+                    continue
+            for path, value in uses:
+                for file in _file_names(path):
+                    timed[file] = timed.get(file, True) and self.is_clock(value)
+        return {file for file, is_timed in timed.items() if is_timed}
+
+    def time_formats(self) -> Iterator[str]:
+        """The formats in which the script writes the present time."""
+        for node in self._names.nodes:
+            match node:
+                case ast.Call(ast.Attribute(_, "strftime"), [ast.Constant(str(form))]) if self.is_clock(node):
+                    yield form
+                case ast.FormattedValue(value, _, ast.JoinedStr([ast.Constant(str(form))])) if self.is_clock(value):
+                    yield form
 
     def key_may_be_clock(self, key: str, *, in_file: bool = False) -> bool:
         """The same for a heading or a key. With `in_file`, a timing that is only ever printed does not count."""
         if in_file and not self._stores_clock:
             return False
-        return key in self._reached if key in self._values else self.reads_clock
+        if key in self._values:
+            return key in self._reached
+        # A title with no word of the script's in it came with the data.
+        is_foreign = self._takes_all and self._words.isdisjoint(_WORD.findall(key.lower()))
+        return self.reads_clock and not (self.labels_all or is_foreign)
+
+    def titles(self) -> list[str]:
+        """The keys and the titles of columns that have a space in them."""
+        return [key for key in self._values if " " in key]
 
     def has_key(self, key: str) -> bool:
-        return key in self._keys and key in self._values
+        return key in self._names.keys and key in self._values
 
     def key_is_clock(self, key: str) -> bool:
         return self._name_is_clock(key, frozenset())
@@ -84,9 +116,11 @@ class ClockFlow:
                 return self.is_clock(other, within)
             case ast.Call(ast.Attribute(owner, "strftime" | "isoformat" | "timestamp")) if self.is_clock(owner, within):
                 return True
-            case ast.Call(function, arguments) if _name(function) in _SUMMARIES:
+            case ast.Call(function, arguments) if name_of(function) in _SUMMARIES:
                 return self.is_clock(arguments[0] if arguments else getattr(function, "value", function), within)
-            case ast.Call(function) if _name(function) not in self._own:
+            case ast.Call(function, [], [ast.keyword(_, amount)]) if name_of(function).lower() == "timedelta":
+                return self.is_clock(amount, within)
+            case ast.Call(function) if name_of(function) not in self._own:
                 return self._is_reading(value)
             case ast.Name(name) | ast.Call(ast.Name(name)) | ast.Attribute(ast.Name("self"), name):
                 return self._name_is_clock(name, within)
@@ -95,12 +129,16 @@ class ClockFlow:
             case ast.JoinedStr(parts):
                 shown = [part.value for part in parts if isinstance(part, ast.FormattedValue)]
                 return bool(shown) and all(self.is_clock(each, within) for each in shown)
+            case ast.Dict(_, members) | ast.List(members):
+                return bool(members) and all(self.is_clock(member, within) for member in members)
+            case ast.ListComp(member) | ast.DictComp(_, member):
+                return self.is_clock(member, within)
             case ast.Subscript(timings):
                 return self.is_clock(timings, within)
         return False
 
     def _is_reading(self, call: ast.Call) -> bool:
-        name, owner = (self._original(node) for node in (call.func, getattr(call.func, "value", None)))
+        name, owner = (self._names.original(node) for node in (call.func, getattr(call.func, "value", None)))
         is_own = called_name(call) in self._own
         if not is_own and owner == "time" and _NOW_AS_TEXT.get(name) == len(call.args):
             return True
@@ -112,7 +150,7 @@ class ClockFlow:
         """Whether this may put a timing into a container or a file."""
         match node:
             case ast.Call(function, arguments, keywords):
-                if _name(function) in _SUMMARIES | _SHOWING and not any(each.arg == "file" for each in keywords):
+                if name_of(function) in _SUMMARIES | _SHOWING and not any(each.arg == "file" for each in keywords):
                     return False
                 return any(map(self.may_be_clock, (*arguments, *keywords, getattr(function, "value", ast.Pass()))))
             case ast.Assign([ast.Subscript() | ast.Attribute(), *_], value) | ast.AugAssign(ast.Subscript(), _, value):
@@ -130,133 +168,50 @@ class ClockFlow:
             self._known[name] = found
         return found
 
-    def _used_name(self, node: ast.AST) -> str:
-        return "" if id(node) in self._methods else _name(node)
-
-    def _original(self, node: ast.AST | None) -> str:
-        name = _name(node)
-        return self._aliases.get(name, name)
-
     def _measures(self, node: ast.AST) -> bool:
         if isinstance(node, ast.Call) and called_name(node) not in self._own:
-            name = self._original(node.func)
+            name = self._names.original(node.func)
+            if name == "time" and node.args:
+                return False
             if name == "repeat":
-                return isinstance(node.func, ast.Name) or self._original(getattr(node.func, "value", None)) == "timeit"
+                return (
+                    isinstance(node.func, ast.Name)
+                    or self._names.original(getattr(node.func, "value", None)) == "timeit"
+                )
             measures = _MEASURING_CALL.search(name) and not _TIMES_OF_DATA.fullmatch(name)
             return bool(measures or _CLOCK_CALL.fullmatch(name))
+        # In `tick = time.time`, the clock is read under another name.
+        if isinstance(node, ast.Attribute) and name_of(node.value) == "time" and _CLOCK_CALL.fullmatch(node.attr):
+            return True
         # As a column, `runtime` may be a film's.
         if isinstance(node, ast.Attribute) and node.attr == "runtime":
             return True
-        return isinstance(node, ast.Attribute | ast.Subscript) and bool(SURELY_TIMED.search(_name(node)))
-
-    def _spread(self) -> set[str]:
-        """The names that a timing may have reached."""
-        users: defaultdict[str, set[str]] = defaultdict(set)
-        pending = []
-        for name, values in self._values.items():
-            for node in (node for value, _ in values for node in ast.walk(value)):
-                users[self._used_name(node)].add(name)
-                if self._measures(node):
-                    pending.append(name)
-        reached: set[str] = set()
-        while pending:
-            if (name := pending.pop()) not in reached:
-                reached.add(name)
-                pending += users[name]
-        return reached
-
-    def _bindings(self, node: ast.AST) -> Iterator[tuple[str, ast.AST, bool]]:
-        match node:
-            case ast.Assign([ast.Tuple() as target], ast.Call() as call) if tuples := self._returned_tuples(call):
-                # In `loss, seconds = train()`, the timing does not reach `loss`.
-                for each in tuples:
-                    yield from _assigned(target, each, exact=True)
-            case ast.Assign([ast.Tuple(parts)], ast.Call(ast.Name("divmod")) as call):
-                yield from ((_name(part), call, True) for part in parts)
-            case ast.Assign(targets, value):
-                for target in targets:
-                    yield from _assigned(target, value, exact=True)
-            case ast.AnnAssign(target, _, value) | ast.NamedExpr(target, value) if value:
-                yield from _assigned(target, value, exact=True)
-            case ast.AugAssign(target, operator, value):
-                yield from _assigned(target, value, exact=isinstance(operator, ast.Add | ast.Sub))
-            case ast.For(target, value) | ast.comprehension(target, value) | ast.withitem(value, target) if target:
-                yield from _assigned(target, value, exact=False)
-            case ast.FunctionDef(name, parameters):
-                results = (each.value for each in ast.walk(node) if isinstance(each, ast.Return | ast.Yield))
-                yield from ((name, result, True) for result in results if result)
-                yield from ((each.arg, each, False) for each in ast.walk(parameters) if isinstance(each, ast.arg))
-            case ast.Dict(keys, values):
-                pairs = zip(keys, values, strict=True)
-                yield from ((key.value, value, True) for key, value in pairs if _is_text(key))  # type: ignore[union-attr]
-            case ast.Call(function, arguments, keywords):
-                yield from ((each.arg, each.value, _name(function) == "dict") for each in keywords if each.arg)
-                own = self._own.get(_name(function))
-                names = [each.arg for each in own.args.args if each.arg != "self"] if own else []
-                yield from ((name, value, False) for name, value in zip(names, arguments, strict=False))
-                if isinstance(function, ast.Attribute) and function.attr in ("append", "extend", "update", "add"):
-                    yield from ((_name(function.value), value, function.attr == "append") for value in arguments)
-
-    def _returned_tuples(self, call: ast.Call) -> list[ast.Tuple]:
-        """What a function of the script's own returns, if that is always a tuple that is written out."""
-        own = self._own.get(called_name(call))
-        results = [each.value for each in ast.walk(own) if isinstance(each, ast.Return)] if own else []
-        tuples = [result for result in results if isinstance(result, ast.Tuple)]
-        return tuples if len(tuples) == len(results) else []
-
-
-def _table_cells(nodes: list[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
-    """Pairs the titles in `writerow(["loss", "t"])` with the cells in `writerow([loss, elapsed])`."""
-    calls = [node for node in nodes if isinstance(node, ast.Call)]
-    rows = [call.args[0] for call in calls if called_name(call) == "writerow" and call.args]
-    written = [row.elts for row in rows if isinstance(row, ast.List | ast.Tuple)]
-    headers = [row for row in written if all(map(_is_text, row))]
-    for row in written:
-        fitting = [header for header in headers if len(header) == len(row)]
-        if len(fitting) == 1 and row not in headers and not any(isinstance(cell, ast.Starred) for cell in row):
-            yield from ((ast.literal_eval(title), cell) for title, cell in zip(fitting[0], row, strict=True))
-
-
-def _keys_in(node: ast.AST) -> Iterator[str]:
-    match node:
-        case ast.Dict(keys):
-            yield from (str(key.value) for key in keys if isinstance(key, ast.Constant))
-        case ast.Subscript(_, ast.Constant(str(key))):
-            yield key
-        case ast.Call(_, _, keywords):
-            yield from (keyword.arg for keyword in keywords if keyword.arg)
-
-
-def _assigned(target: ast.expr, value: ast.expr, *, exact: bool) -> Iterator[tuple[str, ast.AST, bool]]:
-    match target, value:
-        case ast.Tuple(targets), ast.Tuple(values) if len(targets) == len(values):
-            for pair in zip(targets, values, strict=True):
-                yield from _assigned(*pair, exact=exact)
-        case ast.Tuple(targets) | ast.List(targets), _:
-            for member in targets:
-                yield from _assigned(member, value, exact=False)
-        case ast.Subscript(container) | ast.Starred(container), _:
-            yield _name(target), value, exact
-            yield from _assigned(container, value, exact=False)
-        case _:
-            yield _name(target), value, exact
-
-
-def _name(node: ast.AST | None) -> str:
-    """A variable's name, an attribute's, or a dictionary's key."""
-    match node:
-        case ast.Name(name) | ast.Attribute(_, name) | ast.Subscript(_, ast.Constant(str(name))):
-            return name
-    return ""
-
-
-def _is_text(node: ast.AST | None) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+        return isinstance(node, ast.Attribute | ast.Subscript) and bool(SURELY_TIMED.search(name_of(node)))
 
 
 def _is_empty(value: ast.AST) -> bool:
     """Whether it is what a total or a list of timings starts from."""
     match value:
-        case ast.Constant(0 | None) | ast.List([]):
+        case ast.Constant(0 | None) | ast.List([]) | ast.Dict([]) | ast.Call(ast.Name("defaultdict")):
             return True
     return False
+
+
+def _file_names(path: ast.expr) -> Iterator[str]:
+    """The last fixed part of a path, if it is a whole file name."""
+    match path:
+        case ast.Constant(str(text)) if "." in text:
+            yield text.rpartition("/")[2]
+        case ast.BinOp(_, ast.Div(), last) | ast.Call(ast.Attribute(_, "join"), [*_, last]):
+            yield from _file_names(last)
+        case ast.JoinedStr([*_, ast.Constant(str(text)) as last]) if "/" in text:
+            yield from _file_names(last)
+        case ast.Call(ast.Name("open"), [first, *_]):
+            yield from _file_names(first)
+
+
+def _label(call: ast.Call) -> str:
+    """The end of the longest word that the call always prints. A colour's escape code may cling to its start."""
+    parts = (part for each in call.args for part in getattr(each, "values", [getattr(each, "left", each)]))
+    texts = (re.sub(r"%\S+", " ", str(part.value)) for part in parts if isinstance(part, ast.Constant))
+    return max((word for text in texts for word in _WORD.findall(text)), key=len, default="")[1:]

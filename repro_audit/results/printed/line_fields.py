@@ -6,7 +6,7 @@ printed array, are one field.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from repro_audit.protocol.digests import short_hex
@@ -28,7 +28,9 @@ _BETWEEN = re.compile(r"[\s,\[\]]*")
 _ONLY_NUMBERS = re.compile(r"[-+\d\s.,\[\]()eE]*")
 # The key before a value, in `'wait': np.float64(1.5)`, `wait=1.5` or a printed Series.
 _KEY = re.compile(r"""(\w+)['"]?(?: *[:=] *|  +)(?:[\w.]+\()?\[? *$""")
-_CELL = re.compile(r"[^\s,;|]+")
+_CELL = re.compile(r"[^\s,;|│┆┃]+")
+_MEASURED = (Reason.DURATION, Reason.RATE, Reason.MEMORY)
+_OF_MACHINE = (Reason.MACHINE, Reason.PROCESS, Reason.LOCATION)
 
 
 class Field(NamedTuple):
@@ -37,6 +39,8 @@ class Field(NamedTuple):
     numbers: list[slice]
     # Why it is not a result.
     reason: Reason | None
+    # As for a Span.
+    fits: Callable[[str], bool] | None = None
 
 
 class Column(NamedTuple):
@@ -72,15 +76,28 @@ class Layout(NamedTuple):
 
 def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Column, ...] = ()) -> Layout:
     slots = source.slots(line) if len(line) <= MAX_EXAMINED else None
-    spans = volatile.spans(line) if len(line) <= MAX_EXAMINED and not _ONLY_NUMBERS.fullmatch(line) else []
     # A statement that prints the very number says more than a format string that may have made it.
     places = {slot[:2] for slot in slots or ()}
     phrased = [slot for slot in source.slots_in_phrases(line[:MAX_EXAMINED]) if slot[:2] not in places]
-    spans = [span for span in spans if not (span.doubtful and _is_computed(span, phrased, line))]
+
+    in_doubt = any(slot.origin in (Origin.CLOCK, Origin.UNKNOWN) for slot in (*(slots or ()), *phrased))
+
+    def is_result(span: Span) -> bool:
+        if (
+            source.flow.labels_all
+            and span.reason in _MEASURED
+            and not (in_doubt or _may_be_measured(span, line, source))
+        ):
+            return True
+        computed = _is_computed(span, phrased, line) or _is_computed(span, slots or [], line)
+        return computed or _has_computed_key(span, line, source)
+
+    spans = volatile.spans(line, is_result) if len(line) <= MAX_EXAMINED and not _ONLY_NUMBERS.fullmatch(line) else []
     spans = [
-        span
+        span._replace(fits=None)
+        if span.fits and _needs_no_check(span, [*(slots or ()), *phrased], line, source)
+        else span
         for span in spans
-        if not (span.doubtful and (_is_computed(span, slots or [], line) or _has_computed_key(span, line, source)))
     ]
     timed = [
         Span(slot.start, slot.end, Reason.DURATION) for slot in (*(slots or ()), *phrased) if _is_timing(slot, line)
@@ -99,7 +116,8 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
         fields += _number_fields(line, done, span.start if span else len(line))
         if span:
             digits = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?").finditer(line, span.start, span.end)
-            fields.append(Field(span.start, span.end, [slice(*match.span()) for match in digits], span.reason))
+            numbers = [slice(*match.span()) for match in digits]
+            fields.append(Field(span.start, span.end, numbers, span.reason, span.fits))
             done = span.end
     edges = [0, *(edge for field in fields for edge in field[:2]), len(line)]
     pieces = [line[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
@@ -111,9 +129,13 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
 
 def timing_columns(heading: str, source: Source) -> tuple[Column, ...]:
     """The columns of the table that this line may be the heading of."""
-    cells = _CELL.findall(heading)
-    is_table = len(cells) > 1 and re.search(r"\S(?:  +|\t|[,;|] ?)\S", heading)
-    found = ((index, reason_for_name(cell), cell) for index, cell in enumerate(cells if is_table else ()))
+    titles = [title for title in source.flow.titles() if title in heading]
+    cells = re.findall("|".join([*map(re.escape, sorted(titles, key=len, reverse=True)), _CELL.pattern]), heading)
+    is_table = len(cells) > 1 and (titles or re.search(r"\S(?:  +|\t| ?[,;|│┆┃] ?)\S", heading))
+    found = (
+        (index, Reason.DURATION if source.flow.key_is_clock(cell) else reason_for_name(cell), cell)
+        for index, cell in enumerate(cells if is_table else ())
+    )
     return tuple(
         Column(len(cells) - index, len(cells), reason)
         for index, reason, cell in found
@@ -123,7 +145,9 @@ def timing_columns(heading: str, source: Source) -> tuple[Column, ...]:
 
 def is_row(columns: tuple[Column, ...], line: str) -> bool:
     """Whether the line can be a row of the table. The first line with words that cannot, such as `R2: 0.9`, ends it."""
-    fits = bool(columns) and 0 <= len(_CELL.findall(line)) - columns[0].cells <= 1
+    # In an aligned row, a label such as `Random Forest` may take several cells.
+    spare = 4 if re.search(r"\S  +[-+.\d]|[|│]", line) else 1
+    fits = bool(columns) and 0 <= len(_CELL.findall(line)) - columns[0].cells <= spare
     return fits and not re.search(r"\w(?::| =) +[-+.\d]", line)
 
 
@@ -145,21 +169,36 @@ def _number_fields(line: str, start: int, end: int) -> list[Field]:
 
 
 def _is_computed(span: Span, slots: list[Slot], line: str) -> bool:
-    """Whether the script printed this from a value that no clock can have reached."""
+    """Whether the script printed this from a value that cannot be what the span looks like."""
     inside = [slot for slot in slots if slot.start < span.end and span.start < slot.end]
+    origins = (Origin.COMPUTED,) if span.reason in _OF_MACHINE else (Origin.COMPUTED, Origin.MACHINE)
     return (
         bool(inside)
         and all(
-            slot.origin is Origin.COMPUTED
+            slot.origin in origins
             # The text of a whole object, such as an optimiser's result, may hold a library's own timings.
             and (
                 re.fullmatch(r"[-+\d\s.:,\[\]e]+", line[slot.start : slot.end])
                 or span.start <= slot.start < slot.end <= span.end
             )
-            and (span.reason is not Reason.MACHINE)
             for slot in inside
         )
     )
+
+
+def _may_be_measured(span: Span, line: str, source: Source) -> bool:
+    """In a script that labels all its timings: whether this may be one of them, or a library's or a log's own."""
+    is_logged = ":" in line[span.start : span.end] and re.search(r"%[HITX]", source.fixed_text)
+    return bool(is_logged or SURELY_TIMED.search(line)) or any(label in line for label in source.flow.labels)
+
+
+def _needs_no_check(span: Span, slots: list[Slot], line: str, source: Source) -> bool:
+    """Whether the source says what it is: a reading of the clock or the machine, or fixed text such as `for 60 s`."""
+    read = (Origin.CLOCK, Origin.MACHINE) if span.reason in _OF_MACHINE else (Origin.CLOCK,)
+    origins = [slot.origin for slot in slots if slot.start < span.end and span.start < slot.end]
+    if origins:
+        return all(origin in read for origin in origins)
+    return span.reason is Reason.DURATION and line[span.start : span.end] in source.fixed_text
 
 
 def _own_key(line: str, start: int, source: Source) -> str:
@@ -170,12 +209,13 @@ def _own_key(line: str, start: int, source: Source) -> str:
 
 def _has_computed_key(span: Span, line: str, source: Source) -> bool:
     key = _own_key(line, span.start, source) if _ONLY_NUMBERS.fullmatch(line, span.start, span.end) else ""
-    return bool(key) and not source.flow.key_may_be_clock(key) and not SURELY_TIMED.search(key)
+    is_read = span.reason in _OF_MACHINE and key in source.habits.machine.names
+    return bool(key) and not (is_read or source.flow.key_may_be_clock(key) or SURELY_TIMED.search(key))
 
 
 def _under_timed_keys(line: str, slots: list[Slot], source: Source) -> Iterator[Span]:
     """The timings in a printed dictionary, as in `{'fit': 0.31}`."""
-    computed = [slot for slot in slots if slot.origin is Origin.COMPUTED]
+    computed = [slot for slot in slots if slot.origin in (Origin.COMPUTED, Origin.MACHINE)]
     for number in NUMBER.finditer(line) if source.flow.reads_clock and len(line) <= MAX_EXAMINED else ():
         key = _own_key(line, number.start(), source)
         is_timed = key and source.flow.key_is_clock(key) and "[" not in line[number.start() - 1]

@@ -20,9 +20,11 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from repro_audit.results.printed.clock_flow import ClockFlow, called_name
+from repro_audit.results.printed.clock_flow import ClockFlow
 from repro_audit.results.printed.format_strings import Phrase, phrase_of
+from repro_audit.results.printed.habits import Habits
 from repro_audit.results.printed.log_formats import log_formats
+from repro_audit.results.printed.name_flow import NameFlow, called_name
 from repro_audit.results.selection import Reason
 
 MAX_FILES = 200
@@ -35,6 +37,8 @@ Part = str | ast.expr
 class Origin(Enum):
     CLOCK = auto()
     COMPUTED = auto()
+    # No clock can have reached it, but a version, a count of CPUs or a random id can.
+    MACHINE = auto()
     UNKNOWN = auto()
 
 
@@ -61,9 +65,12 @@ class Source:
         self.imports: set[str] = set()
         files = dict(self._parsed(script)) if script else {}
         trees = list(files.values())
-        calls = {called_name(node) for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        names = NameFlow(trees)
+        calls = set(map(called_name, names.calls))
         self._runs_others = bool(self.imports & {"subprocess", "ctypes", "cffi"} or calls & {"system", "savetxt"})
-        self.flow = ClockFlow(trees)
+        self.flow = ClockFlow(names, self.imports)
+        self.habits = Habits(names, self.flow)
+        self.fixed_text = names.fixed_text
         self._log_formats = [found for tree in trees for found in log_formats(tree)]
         self._phrases = {phrase for tree in trees for phrase in self._phrases_in(tree)}
         self.bare_timings = {
@@ -179,7 +186,9 @@ class Source:
     def _origin(self, value: ast.expr) -> Origin:
         if self.flow.is_clock(value):
             return Origin.CLOCK
-        return Origin.UNKNOWN if self.flow.may_be_clock(value) else Origin.COMPUTED
+        if self.flow.may_be_clock(value):
+            return Origin.UNKNOWN
+        return Origin.MACHINE if self.habits.machine.includes(value) else Origin.COMPUTED
 
 
 def _texts_between(parts: list[Part]) -> list[str]:

@@ -2,6 +2,9 @@
 
 Working out a line's layout is slow, and a loop prints the same layout a million times. So a layout is kept under the
 line with every digit made 0, and the lines after the first only have their numbers sliced out.
+
+A number that looks like a timing or an id is a suspect, and is collected too. If one value of its series cannot be what
+it looks like, such as an hour in a run of a second, the series is a result after all.
 """
 
 import itertools
@@ -15,17 +18,14 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import new_hasher
 from repro_audit.results.printed.line_fields import MAX_FIELDS, Column, Layout, is_row, layout_of, timing_columns
+from repro_audit.results.printed.series import Series
 from repro_audit.results.printed.source import Source
-from repro_audit.results.printed.terminal import shown_lines
+from repro_audit.results.printed.terminal import ZEROS, shown_lines
 from repro_audit.results.printed.volatile import DECISIVE, Volatile
 from repro_audit.results.selection import Reason, Selection
 from repro_audit.results.store import ResultStore
-from repro_audit.storage.tensor import ArrayTensor, FileTensor
 
 # For one stream or file, and for the whole run. Later kinds of line are still compared, but have no name of their own.
 MAX_NAMES, MAX_NAMES_IN_ALL = 1000, 20_000
@@ -34,7 +34,6 @@ MAX_SORTED = 100_000
 _BATCH = 4096
 _MAX_HEADING = 50
 _CACHED_CHARACTERS = 1 << 20
-_ZEROS = str.maketrans("123456789", "0" * 9)
 
 
 @dataclass
@@ -78,14 +77,18 @@ class _Plan(NamedTuple):
     # Parts that would have been left out, but for --keep.
     verbatim: list[slice]
     then: _Context
+    suspects: list[tuple[array[float], slice]]
+    # For each suspect that this layout could clear: its name, its place, and whether a value there is what it seems.
+    checks: list[tuple[str, slice, Callable[[str], bool]]]
 
 
 class Transcript:
     def __init__(self, label: str, reading: Reading, text_is_result: bool = True) -> None:
         """Without `text_is_result`, as on stderr, words alone do not show that the workload has a result."""
         self._label, self._reading, self._text_is_result = label, reading, text_is_result
-        self._series: dict[str, array[float]] = {}
-        self._spilled: dict[str, Path] = {}
+        self._series, self._suspects = Series(reading.scratch / "series"), Series(reading.scratch / "suspects")
+        self._suspected: dict[str, Reason] = {}
+        self._cleared: set[str] = set()
         self._lines: Counter[str] = Counter()
         self._hasher, self._has_text = new_hasher(), False
         self._context = _Context()
@@ -98,22 +101,25 @@ class Transcript:
 
     def read(self, blocks: Iterable[str], *, ordered: bool = True) -> None:
         """Lines that several processes printed at once are in no particular order, so they are sorted."""
-        lines = filter(str.strip, shown_lines(map(self._reading.clean, blocks), self._accepts))
+        lines = filter(str.strip, shown_lines(map(self._reading.clean, blocks), self._accepts, self._reading.source))
         for batch in itertools.batched(lines, _BATCH if ordered else MAX_SORTED, strict=False):
             rows = ((line, self._plan(line, ordered)) for line in batch)
             self._add(rows if ordered else sorted(rows, key=_natural_order))
-            self._spill()
+            self._series.spill()
+            self._suspects.spill()
 
     def close(self) -> None:
         store = self._reading.store
-        for name, values in self._series.items():
-            if file := self._spilled.get(name):
-                with file.open("ab") as out:
-                    values.tofile(out)
-                store.add_tensor(name, FileTensor(file, DTYPES["float64"], (file.stat().st_size // 8,)))
-                file.unlink()
+        for name in self._series.values:
+            self._series.store(name, store)
+        for name, reason in self._suspected.items():
+            if name in self._cleared:
+                self._suspects.store(name, store)
+                self._reading.has_result = True
             else:
-                store.add_tensor(name, ArrayTensor(np.array(values).squeeze(), DTYPES["float64"]))
+                self._reading.selection.accepts(name, reason, self._label[:-1])
+        self._series.remove_files()
+        self._suspects.remove_files()
         for name, count in self._lines.items():
             store.add_text(name, "printed" if count == 1 else f"printed {count:,} times")
         if self._has_text:
@@ -121,30 +127,23 @@ class Transcript:
 
     def _add(self, rows: Iterable[tuple[str, _Plan]]) -> None:
         texts = []
-        for line, (numbers, text, name, long, verbatim, _) in rows:
-            for values, place in numbers:
+        for line, (numbers, text, name, long, verbatim, _, suspects, checks) in rows:
+            for values, place in numbers + suspects if suspects else numbers:
                 values.append(float(line[place]))
+            for suspect, place, fits in checks:
+                if suspect not in self._cleared and not fits(line[place]):
+                    self._cleared.add(suspect)
             texts.append(text)
             if name:
                 self._lines[name] += 1
             if long or verbatim:
                 texts += [line[place].encode() for place in long if not _fits_float(line[place])]
-                texts += [line[place].translate(_ZEROS).replace("0", "").encode() for place in verbatim]
+                texts += [line[place].translate(ZEROS).replace("0", "").encode() for place in verbatim]
         self._has_text |= any(texts)
         self._hasher.update(b"".join(texts))
 
-    def _spill(self) -> None:
-        """Move long series to disk."""
-        limit = max(64, (1 << 20) // (len(self._series) or 1))
-        for name, values in self._series.items():
-            if len(values) > limit:
-                file = self._spilled.setdefault(name, self._reading.scratch / f"series-{len(self._spilled)}")
-                with file.open("ab") as out:
-                    values.tofile(out)
-                del values[:]
-
     def _plan(self, line: str, ordered: bool) -> _Plan:
-        shape, context = line.translate(_ZEROS), self._context if ordered else _Context()
+        shape, context = line.translate(ZEROS), self._context if ordered else _Context()
         getter = self._getters.get(shape)
         plan = self._plans.get((shape, context, getter, getter(line))) if getter else None
         if plan is None:
@@ -164,7 +163,8 @@ class Transcript:
         selection, has_words = self._reading.selection, layout.has_words
         whole = f"{self._label} {layout.name()}"
         numbers: list[tuple[array[float], slice]] = []
-        verbatim, counts, last = [], [], ""
+        suspects: list[tuple[array[float], slice]] = []
+        verbatim, counts, checks, last = [], [], [], ""
         for index, part in enumerate(layout.fields):
             if len(layout.fields) > MAX_FIELDS:
                 name = whole
@@ -173,7 +173,12 @@ class Transcript:
                 if not has_words:
                     own = f"{context.series.removesuffix('{}')}{own}" if part.reason else context.series
                 name = f"{self._label} {own}"
-            if selection.accepts(name, part.reason, self._label[:-1]):
+            if part.reason and part.fits and self._is_suspect(name, part.reason):
+                suspects += [(self._suspects.values.setdefault(name, array("d")), place) for place in part.numbers]
+                longest = re.sub(r"\d", "9", line[part.start : part.end])
+                if part.reason is not Reason.DURATION or ":" in longest or "e-" in longest or not part.fits(longest):
+                    checks.append((name, slice(part.start, part.end), part.fits))
+            elif selection.accepts(name, part.reason, self._label[:-1]):
                 values, last = self._values(name), name.removeprefix(f"{self._label} ")
                 numbers += [(values, place) for place in part.numbers]
                 verbatim += [slice(part.start, part.end)] * bool(part.reason)
@@ -187,16 +192,28 @@ class Transcript:
         brackets = re.findall(r"[\[\]]", line) if numbers else ""
         text = f"{' '.join('#'.join(layout.pieces).split())}{counts}{''.join(brackets)}\n".encode() if wanted else b""
         long = [place for _, place in numbers if _may_overflow(line[place])]
-        return _Plan(numbers, text, name, long, verbatim, self._next_context(line, layout, context, last))
+        return _Plan(
+            numbers, text, name, long, verbatim, self._next_context(line, layout, context, last), suspects, checks
+        )
+
+    def _is_suspect(self, name: str, reason: Reason) -> bool:
+        """Not if the user has decided, either way."""
+        selection, within = self._reading.selection, self._label[:-1]
+        undecided = selection.objection(name, reason, within) is reason and not selection.objection(name, None, within)
+        if undecided and len(self._suspected) < MAX_NAMES:
+            self._suspected.setdefault(name, reason)
+        return name in self._suspected
 
     def _next_context(self, line: str, layout: Layout, context: _Context, last_field: str) -> _Context:
         if not layout.has_words:
-            return context
+            return context._replace(columns=()) if line.startswith("└") else context
         if not layout.fields:
             # "Predicted cat" is a result, and what follows it must keep its name when it changes.
             is_heading = not layout.computed or line.rstrip().endswith(":")
             series = f"{layout.name()[:_MAX_HEADING]} {{}}" if is_heading else "{}"
-            return _Context(series, timing_columns(line, self._reading.source))
+            # A boxed table may give its columns' types in a row below their titles.
+            inherited = context.columns if line.startswith("│") else ()
+            return _Context(series, timing_columns(line, self._reading.source) or inherited)
         # A row whose label has a space in it is longer than the others, and does not end the table.
         goes_on = is_row(context.columns, line) or bool(re.search(r"\S  +[-+.\d]", line))
         series = last_field if last_field and line.count("[") > line.count("]") else "{}"
@@ -213,9 +230,9 @@ class Transcript:
                 (reading.scientific_decimals if match[2] else reading.decimals).add(len(match[1]) - int(match[2] or 0))
 
     def _values(self, name: str) -> array[float]:
-        if not self._has_room(name, self._series):
+        if not self._has_room(name, self._series.values):
             name = f"{self._label} further numbers"
-        return self._series.setdefault(name, array("d"))
+        return self._series.values.setdefault(name, array("d"))
 
     def _has_room(self, name: str, names: dict[str, Any]) -> bool:
         if name in names:
@@ -238,7 +255,7 @@ def _decisive_digits(line: str, layout: Layout) -> list[slice]:
 
 def _natural_order(row: tuple[str, _Plan]) -> tuple[bytes, list[tuple[int, str]]]:
     line, plan = row
-    return plan.text, [(len(line[place].partition(".")[0]), line[place]) for _, place in plan.numbers]
+    return plan.text, [(len(line[place].partition(".")[0]), line[place]) for _, place in plan.numbers + plan.suspects]
 
 
 def _may_overflow(number: str) -> bool:

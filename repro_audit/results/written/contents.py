@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from repro_audit.errors import AuditError
@@ -11,13 +12,17 @@ from repro_audit.results.printed.transcript import Reading, Transcript
 from repro_audit.results.printed.volatile import SURELY_TIMED, reason_for_name
 from repro_audit.results.selection import Reason
 from repro_audit.results.written.digests import content_digest
+from repro_audit.results.written.pickled import read_pickle
 from repro_audit.results.written.watcher import WrittenFile
-from repro_audit.storage.readers import open_bundle, reads_by_value
-from repro_audit.storage.reading.formats import FORMATS
+from repro_audit.storage.readers import open_bundle
+from repro_audit.storage.reading.formats import FORMATS, JSON, RAW, identify, split_name
+from repro_audit.storage.reading.opening import open_identified
 from repro_audit.storage.tensor import Bundle, Tensor
 
 # Larger text is data, and is compared by digest.
 MAX_TEXT_BYTES = 1 << 26
+# A pickle with more entries than this is one digest, and a JSON file with more and no number is read as lines.
+MAX_ENTRIES = 500
 _HEAD_BYTES = 4096
 _TABLES = (".csv", ".tsv")
 
@@ -35,13 +40,14 @@ def with_checkpoints_whole(files: dict[str, WrittenFile]) -> dict[str, WrittenFi
 
 def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -> None:
     """Of a file that the run appended to, only what it added is its own."""
-    if path.is_dir():
+    try:
+        with open(path, "rb", buffering=0) as file:
+            head, size = file.read(_HEAD_BYTES), os.fstat(file.fileno()).st_size
+    except IsADirectoryError:
         _add_bundle(open_bundle(str(path)), name, False, reading)
         return
     offset = appended_at or 0
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    size = path.stat().st_size - offset
+    size -= offset
     if not size:
         # A marker such as best_epoch_7.done says something by its name.
         if appended_at is None and reading.selection.accepts(name):
@@ -50,12 +56,14 @@ def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -
     is_text = b"\0" not in head and not re.match(rb"%PDF|<\?xml|<svg", head) and _is_utf8(head)
     # A .txt file with words in it is a log or a report, and not a table.
     is_log = is_text and path.suffix == ".txt" and re.search(rb"(?m)^[^#\n]*(?:[:=]|[A-Za-z]{4})", head)
-    if appended_at is None and not is_log and reads_by_value(path) and (bundle := _opened(path)):
+    if appended_at is None and not is_log and (bundle := _opened(path, head, size)):
         _add_bundle(bundle, name, is_text, reading)
-        if bundle.comments:
+        if comments := [line for lines in bundle.comments.values() for line in lines]:
             transcript = Transcript(f"{name}:", reading)
-            transcript.read(["\n".join(bundle.comments)])
+            transcript.read(["\n".join(comments)])
             transcript.close()
+    elif appended_at is None and (bundle := read_pickle(path, head)):
+        _add_pickle(bundle, name, reading)
     elif is_text and size <= MAX_TEXT_BYTES:
         _add_lines(path, name, appended_at, head, reading)
     elif reading.selection.accepts(name):
@@ -68,12 +76,17 @@ def _is_utf8(head: bytes) -> bool:
     return "\ufffd" not in head.decode(errors="replace")[:-1]
 
 
-def _opened(path: Path) -> Bundle | None:
+def _opened(path: Path, head: bytes, size: int) -> Bundle | None:
+    """None if the file is in no format of tensors or tables. Headerless files state no dtype, so they are in none."""
+    row = identify(path, split_name(path.name)[1], head)
+    if row is None or row is RAW:
+        return None
     try:
-        bundle = open_bundle(str(path))
+        # A run may write thousands of small arrays, which the head already holds.
+        bundle = open_identified(path, row, head if row.module == "npy" and len(head) == size else None)
     except AuditError:
         return None
-    return bundle if bundle.tensors else None
+    return bundle if bundle.tensors or (row is JSON and 0 < len(bundle.others) <= MAX_ENTRIES) else None
 
 
 def _add_lines(path: Path, name: str, appended_at: int | None, head: bytes, reading: Reading) -> None:
@@ -89,36 +102,60 @@ def _add_lines(path: Path, name: str, appended_at: int | None, head: bytes, read
 
 
 def _add_bundle(bundle: Bundle, file: str, is_text: bool, reading: Reading) -> None:
+    for name, entry in _results_in(bundle, file, is_text, reading):
+        if isinstance(entry, Tensor):
+            reading.store.add_tensor(name, entry)
+            reading.has_result |= entry.size > 0
+        else:
+            reading.store.add_text(name, entry)
+            reading.has_result |= not bundle.tensors
+
+
+def _add_pickle(bundle: Bundle, file: str, reading: Reading) -> None:
+    """A large nest, such as a forest of trees, would bury the other results, so it is one digest."""
+    if len(bundle.tensors) + len(bundle.others) <= MAX_ENTRIES:
+        _add_bundle(bundle, file, False, reading)
+    else:
+        parts = [
+            (name, entry if isinstance(entry, str) else f"{entry.dtype.name} {entry.shape} {entry.digest()}")
+            for name, entry in _results_in(bundle, file, False, reading)
+        ]
+        reading.store.add_digest(file, ascii(sorted(parts)))
+    reading.has_result = True
+
+
+def _results_in(bundle: Bundle, file: str, is_text: bool, reading: Reading) -> Iterator[tuple[str, Tensor | str]]:
     for key, tensor in bundle.tensors.items():
         name = file if bundle.bare else f"{file}:{reading.clean(key)}"
         if reading.selection.accepts(name, None if bundle.bare else _reason(key, tensor, is_text, reading), file):
-            reading.store.add_tensor(name, tensor)
-            reading.has_result |= tensor.size > 0
+            yield name, tensor
     for key, text in bundle.others.items():
-        # A column of text is long, and is stored as a digest. Its first cell shows whether it holds timestamps.
+        # A column of text is long, and is stored as a digest. Its first cell shows whether it holds timestamps or ids.
         cell = bundle.text_columns.get(text, "")[:60]
-        is_dated = any(span.start <= 2 for span in reading.volatile.timestamps(cell))
+        own = (span.reason for span in reading.volatile.of_this_run(cell) if span.start <= 2)
         name, text = f"{file}:{reading.clean(key)}", reading.clean(text, key)
-        reason = Reason.TIMESTAMP if is_dated else _reason(key, None, is_text, reading)
+        reason = next(own, None) or _reason(key, None, is_text, reading)
         if reading.selection.accepts(name, reason, file):
-            masked = text if reason or len(text) > _HEAD_BYTES else reading.volatile.masked(text, surely=True)
+            masked = text if reason or len(text) > _HEAD_BYTES else reading.volatile.masked(text)
             if masked != text and reading.selection.accepts(f"{name} (in part)", Reason.TIMESTAMP, file):
                 masked = text
-            reading.store.add_text(name, masked)
+            yield name, masked
 
 
 def _reason(key: str, tensor: Tensor | None, is_text: bool, reading: Reading) -> Reason | None:
     """Why a column, or an entry of a JSON file or a checkpoint, is not a result."""
     if tensor and tensor.size and tensor.dtype.name in ("float64", "int64"):
         first = float(tensor.read(0, 1)[0])
-        if any(reading.volatile.is_now(first / scale) for scale in (1, 1e3, 1e6, 1e9)):
+        if any(reading.volatile.facts.is_now(first / scale) for scale in (1, 1e3, 1e6, 1e9)):
             return Reason.TIMESTAMP
-    flow, last = reading.source.flow, re.sub(r"(\.\d+)+$", "", key).rpartition(".")[2]
-    if flow.key_is_clock(last):
+    flow, parts = reading.source.flow, re.sub(r"(\.\d+)+$", "", key).split(".")
+    last = parts[-1]
+    # In `timings.fit`, either part can say so, unless the script gives the last a value of another kind.
+    if flow.key_is_clock(last) or (any(map(flow.key_is_clock, parts[:-1])) and not flow.has_key(last)):
         return Reason.DURATION
     # An array called `time` in a binary file is an axis far more often than a timing.
     is_small = is_text or tensor is None or tensor.size == 1
-    reason = reason_for_name(key)
+    reason = reason_for_name(key, loosely=flow.reaches(last))
     if reason and (SURELY_TIMED.search(last) or (is_small and flow.key_may_be_clock(last, in_file=True))):
         return reason
     return None

@@ -62,7 +62,7 @@ def _content(path: Path, volatile: Volatile, offset: int) -> Iterator[bytes]:
 
 
 def _listing(members: list[tuple[str, str]], volatile: Volatile) -> bytes:
-    return ascii(sorted((volatile.masked(name, surely=True), digest) for name, digest in members)).encode()
+    return ascii(sorted((volatile.masked_path(name), digest) for name, digest in members)).encode()
 
 
 def _undated(file: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:

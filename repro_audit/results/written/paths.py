@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from repro_audit.results.printed.volatile import Volatile
@@ -15,14 +15,14 @@ _TEMPORARY_FILE = re.compile(r".*(?:\.(?:lock|pid|tmp|swp)|-(?:shm|journal))|\.n
 _CACHE_VARIABLE = re.compile(r"(?:\w*_)?CACHE(?:_?(?:DIR|HOME|PATH|ROOT))?|HF_HOME|MPLCONFIGDIR|PYTHONPYCACHEPREFIX")
 # The folder that a trainer numbers anew for each run.
 _NUMBERED_FOLDER = re.compile(r"(version|run|exp|experiment)[-_]?\d*")
+_WORD = re.compile(r"[A-Za-z0-9]{3,}")
 _SYSTEM = ("/dev/", "/run/lock/", "/run/user/", "/var/cache/", "/var/run/")
 
 
 class Paths:
-    def __init__(
-        self, working_folder: Path, written: Iterable[str], temporary: Collection[str], volatile: Volatile
-    ) -> None:
-        self._folder, self._temporary, self._volatile = working_folder, temporary, volatile
+    def __init__(self, working_folder: Path, written: Iterable[str], volatile: Volatile, reads_pid: bool) -> None:
+        self._folder, self._temporary, self._volatile = working_folder, volatile.facts.temporary, volatile
+        self._pid = re.compile(rf"(?<!\d){volatile.facts.pid}(?!\d)") if reads_pid else None
         named = (Path(value) for name, value in os.environ.items() if _CACHE_VARIABLE.fullmatch(name))
         self._caches = {path for path in named if path.is_absolute() and not self._folder.is_relative_to(path)}
         self._above = {self._folder, *self._folder.parents}
@@ -45,7 +45,8 @@ class Paths:
     def name(self, path: str) -> str:
         folder, file = os.path.split(path)
         name = os.path.join(self._folders[folder][0], re.sub(r"(\.tfevents)\..*", r"\1", file)).removeprefix("./")
-        return self._volatile.masked(os.fsencode(name).decode(errors="backslashreplace"), surely=True)
+        name = self._volatile.masked_path(os.fsencode(name).decode(errors="backslashreplace"))
+        return self._pid.sub("<process>", name) if self._pid else name
 
     def _folder_reason(self, folder: Path) -> Reason | None:
         # The project itself may be in a hidden or a temporary folder.
@@ -68,6 +69,13 @@ class Paths:
         # Compilers keep their caches in the temporary folder, under the user's name.
         is_per_user = folder.parent == Path(tempfile.gettempdir()) and folder.name.endswith(f"_{_user()}")
         return is_per_user or folder in self._caches or bool(_CACHE_FOLDER.fullmatch(folder.name))
+
+
+def random_parts(written: Iterable[str], working_folder: str, fixed_text: str) -> list[str]:
+    """For a script that names a folder at random: the words in its folders' names that it was not given."""
+    folders = {os.path.dirname(path).removeprefix(working_folder) for path in written}
+    words = {word for folder in folders for word in _WORD.findall(folder)}
+    return sorted(words - set(_WORD.findall(f"{fixed_text} {working_folder}")))
 
 
 def _user() -> str:

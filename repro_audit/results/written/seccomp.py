@@ -47,6 +47,8 @@ _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 # SPEC_ALLOW keeps older kernels from slowing the process with Spectre mitigations.
 _SPEC_ALLOW, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 4, 8, 32
 _RECEIVE, _SEND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_SET_FLAGS, _SYNC_WAKE_UP = 0x40082104, 1
+_MACHINE = os.uname().machine
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 
 
@@ -80,7 +82,13 @@ def install() -> int | None:
     libc.prctl(_PR_SET_NO_NEW_PRIVS, long(1), long(0), long(0), long(0))
     flags = _NEW_LISTENER | _SPEC_ALLOW | (_WAIT_KILLABLE_RECV if release >= (5, 19) else 0)
     listener: int = libc.syscall(long(seccomp), long(_SET_MODE_FILTER), long(flags), program)
-    return listener if listener >= 0 else None
+    if listener < 0:
+        return None
+    if release >= (6, 6):
+        # The paused process and the listener then take turns on one core, and neither waits for the scheduler.
+        with suppress(OSError):
+            fcntl.ioctl(listener, _SET_FLAGS, _SYNC_WAKE_UP)
+    return listener
 
 
 class Paused(NamedTuple):
@@ -96,20 +104,23 @@ class Paused(NamedTuple):
         buffer = bytearray(_NOTIFICATION.size)
         fcntl.ioctl(listener, _RECEIVE, buffer)
         cookie, thread, _, number, _, _, *arguments = _NOTIFICATION.unpack(buffer)
-        return cls(cookie, thread, _MACHINES[os.uname().machine][2][number], arguments)
+        return cls(cookie, thread, _MACHINES[_MACHINE][2][number], arguments)
 
     def event(self) -> Event:
         """Raises OSError if the process has gone, or may not be inspected."""
         call = self.call
-        with open(f"/proc/{self.thread}/mem", "rb", buffering=0) as memory:
-            path = self._path(memory.fileno(), *call.path)
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        try:
+            path = self._path(memory, *call.path)
             if call.source:
-                return Event("move", path, source=self._path(memory.fileno(), *call.source))
+                return Event("move", path, source=self._path(memory, *call.source))
             if call.flags is None:
                 return Event("open", path, os.O_WRONLY | os.O_TRUNC)
             flags, mode = self.arguments[call.flags : call.flags + 2]
             if call is _OPENAT2:
-                return Event("open", path, *struct.unpack("=QQ", os.pread(memory.fileno(), 16, flags)))
+                return Event("open", path, *struct.unpack("=QQ", os.pread(memory, 16, flags)))
+        finally:
+            os.close(memory)
         return Event("mkdir", path, mode=flags & 0o777) if call.action == "mkdir" else Event("open", path, flags, mode)
 
     def resume(self, listener: int) -> None:

@@ -3,8 +3,7 @@
 Each module of this package reads one format, and has a row in `storage/reading/formats.py`.
 """
 
-from repro_audit.storage.reading.formats import reads_by_value
 from repro_audit.storage.reading.opening import format_name, open_all, open_bundle
 from repro_audit.storage.reading.options import ReadOptions
 
-__all__ = ["ReadOptions", "format_name", "open_all", "open_bundle", "reads_by_value"]
+__all__ = ["ReadOptions", "format_name", "open_all", "open_bundle"]

@@ -16,6 +16,7 @@ from repro_audit.storage.data_frames import INDEX_NAME
 from repro_audit.storage.reading import cells as parse
 from repro_audit.storage.reading.base import NotTensors, brief, put, put_texts
 from repro_audit.storage.reading.columns import LOOKS_LIKE_A_RESULT, TextColumn
+from repro_audit.storage.reading.comments import HOLDS_A_VALUE
 from repro_audit.storage.reading.dialect import sniff
 from repro_audit.storage.reading.lines import Line, SkippedLines, is_comment, ragged
 from repro_audit.storage.reading.numbers import BATCH, Numbers
@@ -30,7 +31,6 @@ SAMPLE_CHARACTERS = 1 << 17
 MAX_CELL_CHARACTERS = 1 << 24
 
 _COMMA_OR_TWO_POINTS = re.compile(r",|\.\d{3}\.")
-_HOLDS_A_VALUE = re.compile(r"\d\.\d|[=:(]\s*[+-]?(\d+(e[+-]?\d+)?|nan|inf)\W*$", re.IGNORECASE)
 
 
 class _Row(NamedTuple):
@@ -153,7 +153,7 @@ class _Table:
         self._dialect = dialect
         self._layout = layout
         self._bundle = Bundle(str(path), {})
-        self._skipped = SkippedLines(path)
+        self._skipped = SkippedLines()
         self._above = [*layout.above, *layout.header][-1].line.number if layout.above or layout.header else 0
         self._starts_with_text = not layout.body or any(parse.is_word(row.cells[0]) for row in layout.body)
         # Each column's cells, joined by nulls a batch at a time, which takes a tenth of the memory of a list.
@@ -202,11 +202,17 @@ class _Table:
             return None
         bundle, header = self._bundle, self._layout.header
         numeric: dict[str, Numbers] = {}
+        has_none = any("None" in batch for batches in self._columns for batch in batches)
         for name, cells, numbers in self._parsed_columns():
             if (not header or self._dialect["delimiter"] == " ") and "..." in map(str.strip, cells):
                 raise NotTensors(f"{self._path}: '...' stands for values that were not printed.\nSave them all.")
             if isinstance(numbers, Numbers):
+                if parse.are_categories(cells):
+                    put_texts(bundle, name, cells)
+                    continue
                 numeric[name] = numbers
+                if has_none and (rows := [row for row, cell in enumerate(cells) if cell.strip() == "None"]):
+                    put(bundle, f"{name}.(None)", brief(f"in the rows {rows}"))
                 continue
             put_texts(bundle, name, cells)
             if numbers is not None:
@@ -265,13 +271,13 @@ class _Table:
             yield name, cells
 
     def _add_rows_above(self) -> None:
-        """A title is not compared. A line that has several cells or a value in it could be a result, so it is."""
+        """A title counts as a comment. A line that has several cells or a value in it is always compared."""
         compared = []
         for row in self._layout.above:
             filled = list(filter(None, row.cells))
             if filled and all(map(parse.is_value, filled)):
                 self._fitted(row)
-            if len(filled) > 1 or any(map(_HOLDS_A_VALUE.search, filled)):
+            if len(filled) > 1 or any(map(HOLDS_A_VALUE.search, filled)):
                 compared.append(row.line.text.strip())
             elif filled:
                 self._skipped.add(row.line)

@@ -15,7 +15,7 @@ MAX_BYTES = 1 << 28
 
 
 def read(path: Path) -> Bundle:
-    skipped = SkippedLines(path)
+    skipped = SkippedLines()
     with open_text(path, MAX_BYTES) as file:
         try:
             bundle = single(path, _read_numbers(file, path, skipped))

@@ -51,6 +51,7 @@ def absorb(bundle: Bundle, part: Bundle, prefix: str = "", separator: str = ".")
         put(bundle, (prefix or name) if part.bare else separator.join(filter(None, (prefix, name))), tensor)
     for name, text in part.others.items():
         put(bundle, (prefix or name) if name == BARE_NAME else separator.join(filter(None, (prefix, name))), text)
+    bundle.comments |= {separator.join(filter(None, (prefix, name))): lines for name, lines in part.comments.items()}
     bundle.notes += part.notes
     bundle.text_columns |= part.text_columns
 

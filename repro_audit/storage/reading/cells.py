@@ -29,6 +29,17 @@ def is_word(cell: str) -> bool:
     return cell.strip() not in MISSING and not is_value(cell)
 
 
+def are_categories(cells: list[str]) -> bool:
+    """Whether a column with no number in it means something by its words, as `None` or North America's `NA` can.
+
+    A program spells a missing value in one way, and no writer of tables spells it `None`.
+    """
+    if not all(cell.strip() in MISSING for cell in cells):
+        return False
+    words = set(map(str.strip, cells))
+    return len(words) > 1 or "None" in words
+
+
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark that these cells show, if they show one and agree. `1,234` and `1.234` show none."""
     marks = set()

@@ -1,5 +1,6 @@
 """The table of file formats. A format is one row here, and one module of `readers` with `read(path) -> Bundle`."""
 
+import functools
 import importlib.util
 import re
 from contextlib import nullcontext
@@ -25,7 +26,12 @@ class Format(NamedTuple):
     library: str | None = None
 
     def reader(self) -> Any:
-        return importlib.import_module(f"repro_audit.storage.readers.{self.module}")
+        return _reader(self.module)
+
+
+@functools.cache
+def _reader(module: str) -> Any:
+    return importlib.import_module(f"repro_audit.storage.readers.{module}")
 
 
 FOLDER = Format("folder", "folder", ())
@@ -81,14 +87,14 @@ def split_name(name: str) -> tuple[str, Format | None]:
     return name, None
 
 
-def identify(path: Path, named: Format | None) -> Format | None:
+def identify(path: Path, named: Format | None, head: bytes | None = None) -> Format | None:
     """The format of a file whose name says `named`.
 
     The first bytes decide only where the name says little: `pytorch_model.bin` is not headerless.
     """
     if named not in (None, RAW, JSON, SHARDED):
         return named
-    head = head_of(path)
+    head = head_of(path) if head is None else head[:HEAD_BYTES]
     if named is SHARDED and (b'"weight_map"' in head or path.name.lower().endswith(".index.json")):
         return named
     found = (row for row in FORMATS if row.magic and re.match(row.magic, head, re.DOTALL))
@@ -97,14 +103,6 @@ def identify(path: Path, named: Format | None) -> Format | None:
 
 def folder_format(folder: Path) -> Format:
     return next((row for row in FORMATS if any((folder / name).is_file() for name in row.markers)), FOLDER)
-
-
-def reads_by_value(path: Path) -> bool:
-    """Whether the file's name or first bytes are those of a tensor or table format. It imports no reader.
-
-    Headerless files do not count, since they state no dtype. Opening the file can still raise `NotTensors`.
-    """
-    return identify(path, split_name(path.name)[1]) not in (None, RAW)
 
 
 def head_of(path: Path) -> bytes:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from repro_audit.storage.reading.base import NotTensors
+from repro_audit.storage.reading.comments import COMMENTS_NAME
 from repro_audit.storage.reading.formats import head_of
 from repro_audit.storage.tensor import Bundle
 
@@ -43,21 +44,18 @@ def is_comment(text: str) -> bool:
 
 
 class SkippedLines:
-    """Collects the comments and titles of a file, which are not compared."""
+    """Collects the comments and titles of a file."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self) -> None:
         self._lines: list[Line] = []
 
     def add(self, line: Line) -> None:
-        self._lines.append(line)
+        # These two say how the file is written, and nothing of its content.
+        if not line.text.lstrip().startswith(("sep=", "```")):
+            self._lines.append(line)
 
     def report_in(self, bundle: Bundle) -> None:
-        if lines := sorted(self._lines):
-            more = f", and {len(lines) - 1:,} more" * (len(lines) > 1)
-            note = f"{self._path}: titles and comments are not compared: {lines[0]}, {lines[0].quoted}{more}."
-            bundle.notes.append(note)
-            bundle.comments = [line.text for line in lines]
+        bundle.comments = {COMMENTS_NAME: [line.text.strip() for line in sorted(self._lines)]}
 
 
 def ragged(path: Path, line: Line, width: int, model: Line, expected: int) -> NotTensors:

@@ -12,6 +12,7 @@ from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import MANIFEST, MAX_MANIFEST_BYTES, is_capture, open_capture
 from repro_audit.storage.reading import formats
+from repro_audit.storage.reading.base import parsing
 from repro_audit.storage.reading.infer_dtype import Rename, infer_dtypes
 from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.tensor import Bundle
@@ -29,10 +30,26 @@ def open_bundle(spec: str, options: ReadOptions = NO_OPTIONS, like: Bundle | Non
 
 
 @keep_subnormals()
+def open_identified(path: Path, row: formats.Format, content: bytes | None = None) -> Bundle:
+    """Open a file whose format is known. If its reader has `read_bytes`, the `content` spares reading it again."""
+    if content is None:
+        bundle = formats.read_file(path, row)
+    else:
+        with parsing(path, row.kind):
+            bundle = row.reader().read_bytes(content, str(path))
+    infer_dtypes([bundle], [], NO_OPTIONS, str)
+    return bundle
+
+
+@keep_subnormals()
 def open_all(specs: Sequence[str], options: ReadOptions = NO_OPTIONS, rename: Rename = str) -> list[Bundle]:
     """Open the sides of a comparison. A file with no dtype takes that of its counterpart, found through `rename`."""
     bundles = [_scan(spec, options) for spec in specs]
     infer_dtypes(bundles, [], options, rename)
+    if len(bundles) > 1 and any(bundle.comments for bundle in bundles):
+        from repro_audit.storage.reading.comments import compare_comments
+
+        compare_comments(bundles)
     return bundles
 
 

@@ -4,6 +4,7 @@ Loading only records each call that the pickle asks for. `Interpreter` then turn
 example, the record of `argparse.Namespace()` with the state `{"lr": 0.1}` becomes a dict of the class name and `lr`.
 """
 
+import datetime
 import functools
 import math
 import pickle
@@ -206,6 +207,11 @@ def _bytes(content: str | bytes = b"", encoding: str = "latin1") -> bytes:
     return content.encode("latin1") if isinstance(content, str) else b"" + content
 
 
+def _moment(packed: str | bytes, *zone: Any) -> Verbatim:
+    moment = datetime.datetime(_bytes(packed))  # type: ignore[arg-type, call-arg]
+    return Verbatim(" ".join(map(str, (moment, *zone))))
+
+
 def _path(*parts: str) -> str:
     """Python 3.12 stores a path's parts, and later versions its text."""
     return "/".join(part.removesuffix("/") for part in parts) or "/" * bool(parts)
@@ -218,6 +224,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "builtins.bytes": _bytes,
     "builtins.bytearray": _bytes,
     "_codecs.encode": _bytes,
+    "datetime.datetime": _moment,
     "numpy._core.multiarray.scalar": _numpy_scalar,
     "numpy._core.numeric._frombuffer": _numpy_array,
     **{f"pathlib.{kind}Path": _path for kind in ("Posix", "Windows", "PurePosix", "PureWindows")},

@@ -162,7 +162,7 @@ def _role_of(frame: FrameType) -> Role:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _role(filename: str, module: str) -> Role:
-    if module.startswith("repro_audit.") and "outside" in module.split("."):
+    if module.startswith("repro_audit.") and {"outside", "drawn_ids"} & set(module.split(".")):
         return Role.HOOK
     if module.startswith(("importlib._bootstrap", "_frozen_importlib")):
         return Role.IMPORT

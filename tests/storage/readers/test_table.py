@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import repro_audit
 from repro_audit.cli.main import exit_code
 from repro_audit.errors import AuditError
 from repro_audit.storage.readers import ReadOptions, open_bundle
@@ -99,10 +100,47 @@ def test_a_frame_comes_back_as_pandas_wrote_it(how):
         (b"a,b\n\xe9,1\n", b"a,b\n\xe8,1\n"),
         ("best: 0.5\na,b,c\n1,2,3\n", "best: 0.6\na,b,c\n1,2,3\n"),
         ("cat,1.5\ndog,2.5\n", "cat,1.5\ncow,2.5\n"),
+        ("c,v\nNone,1\nNone,2\n", "c,v\nNA,1\nNA,2\n"),
+        ("c,v\nNone,1\n0.5,2\n", "c,v\nNA,1\n0.5,2\n"),
+        ("c,v\nNA,1\n,2\n", "c,v\n,1\nNA,2\n"),
+        ("# rmse=0.31\n1.5\n", "# rmse=0.32\n1.5\n"),
+        ("# rmse=0.31\n1.5\n", "1.5\n"),
+        ("# converged\n1.5\n", "# diverged\n1.5\n"),
+        ("# x y\n1.5 2\n", "# y x\n1.5 2\n"),
+        ("# peak on 2021-03-01\n1.5\n", "# peak on 2021-03-02\n1.5\n"),
+        ("a,b\n1,2\n# total: 3\n", "a,b\n1,2\n# total: 4\n"),
+        ("Best is svm\n\na,b\n1,2\n3,4\n", "Best is knn\n\na,b\n1,2\n3,4\n"),
     ],
 )
 def test_tables_that_differ_never_pass(a, b):
     assert (diff(a, a), diff(b, b), diff(a, b), diff(b, a)) == (0, 0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("c,v\nNA,1\n0.5,2\n", "c,v\n,1\n0.5,2\n"),
+        ("c,v\nNA,1\nNA,2\n", "c,v\n,1\n,2\n"),
+        ("# x y\n1.5 2\n", "1.5 2\n"),
+        (
+            "# Created by solve.py on 2026-01-02 10:11:12.5\n1.5\n",
+            "#Created by solve.py on 2026-03-04 01:02:03.25\n1.5\n",
+        ),
+        ("# Fri Jan  2 10:11:12 2026\n1.5\n", "# Wed Mar  4 01:02:03 2026\n1.5\n"),
+        ("sep=;\nRun A;\n;\na;b\n1;2\n", "Run A\n\na,b\n1,2\n"),
+    ],
+)
+def test_the_same_table_passes_however_it_was_saved(a, b):
+    assert diff(a, b) == diff(b, a) == 0
+
+
+def test_comments_count_in_folders_and_can_be_ignored():
+    for side, rmse in ("a", 0.31), ("b", 0.32):
+        Path(side).mkdir()
+        np.savetxt(f"{side}/out.txt", [1.5], header=f"rmse={rmse}")
+    np.save("c.npy", [1.5])
+    assert exit_code(["diff", "a", "b"]) == 1 and not repro_audit.diff("a/out.txt", "b/out.txt").passed
+    assert exit_code(["diff", "a", "b", "--ignore", "*(comments)"]) == exit_code(["diff", "a/out.txt", "c.npy"]) == 0
 
 
 def test_columns_pair_by_title_and_take_a_tolerance():

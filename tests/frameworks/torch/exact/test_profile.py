@@ -143,7 +143,6 @@ def test_sums_across_ranks(tmp_path):
     launcher = (
         f"{sys.executable} -m torch.distributed.run --nproc-per-node 3 --master-addr 127.0.0.1 --master-port 29713"
     )
-    # torchrun prints a notice with a number in it.
-    flags = "--launcher", launcher, "--leave-out", "stderr:*"
+    flags = "--launcher", launcher
     got = capture(tmp_path, write(tmp_path, source), *EXACT, *flags, env={"GLOO_SOCKET_IFNAME": "lo"})
     assert len(got) == 9 and all(same(value, SUM) for value in got.values()), got
