@@ -233,12 +233,13 @@ class _Reading:
         if not doubtful:
             return
         lasts = bytearray((self._reset | ~self._pairing.consumed()).tobytes())
-        moved = self._pairing.moved
-        for position in moved[moved >= min(doubtful)][::-1].tolist():
-            if self._roots[position] != _SAME and lasts[position]:
-                for parent in self._pairing.parents(position):
-                    lasts[parent] = True
-            elif position in doubtful:
+        differs = np.frombuffer(self._roots, np.int64) != _SAME
+        differs[: min(doubtful)] = False
+        for child, parent in self._pairing.links_backwards(differs):
+            if lasts[child]:
+                lasts[parent] = True
+        for position in doubtful:
+            if not lasts[position]:
                 del self.found[position]
 
 

@@ -2,9 +2,13 @@
 
 Two steps are partners if they were asked for the same calculation: the same op, plain arguments and input digests. The
 nth such step of one trace pairs with the nth of the other, so position does not matter.
+
+Only the sorts work on whole traces. All else goes a window of steps at a time, which needs little memory and stays in
+the CPU's caches.
 """
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,24 +18,29 @@ from repro_audit.protocol.trace_index import PART_OF_OTHER, Index, mixed
 
 Array = NDArray[Any]
 NO_STEP = -1
+WINDOW = 1 << 15
 
 
 class Pairing:
     def __init__(self, own: Index, other: Index) -> None:
         self._own, self._other = own, other
-        self._input_starts = _starts(own.steps["inputs"])
         # For each step, the position of its partner in the other trace.
         self.partners = _partners(own, other)
+        self._input_starts = _starts(own.steps["inputs"])
+        self._is_unknown = np.zeros(len(own.inputs), bool)
 
-        known = np.sort(np.concatenate([other.inputs["digest"], other.outputs["digest"], _unordered(other)]))
-        self._is_unknown = ~_contains(known, own.inputs["digest"])
-        found = _contains(known, own.outputs["digest"]) | (own.outputs["flags"] & PART_OF_OTHER > 0)
-        has_unordered = np.flatnonzero(own.outputs["unordered"])
-        found[has_unordered] |= _contains(known, own.outputs["unordered"][has_unordered])
-
-        moved = _sums(~found, own.steps["outputs"]) > 0
-        paired = np.flatnonzero(self.partners != NO_STEP)
-        moved[paired] = _results(own)[paired] != _results(other)[self.partners[paired]]
+        their_results = np.concatenate([np.empty(0, np.uint64), *(_results(part) for _, part in _windows(other))])
+        known = functools.cache(lambda: _values_in(other))
+        moved = np.zeros(len(own.steps), bool)
+        for first, part in _windows(own):
+            partners, differs = self.partners[first : first + WINDOW], moved[first : first + WINDOW]
+            paired = partners != NO_STEP
+            if part.steps["outputs"][~paired].any():
+                differs[:] = _sums(~_is_found(part.outputs, known()), part.steps["outputs"]) > 0
+                # A step that has a partner has its partner's inputs.
+                start = self._input_starts[first]
+                self._is_unknown[start : start + len(part.inputs)] = ~_contains(known(), part.inputs["digest"])
+            differs[paired] = _results(part)[paired] != their_results[partners[paired]]
         # The steps whose outputs are not their partner's or, without a partner, are nowhere in the other trace.
         self.moved = np.flatnonzero(moved)
 
@@ -42,28 +51,27 @@ class Pairing:
 
     def first_unknown_parents(self) -> Array:
         """For every step, the first of its `unknown_parents`, or itself if it has none."""
-        parents = np.arange(len(self._own.steps))
-        unknown = np.flatnonzero(self._is_unknown)
-        owners = np.repeat(parents, self._own.steps["inputs"])[unknown]
-        first = np.flatnonzero(np.diff(owners, prepend=NO_STEP))
-        parents[owners[first]] -= self._own.inputs["back"][unknown[first]]
-        return parents
+        firsts = np.arange(len(self._own.steps), dtype=np.int32)
+        for start in range(0, len(firsts), WINDOW):
+            inputs, children, parents = self._links(start)
+            children, parents = children[self._is_unknown[inputs]], parents[self._is_unknown[inputs]]
+            is_first = np.diff(children, prepend=NO_STEP) != 0
+            firsts[children[is_first]] = parents[is_first]
+        return firsts
 
-    def parents(self, position: int) -> list[int]:
-        starts, backs = self._as_integers
-        return [position - back for back in backs[starts[position] : starts[position + 1]] if back]
-
-    @functools.cached_property
-    def _as_integers(self) -> tuple[memoryview, memoryview]:
-        """Python indexes a memoryview several times faster than an array."""
-        return self._input_starts.data, self._own.inputs["back"].astype(np.int64).data
+    def links_backwards(self, chosen: Array) -> Iterator[tuple[int, int]]:
+        """Each chosen step, from the last, with each chosen step that made one of its inputs."""
+        for start in reversed(range(0, len(chosen), WINDOW)):
+            _, children, parents = self._links(start)
+            both = chosen[children] & chosen[parents]
+            yield from zip(children[both][::-1].tolist(), parents[both][::-1].tolist(), strict=True)
 
     def consumed(self) -> Array:
         """For every step, whether a later one that has outputs reads it."""
-        steps, back = self._own.steps, self._own.inputs["back"]
-        owners = np.repeat(np.arange(len(steps)), steps["inputs"])
-        consumed = np.zeros(len(steps), bool)
-        consumed[(owners - back)[(back > 0) & (steps["outputs"][owners] > 0)]] = True
+        consumed = np.zeros(len(self._own.steps), bool)
+        for start in range(0, len(consumed), WINDOW):
+            _, children, parents = self._links(start)
+            consumed[parents[(parents != children) & (self._own.steps["outputs"][children] > 0)]] = True
         return consumed
 
     def has_unpaired_lookalike(self, position: int) -> bool:
@@ -76,23 +84,56 @@ class Pairing:
         unpaired[self.partners[self.partners != NO_STEP]] = False
         return set(np.unique(self._other.steps["form"][unpaired]).tolist())
 
+    def _links(self, start: int) -> tuple[slice, Array, Array]:
+        """The inputs of the window that starts at this step, and for each the step that takes it and its parent."""
+        counts = self._own.steps["inputs"][start : start + WINDOW]
+        inputs = slice(self._input_starts[start], self._input_starts[start + len(counts)])
+        children = np.repeat(np.arange(start, start + len(counts)), counts)
+        return inputs, children, children - self._own.inputs["back"][inputs]
+
+
+def _windows(index: Index) -> Iterator[tuple[int, Index]]:
+    """Each window's first position, and its part of the index."""
+    inputs, outputs = index.inputs, index.outputs
+    for first in range(0, len(index.steps), WINDOW):
+        steps = index.steps[first : first + WINDOW]
+        input_count, output_count = int(steps["inputs"].sum()), int(steps["outputs"].sum())
+        yield first, Index(steps, inputs[:input_count], outputs[:output_count])
+        inputs, outputs = inputs[input_count:], outputs[output_count:]
+
 
 def _partners(own: Index, other: Index) -> Array:
-    (own_order, own_keys), (other_order, other_keys) = _by_content(own), _by_content(other)
-    occurrence = np.arange(len(own_keys)) - own_keys.searchsorted(own_keys)
-    wanted = other_keys.searchsorted(own_keys) + occurrence
-    exists = wanted < other_keys.searchsorted(own_keys, "right")
-    partners = np.full(len(own.steps), NO_STEP)
-    partners[own_order[exists]] = other_order[wanted[exists]]
+    (own_positions, own_keys), (other_positions, other_keys) = _contents(own), _contents(other)
+    partners = np.full(len(own.steps), NO_STEP, np.int32)
+    # Up to the first step that was asked for something else, the nth step of one trace pairs with the nth of the other.
+    shorter = min(len(own_keys), len(other_keys))
+    alike = int(np.append(own_keys[:shorter] != other_keys[:shorter], True).argmax())
+    partners[own_positions[:alike]] = other_positions[:alike]
+
+    own_positions, own_keys = _sorted(own_positions[alike:], own_keys[alike:])
+    other_positions, other_keys = _sorted(other_positions[alike:], other_keys[alike:])
+    for first in range(0, len(own_keys), WINDOW):
+        keys = own_keys[first : first + WINDOW]
+        occurrence = np.arange(first, first + len(keys)) - own_keys.searchsorted(keys)
+        wanted = other_keys.searchsorted(keys) + occurrence
+        exists = wanted < other_keys.searchsorted(keys, "right")
+        partners[own_positions[first : first + WINDOW][exists]] = other_positions[wanted[exists]]
     return partners
 
 
-def _by_content(index: Index) -> tuple[Array, Array]:
-    """The positions of the steps that have outputs, and their contents, sorted by content and then by position."""
-    positions = np.flatnonzero(index.steps["outputs"])
-    contents = (index.steps["call"] + _ordered_keys(index.inputs["digest"], index.steps["inputs"]))[positions]
-    order = contents.argsort(kind="stable")
-    return positions[order], contents[order]
+def _contents(index: Index) -> tuple[Array, Array]:
+    """The positions of the steps that have outputs, and a key for what each was asked to calculate."""
+    keys = np.empty(len(index.steps), np.uint64)
+    for first, part in _windows(index):
+        keys[first : first + WINDOW] = part.steps["call"] + _ordered_keys(part.inputs["digest"], part.steps["inputs"])
+    has_outputs = index.steps["outputs"] > 0
+    return np.arange(len(keys), dtype=np.int32)[has_outputs], keys[has_outputs]
+
+
+def _sorted(positions: Array, keys: Array) -> tuple[Array, Array]:
+    """By key, and then by position."""
+    order = keys.argsort(kind="stable")
+    return positions[order], keys[order]
 
 
 def _results(index: Index) -> Array:
@@ -113,12 +154,24 @@ def _sums(values: Array, counts: Array) -> Array:
 
 
 def _starts(counts: Array) -> Array:
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    starts = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, dtype=np.int64, out=starts[1:])
+    return starts
 
 
-def _unordered(index: Index) -> Array:
-    keys: Array = index.outputs["unordered"]
-    return np.extract(keys != 0, keys)
+def _values_in(index: Index) -> Array:
+    """The sorted digests of all the values that a trace has."""
+    unordered = index.outputs["unordered"]
+    values = np.concatenate([index.inputs["digest"], index.outputs["digest"], unordered[unordered != 0]])
+    values.sort()
+    return values
+
+
+def _is_found(outputs: Array, known: Array) -> Array:
+    found: Array = _contains(known, outputs["digest"]) | (outputs["flags"] & PART_OF_OTHER > 0)
+    has_unordered = np.flatnonzero(outputs["unordered"])
+    found[has_unordered] |= _contains(known, outputs["unordered"][has_unordered])
+    return found
 
 
 def _contains(ordered: Array, keys: Array) -> Array:

@@ -27,11 +27,6 @@ def xxh64(data: Any) -> int:
     return digest
 
 
-def short_hex_at(address: int, size: int) -> str:
-    """`short_hex` of the memory at an address. Only a worker has this."""
-    return f"{_xxhash.xxh3_64_at(address, size):016x}"
-
-
 def file_digest(path: str, whole_up_to: int = 256 << 20) -> str:
     """METHOD:HEX. A file of more than `whole_up_to` bytes is known by its size and 16 evenly spaced blocks."""
     with open(path, "rb", buffering=0) as file:

@@ -12,7 +12,8 @@ FORMAT = 2
 Value = bool | int | str
 Settings = dict[str, Value]
 Status = Literal["applied", "emulated", "not-applicable", "overridden", "unsupported"]
-# How a trace digests its large tensors. either: it has none, so it goes with a trace of any kind.
+# chunked: large tensors are digested in chunks, data frames are values, and timings are not. whole: as in the first
+# release, none of that holds. either: the trace came across no such value, so it goes with a trace of any kind.
 TraceDigests = Literal["whole", "chunked", "either"]
 
 

@@ -5,6 +5,7 @@ A long trace stores its index beside it, as a cache. Each block of that file des
 
 import functools
 from collections.abc import Sequence
+from io import BufferedIOBase
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,26 +84,31 @@ def block_bytes(index: Index, member_bytes: int) -> bytes:
     return b"".join(table.tobytes() for table in (np.array([member_bytes, *map(len, index)], "<u8"), *index))
 
 
-def read_blocks(data: memoryview) -> tuple[Index, list[tuple[int, int]]]:
-    """The whole index, and for each block its number of steps and the size of its gzip member."""
-    parts: tuple[list[NDArray[Any]], ...] = [], [], []
-    blocks, offset = [], 0
-    while offset < len(data):
-        member_bytes, *counts = np.frombuffer(data, "<u8", 4, offset).tolist()
-        offset += 32
-        for tables, dtype, count in zip(parts, (STEP, INPUT, OUTPUT), counts, strict=True):
-            tables.append(np.frombuffer(data, np.uint8, count * dtype.itemsize, offset))
-            offset += count * dtype.itemsize
-        blocks.append((counts[0], member_bytes))
-    tables = [np.concatenate(each).view(dtype) for each, dtype in zip(parts, (STEP, INPUT, OUTPUT), strict=True)]
-    return Index(*tables), blocks
+def read_blocks(file: BufferedIOBase, size: int) -> tuple[Index, list[tuple[int, int]]]:
+    """The index in a file's first `size` bytes, and for each block its number of steps and its gzip member's size."""
+    dtypes, headers, offset = (STEP, INPUT, OUTPUT), [], file.seek(0)
+    while offset < size:
+        headers.append(header := np.frombuffer(file.read(32), "<u8").tolist())
+        offset = file.seek(offset + 32 + sum(n * dtype.itemsize for n, dtype in zip(header[1:], dtypes, strict=True)))
+    index = Index(*(np.empty(sum(header[at] for header in headers), dtype) for at, dtype in enumerate(dtypes, 1)))
+    unfilled = list(index)
+    file.seek(0)
+    for _, *counts in headers:
+        file.read(32)
+        for at, count in enumerate(counts):
+            file.readinto(unfilled[at][:count].view(np.uint8).data)
+            unfilled[at] = unfilled[at][count:]
+    return index, [(steps, member_bytes) for member_bytes, steps, *_ in headers]
 
 
 def mixed(keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's finaliser. It is one to one, and keeps 0."""
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return keys ^ (keys >> np.uint64(31))
+    keys = keys ^ (keys >> np.uint64(30))
+    keys *= np.uint64(0xBF58476D1CE4E5B9)
+    keys ^= keys >> np.uint64(27)
+    keys *= np.uint64(0x94D049BB133111EB)
+    keys ^= keys >> np.uint64(31)
+    return keys
 
 
 @functools.lru_cache(maxsize=4096)

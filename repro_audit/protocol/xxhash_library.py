@@ -45,7 +45,7 @@ def _function(name: str, result: Any, *arguments: Any) -> Any:
 
 _LIBRARY = _open_library()
 _xxh64 = _function("XXH64", ctypes.c_uint64, *_DATA, ctypes.c_uint64)
-xxh3_64_at = _function("XXH3_64bits", ctypes.c_uint64, *_DATA)
+_xxh3_64 = _function("XXH3_64bits", ctypes.c_uint64, *_DATA)
 xxh3_64_with_secret_at = _function("XXH3_64bits_withSecret", ctypes.c_uint64, *_DATA, ctypes.c_char_p, ctypes.c_size_t)
 _reset = _function("XXH3_128bits_reset", ctypes.c_int, ctypes.c_void_p)
 _update = _function("XXH3_128bits_update", ctypes.c_int, ctypes.c_void_p, *_DATA)
@@ -57,7 +57,7 @@ def xxh64_intdigest(data: Any) -> int:
 
 
 def xxh3_64_hexdigest(data: Any) -> str:
-    return f"{xxh3_64_at(*_memory_of(data)):016x}"
+    return f"{_xxh3_64(*_memory_of(data)):016x}"
 
 
 class xxh3_128:

@@ -21,7 +21,7 @@ from repro_audit.storage.capture import MANIFEST, is_capture, open_capture, writ
 from repro_audit.storage.config import read_text
 from repro_audit.storage.excerpts import write_excerpts
 from repro_audit.storage.tensor import Bundle, FileTensor
-from repro_audit.storage.trace import has_chunked_digests
+from repro_audit.storage.trace import digests_in
 from repro_audit.storage.writer import TensorWriter
 
 # Format 2 added excerpts, the versions of all imported libraries, and what a script prints and writes.
@@ -117,7 +117,7 @@ def write_recorded(
     input_writer = TensorWriter(draft, "inputs")
     inputs = [input_writer.add(e.name, source.capture.inputs[e.name]) if e.file else e for e in manifest.inputs]
     trace = _write_trace(draft / TRACE, steps) if steps else None
-    digests = "chunked" if has_chunked_digests(steps) else manifest.trace_digests
+    digests = digests_in(steps) if steps else manifest.trace_digests
     write_manifest(draft, replace(manifest, tensors=tensors, inputs=inputs, trace=trace, trace_digests=digests))
     (draft / RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(source.record), indent=1) + b"\n")
 

@@ -5,8 +5,9 @@ import functools
 import gzip
 import io
 import itertools
+import mmap
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, overload
 
@@ -17,7 +18,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol import trace_index
 from repro_audit.protocol.chunked_digest import MARK, chunked_digest
 from repro_audit.protocol.digests import new_hasher, short_hex
-from repro_audit.protocol.manifest import Manifest, digests_comparable
+from repro_audit.protocol.manifest import Manifest, TraceDigests, digests_comparable
 from repro_audit.protocol.trace import VALUES, WHOLE_TRACE, Step, gc_paused
 from repro_audit.protocol.trace_index import Index
 from repro_audit.storage.capture import open_entries
@@ -27,7 +28,7 @@ MAX_STEPS = 20_000_000
 MAX_LINE_BYTES = 1 << 24
 _CHECKSUM_BYTES = 32
 OTHER_DIGESTS = (
-    "The two traces have different kinds of digest for large tensors, so they were not paired. "
+    "The two traces have different kinds of digest, so they were not paired. "
     "To get the op, trace both sides again with this version."
 )
 
@@ -49,8 +50,8 @@ def needs_whole_digests(stored: Manifest) -> bool:
     return bool(traced) and stored.trace_digests == "whole"
 
 
-def has_chunked_digests(steps: Iterable[Step]) -> bool:
-    return any(MARK in digest for step in steps for digest in (*step.inputs, *(out.digest for out in step.outputs)))
+def digests_in(steps: Sequence[Step]) -> TraceDigests:
+    return steps.digests if isinstance(steps, ShortTrace | IndexedTrace) else "either"
 
 
 def read_trace(capture: Bundle) -> Sequence[Step]:
@@ -59,10 +60,14 @@ def read_trace(capture: Bundle) -> Sequence[Step]:
     if not isinstance(file, FileTensor):
         raise AuditError(f"the manifest of {capture.folder} names no file for its trace.")
     digest = file.digest()
+    steps: ShortTrace | IndexedTrace
     if stored := _stored_index(capture.folder / trace_index.INDEX, digest):
-        return IndexedTrace(file.path.read_bytes(), file.path, *stored)
-    with file.path.open("rb") as compressed:
-        return _decoded(compressed, file.path, first=0)
+        steps = IndexedTrace(file.path, *stored)
+    else:
+        with file.path.open("rb") as compressed:
+            steps = ShortTrace(_decoded(compressed, file.path, first=0))
+    steps.digests = capture.manifest.trace_digests
+    return steps
 
 
 def verify_trace(capture: Bundle) -> None:
@@ -87,10 +92,19 @@ def index_for(steps: Sequence[Step]) -> Index:
     return steps.columns if isinstance(steps, IndexedTrace) else trace_index.index_of(steps)
 
 
+class ShortTrace(list[Step]):
+    digests: TraceDigests
+
+
 class IndexedTrace(Sequence[Step]):
     """A long trace. It stays compressed, and a block is decoded when one of its steps is asked for."""
 
-    def __init__(self, compressed: bytes, path: Path, columns: Index, blocks: list[tuple[int, int]]) -> None:
+    digests: TraceDigests
+
+    def __init__(self, path: Path, columns: Index, blocks: list[tuple[int, int]]) -> None:
+        # A mapping outlives the file, which may be in a temporary capture, and takes memory only where it is read.
+        with path.open("rb") as file:
+            compressed = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self.columns = columns
         self._firsts = firsts = [0, *itertools.accumulate(steps for steps, _ in blocks)]
         starts = [0, *itertools.accumulate(size for _, size in blocks)]
@@ -120,13 +134,14 @@ def _stored_index(path: Path, trace_digest: str) -> tuple[Index, list[tuple[int,
     """None unless the file is whole, and is the index of this trace. The trace is then read without it."""
     if not path.is_file():
         return None
-    data = memoryview(path.read_bytes())
     hasher = new_hasher(trace_index.VERSION)
-    hasher.update(data[:-_CHECKSUM_BYTES])
-    hasher.update(trace_digest.encode())
-    if data[-_CHECKSUM_BYTES:] != hasher.hexdigest().encode():
-        return None
-    return trace_index.read_blocks(data[:-_CHECKSUM_BYTES])
+    with path.open("rb") as file:
+        size = unread = max(path.stat().st_size - _CHECKSUM_BYTES, 0)
+        while piece := file.read(min(unread, 1 << 18)):
+            hasher.update(piece)
+            unread -= len(piece)
+        hasher.update(trace_digest.encode())
+        return trace_index.read_blocks(file, size) if file.read() == hasher.hexdigest().encode() else None
 
 
 @gc_paused()

@@ -16,7 +16,6 @@ from repro_audit.execute.repeats import differing_repeats
 from repro_audit.execute.runs import Runs, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
-from repro_audit.protocol.manifest import TraceDigests
 from repro_audit.protocol.trace import Step
 from repro_audit.shadow.result import Judgement
 from repro_audit.storage.baseline import FORMAT, Record, Recorded
@@ -31,8 +30,6 @@ TRACE_SLOWDOWN, TRACE_SECONDS = 3, 30
 class AuditRun:
     def __init__(self, audit: Audit, spec: RunSpec, runs: Runs, prober: Prober) -> None:
         self._audit, self._spec, self._runs = audit, spec, runs
-        # The kind of digests in `steps`, once those have been asked for.
-        self.trace_digests: TraceDigests = "either"
         started = time.monotonic()
         first = runs.run(spec, audit.name)
         self._seconds = time.monotonic() - started
@@ -80,11 +77,9 @@ class AuditRun:
 
     def _traced(self, plain: Bundle, spec: RunSpec) -> Sequence[Step]:
         if has_trace(plain):
-            self.trace_digests = manifest_of(plain).trace_digests
             return read_trace(plain)
         traced = self._runs.run(replace(spec, tracing=Tracing()), f"{self._audit.name}, tracing")
         checked = checked_trace(self._runs, spec, Tracing(), traced, plain)
-        self.trace_digests = manifest_of(checked.capture).trace_digests
         # Where runs differ among themselves, or tracing changes them, a trace would blame the wrong op.
         unsound = checked.disagreement or not checked.faithful
         return read_trace(checked.capture) if has_trace(checked.capture) and not unsound else ()

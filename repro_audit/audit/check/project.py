@@ -25,7 +25,7 @@ from repro_audit.execute.runs import Progress, runs_in
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.manifest import digests_comparable
 from repro_audit.storage.baseline import Recorded, open_recorded
-from repro_audit.storage.trace import OTHER_DIGESTS, has_trace, read_trace
+from repro_audit.storage.trace import OTHER_DIGESTS, digests_in, has_trace, read_trace
 
 
 def check(
@@ -144,7 +144,7 @@ def _origins(outcome: Outcome, audit_run: AuditRun) -> Origins | None:
     baseline = open_recorded(outcome.baseline).capture
     if not (baseline.manifest and has_trace(baseline) and audit_run.steps):
         return None
-    if not digests_comparable(baseline.manifest.trace_digests, audit_run.trace_digests):
+    if not digests_comparable(baseline.manifest.trace_digests, digests_in(audit_run.steps)):
         outcome.notes.append(OTHER_DIGESTS)
         return None
     return find_origins(read_trace(baseline), audit_run.steps)

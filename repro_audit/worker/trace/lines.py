@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import functools
 import pickle
 import re
 import types
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +19,18 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.trace import Step
 from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
 from repro_audit.worker.trace.extract import save_source
+from repro_audit.worker.trace.frames import Columns
 from repro_audit.worker.trace.line_events import Events
 from repro_audit.worker.trace.python_values import MISSING, Contents, look_up, rebind
 from repro_audit.worker.trace.recorder import Recorder
 from repro_audit.worker.trace.statements import Reference, Statement, statements_of
-from repro_audit.worker.trace.step_facts import Reruns, Seen, short_digest, specials
+from repro_audit.worker.trace.step_facts import NO_SPECIALS, Reruns, Seen, short_digest, specials
 from repro_audit.worker.user_code import is_users, shown
 
 # A statement in a hot loop is traced until it has used up one of these.
 MAX_RUNS = 10_000
 MAX_BYTES = 4 << 30
-_ALLOCATORS = (np.empty, np.empty_like, np.ndarray)
+_ALLOCATORS = frozenset(map(id, (np.empty, np.empty_like, np.ndarray)))
 _READS_FILES = re.compile(r"\b(load|fromfile|genfromtxt|memmap|read|imread)")
 
 
@@ -38,6 +41,12 @@ class LineTracer:
         self.bytes: Counter[ast.stmt] = Counter()
         self.own_steps = 0
         self.frames: dict[types.FrameType, FrameTracer] = {}
+        # Suspending the hooks costs more than most statements do, and digesting NumPy's arrays sets none of them off.
+        only_digests = recorder.is_plain and not recorder.options.coarse
+        self.own_work: Callable[[], AbstractContextManager[None]] = (
+            nullcontext if only_digests else recorder.session.suspend_hooks
+        )
+        self._peek = recorder.session.peek if recorder.options.coarse else None
         self.events = Events(_has_statements, self._on_event)
         recorder.on_close.append(self.events.stop)
 
@@ -51,9 +60,6 @@ class LineTracer:
         for value in values:
             contents.add(value)
         return contents
-
-    def _peek(self, value: Any) -> Tensor | None:
-        return self.recorder.session.peek(value) if self.recorder.options.coarse else None
 
 
 def _has_statements(code: types.CodeType) -> bool:
@@ -83,7 +89,7 @@ class FrameTracer:
         if (run or starts) and not tracer.recorder.session.hooks_suspended():
             # Before Python 3.13, changes to this reach the frame when the event ends, unless it is asked for again.
             scope = frame.f_locals
-            with tracer.recorder.session.suspend_hooks():
+            with tracer.own_work():
                 if run:
                     run.finish(value)
                 if statement and starts:
@@ -91,10 +97,10 @@ class FrameTracer:
 
     def _within_budget(self, frame: types.FrameType, statement: Statement) -> bool:
         tracer, node = self.tracer, statement.node
-        if tracer.runs[node] < MAX_RUNS and tracer.bytes[node] < MAX_BYTES:
-            tracer.runs[node] += 1
+        if (runs := tracer.runs[node]) < MAX_RUNS and tracer.bytes[node] < MAX_BYTES:
+            tracer.runs[node] = runs + 1
             return True
-        if tracer.runs[node] <= MAX_RUNS:
+        if runs <= MAX_RUNS:
             where = f"{shown(frame.f_code.co_filename)}:{statement.line}"
             gap = f"Only the first {tracer.runs[node]:,} runs of {where} are traced."
             tracer.recorder.gaps.append(gap)
@@ -113,25 +119,32 @@ class _Run:
         self.returned: list[Any] = []
         self.scope, self.module, recorder = scope, frame.f_globals, tracer.recorder
         self.values = self._look_up(statement.reads)
-        calls = self._look_up(filter(None, [statement.assigned_call]))
+        call = look_up(statement.assigned_call, scope, self.module) if statement.assigned_call else None
         # If it allocates: the arrays that are already in the containers which it assigns to.
-        allocates = any(call is allocator for call in calls for allocator in _ALLOCATORS)
+        allocates = id(call) in _ALLOCATORS
         self.older = tracer.contents(self._look_up(statement.writes)).arrays if allocates else None
         self.read = tracer.contents(self.values)
-        self.inputs = [Seen(short_digest(tensor)) for _, tensor in self.read.arrays]
-        self.given = specials(tensor for _, tensor in self.read.arrays)
+        self.inputs: list[Seen] = []
+        self.given = NO_SPECIALS
+        if tensors := [tensor for _, tensor in self.read.arrays]:
+            self.inputs, self.given = [Seen(short_digest(tensor)) for tensor in tensors], specials(tensors)
+            tracer.bytes[statement.node] += sum(tensor.nbytes for tensor in tensors)
         self.foreign_steps = recorder.count - tracer.own_steps
-        tracer.bytes[statement.node] += sum(tensor.nbytes for _, tensor in self.read.arrays)
-        source = f"{shown(frame.f_code.co_filename)}:{statement.line}"
-        self.step = Step(statement.op, source, frame.f_code.co_qualname.replace("<module>", ""), args=self.read.rest)
-        if folder := recorder.wanted(self.step, self.inputs):
+        self._code = frame.f_code
+        if not recorder.is_plain and (folder := recorder.wanted(self.step, self.inputs)):
             self._save(folder)
 
+    @functools.cached_property
+    def step(self) -> Step:
+        """Made when it is needed, since a statement that writes no array is no step."""
+        source, function = f"{shown(self._code.co_filename)}:{self.statement.line}", self._code.co_qualname
+        return Step(self.statement.op, source, function.replace("<module>", ""), args=self.read.rest)
+
     def finish(self, returned: Any) -> None:
-        tracer, step = self.tracer, self.step
         written = self._written(returned)
         if not written:
             return
+        tracer, step = self.tracer, self.step
         if fresh := self._allocated(written):
             step.kind, step.reads_unseen = "empty", True
             for array in fresh:
@@ -168,6 +181,8 @@ class _Run:
             new = type(old)(values.view(np.asarray(old).dtype).reshape(())[()])
             for reference in self.statement.writes:
                 rebind(reference, self.scope, self.module, old, new)
+        elif isinstance(old, Columns):
+            old.overwrite(values)
         elif isinstance(old, np.ndarray) and old.flags.writeable:
             np.asarray(old)[...] = values.view(old.dtype.newbyteorder("="))
 

@@ -15,13 +15,16 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import short_hex
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import ArrayTensor, Tensor
+from repro_audit.worker.trace.frames import Frame, frame_of, is_frame, is_timing
 from repro_audit.worker.trace.statements import Reference
+from repro_audit.worker.trace.step_facts import DigestKind
 
 MAX_OBJECTS = 2000
 MAX_DEPTH = 4
 MISSING = object()
 
 _CODE = (types.ModuleType, types.FunctionType, types.BuiltinFunctionType, type, np.ufunc, type(np.sum))
+_ARRAYS = np.ndarray, np.generic
 _TEXT = (str, bytes, os.PathLike, np.dtype, slice, range, bool, int, float, complex, type(None), type(...))
 
 
@@ -48,7 +51,8 @@ def rebind(reference: Reference, scope: dict[str, Any], module: dict[str, Any], 
 class Contents:
     """The arrays in some values, and a digest of everything else in them."""
 
-    def __init__(self, peek: Callable[[Any], Tensor | None]) -> None:
+    def __init__(self, peek: Callable[[Any], Tensor | None] | None) -> None:
+        """`peek` is given where a framework's tensors count as arrays."""
         self.arrays: list[tuple[Any, Tensor]] = []
         # Something in them could not be seen into.
         self.opaque = False
@@ -64,15 +68,19 @@ class Contents:
     def add(self, value: Any, depth: int = 0) -> None:
         self._room -= 1
         kind = type(value)
-        if value is MISSING or issubclass(kind, _CODE):
+        if id(kind) in _native_types and not self._peek:
+            self.opaque = True
+        elif value is MISSING or issubclass(kind, _CODE):
             return
-        if issubclass(kind, np.ndarray | np.generic) and (dtype := DTYPES.get(value.dtype.name)):
+        elif issubclass(kind, _ARRAYS) and (dtype := DTYPES.get(value.dtype.name)):
             values = np.asarray(value)
             self.arrays.append((value, ArrayTensor(values if dtype.native else values.view(dtype.storage), dtype)))
         elif issubclass(kind, _TEXT):
             self._note(value)
-        elif (tensor := self._peek(value)) is not None:
+        elif self._peek and (tensor := self._peek(value)) is not None:
             self.arrays.append((value, tensor))
+        elif is_frame(kind) and DigestKind.is_chunked():
+            self._add_frame(frame_of(value))
         elif issubclass(kind, random.Random) and kind is not random.SystemRandom:
             self._note(hash(_random.Random.getstate(value)))
         elif kind.__module__.startswith("numpy.random") and kind.__name__ == "Generator":
@@ -84,6 +92,23 @@ class Contents:
             for member in members:
                 self.add(member, depth + 1)
 
+    def _add_frame(self, frame: Frame) -> None:
+        for columns in frame.groups:
+            values = np.stack(columns.views)
+            self.arrays.append((columns, ArrayTensor(values, DTYPES[values.dtype.name])))
+        self._note(frame.labels)
+        self.opaque |= not frame.is_whole
+
+    def _without_timings(self, named: dict[Any, Any]) -> Any:
+        """A timing differs in every run, and would make an origin of each statement that comes near it."""
+        if len(values := dict.values(named)) > MAX_OBJECTS:
+            return values
+        kept = [value for name, value in dict.items(named) if type(name) is not str or not is_timing(name)]
+        if len(kept) == len(values) or not DigestKind.is_chunked():
+            return values
+        self.opaque = True
+        return kept
+
     def _members(self, value: Any) -> Any:
         kind = type(value)
         if issubclass(kind, list | tuple):
@@ -91,13 +116,17 @@ class Contents:
             base: Any = list if issubclass(kind, list) else tuple
             return value if kind is base else base.__getitem__(value, slice(MAX_OBJECTS + 1))
         if issubclass(kind, dict):
-            return dict.values(value)
+            return self._without_timings(value)
         if issubclass(kind, set | frozenset):
             # A set is the same input in any order. What depends on the order is then the statement's doing.
             return sorted(value, key=_text_of) if len(value) <= self._room else None
         # A library's object may keep its state in native code.
-        attributes = _attributes(value) if kind.__module__.partition(".")[0] not in _NATIVE_STATE else None
-        return None if attributes is None else attributes.values()
+        if kind.__module__.partition(".")[0] in _NATIVE_STATE:
+            if not issubclass(kind, _ARRAYS) and kind is not object:
+                _native_types[id(kind)] = kind
+            return None
+        attributes = _attributes(value)
+        return self._without_timings(attributes) if isinstance(attributes, dict) else None
 
     def _note(self, value: object) -> None:
         self._rest += _text_of(value).encode(errors="backslashreplace") + b"\0"
@@ -123,6 +152,8 @@ def _text_of(value: Any) -> str:
 
 
 _NATIVE_STATE = {"builtins", "_io", *(name for spec in FRAMEWORKS.values() for name in (spec.module, *spec.companions))}
+# Those libraries' types that have been seen, by their ids. Most statements that use a framework have no others.
+_native_types: dict[int, type] = {}
 
 
 def _attributes(value: Any) -> dict[str, Any] | None:

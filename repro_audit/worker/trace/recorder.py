@@ -17,7 +17,7 @@ from repro_audit.protocol.trace_index import INDEX
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.worker.trace.step_facts import (
     NO_SPECIALS,
-    LargeDigests,
+    DigestKind,
     Reruns,
     Seen,
     Specials,
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from repro_audit.worker.host import Host
 
 MAX_VALUE_BYTES = 16 << 30
-# While steps wait for digests from a device, those are fetched after every so many steps.
+# While steps are waiting, as for digests from a device, a batch of them is fetched after every so many steps.
 BATCH_STEPS = 512
 
 
@@ -47,15 +47,15 @@ class Recorder:
         self.gaps: list[str] = []
         self.lock = threading.RLock()
         self.rank = session.rank.number if session.rank.prefix else None
-        LargeDigests.kind, LargeDigests.used = "whole" if session.job.whole_digests else "chunked", False
+        DigestKind.name, DigestKind.mattered = "whole" if session.job.whole_digests else "chunked", False
         # The traces of several ranks are joined afterwards, and have no index.
         index = None if session.rank.prefix else Path(session.job.capture, INDEX)
         self._writer = TraceWriter(Path(session.job.capture, session.rank.prefix + TRACE), index)
         self.log = StepLog(self._writer, self.rank)
-        # What writes each step whose digests are still on a device, and each step after it.
+        # What writes each step whose digests are not known yet, and each step after it.
         self._waiting: deque[Callable[[], None]] = deque()
-        # Set by whoever calls `add_later`. It has to `release` all the steps if it is told to wait, or else some.
-        self.fetch: Callable[[bool], None] = lambda wait: None
+        # Has the waiting steps written with `release`: all of them if it is told to wait, or else those that are ready.
+        self.fetch: Callable[[bool], None] = lambda wait: self.release(self.count)
         self.closed = False
         self._values = _ValueStore(session, options) if options.values else None
         self._replay = None
@@ -140,7 +140,7 @@ class Recorder:
             return self._writer.close()
 
     def digest_kind(self) -> TraceDigests:
-        return LargeDigests.kind if LargeDigests.used else "either"
+        return DigestKind.name if DigestKind.mattered else "either"
 
     def as_output(self) -> Entry | None:
         """One digest of every output of every step."""

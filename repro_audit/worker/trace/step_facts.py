@@ -44,19 +44,23 @@ def attempt(rerun: Results | None) -> Sequence[Tensor]:
         return ()
 
 
-class LargeDigests:
-    """How this process digests tensors of a chunk or more. A worker makes one trace, and its recorder sets this."""
+class DigestKind:
+    """The kind of digests that this process makes. A worker makes one trace, and its recorder sets this."""
 
-    kind: Literal["whole", "chunked"] = "chunked"
-    # Whether it has come across such a tensor.
-    used = False
+    name: Literal["whole", "chunked"] = "chunked"
+    # Whether it has come across a value that the kinds treat differently.
+    mattered = False
+
+    @classmethod
+    def is_chunked(cls) -> bool:
+        """Ask only about such a value."""
+        cls.mattered = True
+        return cls.name == "chunked"
 
 
 def short_digest(tensor: Tensor) -> str:
-    if tensor.nbytes < CHUNK_BYTES:
-        return short_hex(tensor.raw())
-    LargeDigests.used = True
-    return chunked_digest(tensor.raw()) if LargeDigests.kind == "chunked" else short_hex(tensor.raw())
+    is_chunked = tensor.nbytes >= CHUNK_BYTES and DigestKind.is_chunked()
+    return chunked_digest(tensor.raw()) if is_chunked else short_hex(tensor.raw())
 
 
 def args_text(text: str) -> str:

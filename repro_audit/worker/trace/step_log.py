@@ -17,7 +17,7 @@ Inputs = Iterable[tuple[str, int | None]]
 
 class StepLog:
     def __init__(self, writer: TraceWriter, rank: int | None) -> None:
-        # How many steps have been written.
+        # How many steps have been added.
         self.count = 0
         self._writer = writer
         self._rank = rank
@@ -34,7 +34,8 @@ class StepLog:
         self.write(step, ())
 
     def add_plain(self, form: Form, args: str, inputs: Inputs, outputs: tuple[str, ...]) -> None:
-        self._writer.add_plain(form, args, *self._linked(inputs), outputs)
+        digests, parents = self._linked(inputs)
+        self._writer.add_plain(form, args, digests, parents, outputs)
         self._unhashed += outputs
         self._advance(outputs)
 
@@ -60,12 +61,12 @@ class StepLog:
         return self._output_count, self._all_outputs.hexdigest()
 
     def _linked(self, inputs: Inputs) -> tuple[list[str], list[int]]:
-        digests, parents, count = [], [], self.count
+        digests, parents, position = [], [], self.count
         for digest, producer in inputs:
             if producer is None:
-                producer = self._producers.get(digest, self._older_producers.get(digest, count))
+                producer = self._producers.get(digest, self._older_producers.get(digest, position))
             digests.append(digest)
-            parents.append(count - producer)
+            parents.append(position - producer)
         return digests, parents
 
     def _advance(self, outputs: Sequence[str]) -> None:

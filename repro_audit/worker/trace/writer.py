@@ -3,6 +3,7 @@
 import functools
 import gzip
 import operator
+from dataclasses import replace
 from json.encoder import encode_basestring_ascii
 from pathlib import Path
 from typing import Any
@@ -24,16 +25,21 @@ _repeating = operator.attrgetter(*_REPEATING)
 class Form:
     """All of a plain step but its arguments and digests. A program has few forms, so each is turned into text once."""
 
-    __slots__ = ("key", "op", "outputs", "rank", "start", "step")
+    __slots__ = ("_step", "key", "op", "outputs", "rank", "start")
 
     def __init__(self, step: Step) -> None:
         """The outputs of `step` give the dtypes and shapes."""
-        self.step, self.op, self.rank = step, step.op, step.rank
+        self._step, self.op, self.rank = step, step.op, step.rank
         self.key = trace_index.form_key(step)
         self.start = _start(_repeating(step))
         outputs = ",".join(_output(Output("%s", output.dtype, output.shape)) for output in step.outputs)
         # The end of the line, to be formatted with the outputs' digests.
         self.outputs = f',"outputs":[{outputs}]}}\n' if outputs else "}\n"
+
+    def step(self, args: str, outputs: tuple[str, ...]) -> Step:
+        """A step of this form, for when it has more to record."""
+        pairs = zip(outputs, self._step.outputs, strict=True)
+        return replace(self._step, args=args, outputs=[replace(output, digest=digest) for digest, output in pairs])
 
 
 class TraceWriter:

@@ -19,7 +19,7 @@ from repro_audit.protocol.chunked_digest import CHUNK_BYTES, chunked_digest, dig
 from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import ArrayTensor
 from repro_audit.worker.trace.recorder import Recorder
-from repro_audit.worker.trace.step_facts import NO_SPECIALS, LargeDigests, Specials, specials
+from repro_audit.worker.trace.step_facts import NO_SPECIALS, DigestKind, Specials, specials
 
 BUFFER_BYTES = 8 << 20
 # With more batches than this on their way, the host waits for the oldest.
@@ -134,7 +134,7 @@ class DeviceDigests:
     def start(self, tensor: Any) -> Pending | None:
         """None if the tensor has to be copied to the host and digested there, which gives the same digest."""
         size, index = tensor.nbytes, tensor.get_device()
-        if not (size and address_of(tensor)) or (size >= CHUNK_BYTES and LargeDigests.kind == "whole"):
+        if not (size and address_of(tensor)) or (size >= CHUNK_BYTES and not DigestKind.is_chunked()):
             return None
         with self._recorder.lock, _current(index):
             key = index, _stream_handle(index)
@@ -147,7 +147,6 @@ class DeviceDigests:
                 return None
             if room > stream.room:
                 self.fetch(False)
-            LargeDigests.used |= size >= CHUNK_BYTES
             return stream.start(tensor)
 
     def fetch(self, wait: bool) -> None:

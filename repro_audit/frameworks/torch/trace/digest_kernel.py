@@ -73,7 +73,7 @@ def summarise(source, size, target, table, limits):
         lane = tl.arange(0, 8)[None, :]
         products, sums = tl.zeros((_ROWS, 8), tl.uint64), tl.zeros((_ROWS, 8), tl.uint64)
         nans, infs = tl.zeros((_ROWS, 8), tl.uint64), tl.zeros((_ROWS, 8), tl.uint64)
-        for first in tl.static_range(0, _CHUNK_STRIPES, _ROWS):
+        for first in range(0, _CHUNK_STRIPES, _ROWS):
             stripe = first + tl.arange(0, _ROWS)[:, None]
             word = tl.load(words + stripe * 8 + lane)
             keyed = word ^ tl.load(lookup + tl.where(stripe == _CHUNK_STRIPES - 1, _LAST_KEYS, stripe) + lane)
@@ -111,4 +111,4 @@ def is_interpreted() -> bool:
 def compiled(target: object = None) -> object:
     """The kernel for the current device. Launching it skips Triton's inspection of the arguments at each call."""
     source = triton.compiler.ASTSource(summarise, dict.fromkeys(summarise.arg_names, "i64"))
-    return triton.compile(source, target, {"num_warps": _WARPS})
+    return triton.compile(source, target, {"num_warps": _WARPS, "enable_fp_fusion": False})

@@ -11,6 +11,7 @@ import torch
 from repro_audit.frameworks.torch.dispatch import Values, address_of
 from repro_audit.frameworks.torch.trace import device_digests
 from repro_audit.frameworks.torch.trace.device_digests import DeviceDigests, Pending
+from repro_audit.frameworks.torch.trace.mapped_files import MappedFiles
 from repro_audit.protocol.digests import short_hex
 from repro_audit.worker.trace.step_facts import Specials, short_digest
 
@@ -76,6 +77,7 @@ class Memory:
         """Without `devices`, every tensor is digested on the host, and no digest is pending."""
         self._devices = devices
         self._epoch = 0
+        self.mapped_files = MappedFiles()
 
     def block_of(self, tensor: Any) -> Block:
         return getattr(tensor.untyped_storage(), "_repro_audit_block", NEVER_WRITTEN)
@@ -105,7 +107,10 @@ class Memory:
         return short_digest(Values(tensor))
 
     def written(self, tensor: Any, writer: Writer, digest: Digest | None = None, volatile: bool = False) -> None:
-        block = tensor.untyped_storage()._repro_audit_block = Block(writer, volatile)
+        storage = tensor.untyped_storage()
+        block = storage._repro_audit_block = Block(writer, volatile)
+        if not storage.resizable():
+            self.mapped_files.may_change(address_of(tensor))
         if digest and _is_worth_remembering(tensor):
             block.digests, block.epoch = {_view_key(tensor): digest}, self._epoch
 
@@ -120,15 +125,17 @@ class Memory:
     def exposed(self, tensor: Any) -> None:
         """Other code has its address, and can write it at any time from now on."""
         tensor.untyped_storage()._repro_audit_exposed = True
+        self.mapped_files.may_change(address_of(tensor))
 
     def forget_digests(self) -> None:
         self._epoch += 1
 
     def _remembered(self, tensor: Any, block: Block) -> Digest:
         storage = tensor.untyped_storage()
+        if block.volatile or not _is_worth_remembering(tensor) or hasattr(storage, "_repro_audit_exposed"):
+            return self.digest(tensor)
         # Memory that NumPy can reach, and so can change behind our back, is never resizable.
-        can_change = block.volatile or not storage.resizable() or hasattr(storage, "_repro_audit_exposed")
-        if can_change or not _is_worth_remembering(tensor):
+        if not (storage.resizable() or self.mapped_files.is_unchanged(address_of(tensor))):
             return self.digest(tensor)
         if block.digests is None or block.epoch != self._epoch or len(block.digests) > 64:
             block = storage._repro_audit_block = Block(block.writer, digests={}, epoch=self._epoch)

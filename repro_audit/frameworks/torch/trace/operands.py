@@ -1,5 +1,6 @@
 """Reads, describes, copies and overwrites the tensors that a step takes and gives."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,11 @@ from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import peek, tensors_in, with_tensors
 from repro_audit.storage.tensor import Array, Tensor
 
+# The dtypes that the quicker ways of tracing an op take, with their names.
+ORDINARY_DTYPES = {
+    getattr(torch, name): name
+    for name in ("float32", "float64", "bfloat16", "float16", "int64", "int32", "uint8", "bool")
+}
 _QUANTISED = {torch.quint8: torch.uint8, torch.qint8: torch.int8, torch.qint32: torch.int32}
 
 
@@ -40,11 +46,16 @@ def describe(value: Any) -> str:
         with dispatch.unhooked():
             return f"{str(value.dtype)[6:]}{list(value.shape)} scale={value.q_scale()} zero={value.q_zero_point()}"
     if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype)[6:]}{list(value.shape) if not value.is_nested else ''}"
+        return str(value.dtype)[6:] if value.is_nested else describe_layout(value.dtype, value.shape)
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(describe, value))}]"
     plain = value is None or isinstance(value, int | float | complex | str | torch.dtype | torch.memory_format)
     return repr(value) if plain else type(value).__name__
+
+
+@functools.lru_cache(maxsize=1024)
+def describe_layout(dtype: Any, shape: Any) -> str:
+    return f"{str(dtype)[6:]}{list(shape)}"
 
 
 def widened(function: Callable[..., Any], args: Any) -> list[Tensor]:

@@ -7,9 +7,11 @@ from typing import Any
 
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import OpFacts
-from repro_audit.protocol.trace import Kind
+from repro_audit.frameworks.torch.places import Place
+from repro_audit.protocol.trace import Kind, Output, Step
 from repro_audit.worker.trace.writer import Form
 
+MAX_FORMS = 4096
 # These replace all of their first argument, or take only its shape.
 IGNORE_FIRST = frozenset(
     """
@@ -50,8 +52,17 @@ class Plan:
     random: bool
     # It reads all its arguments and writes none, and all its results are values.
     is_pure: bool
-    # Its forms so far, by their places and the dtypes and shapes of their outputs.
-    forms: dict[Hashable, Form] = field(default_factory=dict)
+    _forms: dict[Hashable, Form] = field(default_factory=dict)
+
+    def form(self, place: Place, outputs: tuple[tuple[Any, Any], ...], rank: int | None) -> Form:
+        """`outputs` has the dtype and the shape of each."""
+        if (form := self._forms.get((place, outputs))) is None:
+            if len(self._forms) > MAX_FORMS:
+                self._forms.clear()
+            step = Step(self.op, place.source, place.module, self.kind, place.phase, random=self.random, rank=rank)
+            step.outputs = [Output("", str(dtype)[6:], tuple(shape)) for dtype, shape in outputs]
+            form = self._forms[place, outputs] = Form(step)
+        return form
 
 
 @functools.cache

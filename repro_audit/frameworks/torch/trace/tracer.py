@@ -40,6 +40,7 @@ def trace(recorder: Recorder) -> list[Callable[[], dispatch.Mode]]:
     after("torch._dynamo.output_graph", compiled.watch_compiler)
     after("torch._inductor.output_code", lambda: around_inductor(compiled.inductor_ran))
     tracer.kernels.watch()
+    tracer.steps.memory.mapped_files.watch()
     leave_exporters_alone(recorder.session)
     return [lambda: _Tracing(tracer)]
 
