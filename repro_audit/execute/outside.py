@@ -26,7 +26,9 @@ def with_outside_state(manifest: Manifest, spec: RunSpec, scratch: Path) -> Mani
                 lines.append(_DECODER.decode(line))
     reads: dict[str, Read] = {}
     for read in (line.read for line in lines if line.read):
-        if read.id not in reads or (read.called_at and not reads[read.id].called_at):
+        # A later line may add what the first could not know yet.
+        first = reads.setdefault(read.id, read)
+        if (read.called_at and not first.called_at) or (read.setting and not first.setting):
             reads[read.id] = read
     listings = {line.listing.id: line.listing for line in reversed(lines) if line.listing}
     scrubber = Scrubber(spec.target.args, spec.settings)

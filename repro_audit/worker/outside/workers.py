@@ -44,15 +44,29 @@ def _watch_pool(log: Log, module: str, name: str, parameter: str, none_is_many: 
     what = f"the workers of a {module.partition('.')[0].replace('concurrent', 'concurrent.futures')}.{name}, which race"
     advice = f"Pass {parameter}=1, or keep the tasks from sharing state and combine their results in a fixed order."
     # With one worker, joblib runs the tasks in this process, where they find other generators.
-    reader = Reader(
-        "workers", what, advice, Stage.POOLS, describe, orders_tasks=not is_joblib, setting="threads" * is_joblib
-    )
+    reader = Reader("workers", what, advice, Stage.POOLS, describe, orders_tasks=not is_joblib)
 
     def choose(workers: Any) -> Any:
         many = none_is_many if workers is None else isinstance(workers, int) and workers != 1
         return 1 if many and (site := log.site(reader)) and site.held else workers
 
     replace_argument(getattr(sys.modules[module], name), "__init__", parameter, choose)
+    if is_joblib:
+        _note_joblib_threads(log, getattr(sys.modules[module], name), reader)
+
+
+def _note_joblib_threads(log: Log, parallel: Any, reader: Reader) -> None:
+    """The setting `threads` reaches joblib's threads, and not its processes."""
+    noted = set()
+
+    def create(original: Function, pool: Any, /, *args: Any, **named: Any) -> None:
+        original(pool, *args, **named)
+        threaded = pool.n_jobs not in (None, 1) and getattr(pool._backend, "uses_threads", False)
+        if threaded and (site := log.site(reader)) and site not in noted:
+            noted.add(site)
+            site.amend(setting="threads")
+
+    wrap(parallel, "__init__", create)
 
 
 def _watch_as_completed(log: Log) -> None:

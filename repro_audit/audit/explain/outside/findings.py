@@ -65,14 +65,14 @@ def diagnose_with_sources(cache: RunCache, side: Control) -> tuple[Diagnosis, Fi
 def _setting_for(found: Findings, trials: RemedyTrials, replays: ReplayTrials) -> Fix | None:
     """The settings that do what the advice does, if each source has one.
 
-    The sources have beaten luck, so a setting that is sure to reach them only has to be seen to work. `threads` does
-    not reach a pool of processes, and `seed` does not decide which worker gets a task. Those get a test of their own.
+    The sources have beaten luck, so a setting that is sure to reach them only has to be seen to work. `seed` does
+    not decide which worker gets a task, so for a read in a worker it gets a test of its own.
     """
     if not all(source.setting for source in found.sources):
         return None
     remedy: Settings = {source.setting: REMEDIES[source.setting][0] for source in found.sources}
     with suppress(TooRare):
-        if "threads" in remedy or any(source.in_worker for source in found.sources):
+        if any(source.in_worker for source in found.sources):
             return fix_of(trials, remedy) if trials.steady(remedy, limit=LIMIT) else None
         runs = range(1 + replays.quick_repeats())
         if all(trials.outcome(remedy, number) and trials.all_agree(remedy) for number in runs):

@@ -133,6 +133,28 @@ def test_one_source_takes_few_runs_and_repeat_keeps_them_all_fresh(cli):
     assert (forking["forked_runs"], fresh["forked_runs"]) == (5 * (sys.platform == "linux"), 0)
 
 
+@pytest.mark.slow
+def test_joblibs_threads_are_named_and_stopped_by_a_setting(cli, tmp_path):
+    pytest.importorskip("joblib")
+    source = """
+        import os
+        import joblib
+        import numpy as np
+
+        def main():
+            done = []
+
+            def task(index):
+                os.system("true")
+                done.append(index)
+
+            joblib.Parallel(8, require="sharedmem")(joblib.delayed(task)(index) for index in range(24))  # workers
+            return np.array(done)
+        """
+    report = cli("explain", f"{write(tmp_path, source)}:main", "--json", "-").json
+    assert (named(report), report["fix"]) == (marked(tmp_path / "work.py"), {"threads": 1})
+
+
 def test_run_lists_what_it_saw_and_points_to_explain(cli, tmp_path):
     done = cli("run", f"{write(tmp_path, WORKLOADS['among harmless reads'])}:main", "--json", "report.json")
     assert done.code == 1 and "repro-audit explain work.py:main" in done.out
