@@ -128,6 +128,10 @@ class RemedyTrials:
     def manifest(self, remedy: Settings, number: int = 0) -> Manifest | None:
         return self._run(remedy, number, _FILLS).manifest
 
+    def manifests(self, remedy: Settings) -> list[Manifest]:
+        """Those of the runs that have been made so far."""
+        return [run.manifest for run in self._runs[key_of(remedy)] if run.manifest]
+
     def capture(self, remedy: Settings, fill: int) -> Bundle:
         return self.cache.run(self.choices | remedy, f"repeating with {self.cache.describe(remedy)}", fill)
 

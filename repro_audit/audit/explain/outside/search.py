@@ -51,6 +51,8 @@ class Search:
     def __init__(self, trials: ReplayTrials, disagreeing: Sequence[Manifest]) -> None:
         self._trials, self._proofs = trials, Proofs(trials)
         self._logged = trials.log()
+        # If only the first run was different, whatever is held would seem to be the cure.
+        self._varies = trials.has_repeated or trials.unaided(1) != trials.unaided(2) or trials.still_varies()
         self._suspects = Suspects(trials, disagreeing, self._logged)
         # Those whose values were varied and changed nothing.
         self._cleared: set[Suspect] = set()
@@ -61,11 +63,7 @@ class Search:
         if not self._logged:
             failed = "The workload failed while its reads of outside state were logged, so none is named."
             return Findings(notes=[failed])
-        trials = self._trials
-        # If only the first run was different, whatever is held would seem to be the cure.
-        if not trials.has_repeated and trials.unaided(1) == trials.unaided(2) and not trials.still_varies():
-            return Findings()
-        return self._search(self._suspects.pools())
+        return self._search(self._suspects.pools()) if self._varies else Findings()
 
     def run_with(self, remedies: Settings) -> Findings | None:
         """After `run`, for a workload that reads outside state and also has a race that one of `remedies` stops."""

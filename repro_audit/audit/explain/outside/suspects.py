@@ -54,7 +54,7 @@ class Suspects:
         # Those that make the workload fail when they are held, and the sets whose order is the same in every run.
         self._left_out: set[Suspect] = set()
         # Each run is compared with the next, since the very first may not have read a file that it went on to write.
-        pairs = list(itertools.pairwise([*disagreeing, *filter(None, [logged])]))
+        pairs = list(itertools.pairwise([*disagreeing, *filter(None, [logged]), *trials.manifests({})]))
         # These three are by the key of the suspect that holds each one.
         self.listings = {Hold.SORTED.key(each.id): each for pair in pairs for each in differing_listings(*pair)}
         self.files = {self._file_key(file.path): file for pair in pairs for file in differing_files(*pair)}
