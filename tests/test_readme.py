@@ -20,12 +20,13 @@ def blocks(language):
 @pytest.mark.slow
 @pytest.mark.parametrize("block", blocks("console"), ids=lambda block: " ".join(block.split()[2:4]))
 def test_the_commands(tmp_path, cli, block):
-    """`...` stands for any text."""
+    """`...` stands for any text, and the digits of a gap such as 3.0e-03 vary with the CPU."""
     shutil.copytree(EXAMPLES, tmp_path / "examples")
     for command, shown in re.findall(r"^\$ repro-audit (.*)\n((?:[^$].*\n|\n)*)", block, re.MULTILINE):
         done = cli(*shlex.split(command), env={"GITHUB_ACTIONS": ""})
         assert done.code == shown.startswith(("DIFFERENT", "BUG", "EXPLAINED")), done
-        assert re.fullmatch(".*".join(map(re.escape, shown.strip().split("..."))), done.out.strip(), re.DOTALL), done
+        shown, printed = (re.sub(r"\d\.\de-\d\d", "GAP", text.strip()) for text in (shown, done.out))
+        assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), printed, re.DOTALL), done
 
 
 def test_the_python_example():
