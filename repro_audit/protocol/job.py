@@ -68,6 +68,23 @@ class Checkout:
     copy: str
     # Untracked files and folders that were too large to copy, and are links to the user's own.
     linked: tuple[str, ...] = ()
+    # The revision's C, C++, CUDA, Cython, Fortran and Rust sources that are not the working tree's.
+    changed_sources: tuple[str, ...] = ()
+
+    def refuse_if_not_rebuilt(self, path: str) -> None:
+        """The working tree's build of other sources would make the revision seem to give the working tree's results."""
+        inside = os.path.relpath(self.moved(path), self.copy)
+        used, own = os.path.join(self.copy, inside), os.path.join(self.project, inside)
+        if not (self.changed_sources and os.path.isfile(used) and os.path.isfile(own)) or inside.startswith(os.pardir):
+            return
+        # A file that the revision holds, or that the run built, has a time of its own.
+        with open(used, "rb") as file:
+            if file.read(4) == b"\x7fELF" and os.stat(used).st_mtime_ns == os.stat(own).st_mtime_ns:
+                raise AuditError(
+                    f"{inside} was built from your working tree, but {self.changed_sources[0]} differs in this "
+                    "revision.\nHave the workload build it first, or build and `run` that revision in another "
+                    "folder, and `diff` the captures."
+                )
 
     def moved(self, path: str) -> str:
         """Where a path of the project is in the copy. Any other path comes back as it is."""

@@ -1,5 +1,6 @@
 """Keeps a run of another revision inside its temporary copy of the project."""
 
+import functools
 import os
 import sys
 from collections.abc import Sequence
@@ -19,6 +20,15 @@ def enter_checkout(checkout: Checkout) -> None:
     sys.meta_path.insert(0, _CopyFinder(checkout))
     if checkout.linked:
         sys.addaudithook(_CopyOnWrite(checkout))
+    if checkout.changed_sources:
+        sys.addaudithook(functools.partial(_check_native_code, checkout))
+
+
+def _check_native_code(checkout: Checkout, event: str, args: tuple[Any, ...]) -> None:
+    """The `import` event names a file only when that is a compiled extension."""
+    loaded = args[1] if event == "import" else args[0] if event == "ctypes.dlopen" else None
+    if isinstance(loaded, (str, bytes, os.PathLike)) and "site-packages" not in os.fsdecode(loaded).split(os.sep):
+        checkout.refuse_if_not_rebuilt(os.fsdecode(loaded))
 
 
 def _in_copy(checkout: Checkout, path: str) -> str:

@@ -1,9 +1,12 @@
 """The side git=REV, and bisection."""
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -36,8 +39,7 @@ def repository(tmp_path):
 def run_at(repository, monkeypatch, tmp_path):
     def run(commit, target=MAIN):
         monkeypatch.chdir(repository.folder)
-        (tmp_path / "workspace").mkdir()
-        cache = cache_for(Runs(tmp_path / "workspace", lambda _: None), RunSpec(target=target))
+        cache = cache_for(Runs(Path(tempfile.mkdtemp(dir=tmp_path)), lambda _: None), RunSpec(target=target))
         return [tensor.load().tolist() for tensor in cache.run({"git": commit}, "").tensors.values()]
 
     return run
@@ -157,6 +159,21 @@ def test_an_installed_copy_of_the_project_is_refused(repository, monkeypatch, ru
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
     with pytest.raises(AuditError, match="package is imported from an installed copy"):
         run_at(commit)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_working_trees_build_of_other_sources_is_refused(repository, run_at):
+    build = "cc -shared -fPIC value.c -o value.so"
+    load = "import ctypes, os, numpy as np\ndef main():\n    {}\n    return np.array(ctypes.CDLL('./value.so').value())"
+    loads = repository.commit({"work.py": load.format(""), "value.c": "int value() { return 1; }"})
+    builds = repository.commit({"work.py": load.format(f"os.system({build!r})")})
+    current = repository.commit({"work.py": load.format(""), "value.c": "int value() { return 2; }"})
+    subprocess.run(build.split(), cwd=repository.folder, check=True)
+    assert (run_at(builds), run_at(current)) == ([1], [2])
+    with pytest.raises(AuditError, match=r"value\.so was built from your working tree, but value\.c differs"):
+        run_at(loads)
+    with pytest.raises(AuditError, match="was built from your working tree"):
+        run_at(loads, Target("exec", args=("./value.so",)))
 
 
 def test_a_kill_leaves_the_tree_as_it_was_and_no_copy(repository, tmp_path):

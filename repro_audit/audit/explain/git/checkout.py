@@ -1,6 +1,8 @@
 """Copies one revision of the project, with its submodules, into a temporary folder. The user's files are only read."""
 
+import filecmp
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +15,7 @@ from repro_audit.protocol.job import Checkout
 
 # For asking a .git folder whose working tree may be gone, as a removed submodule's is.
 _NO_TREE = ("--git-dir=.", "--work-tree=.")
+_COMPILED = re.compile(r".*\.(c|cc|cpp|cxx|h|hh|hpp|cu|cuh|pyx|pxd|f|f90|f95|f03|rs)", re.IGNORECASE)
 _made: dict[Path, Checkout] = {}
 
 
@@ -23,12 +26,13 @@ def check_out(project: Path, commit: str, workspace: Path) -> Checkout:
         copy = holder / (project.name or "project")
         try:
             repositories = list(_fill(copy, project, _store_of(project), commit))
+            changed = tuple(sorted(_changed_sources(project, copy)))
             linked = share_untracked(project, copy, repositories)
             _link_siblings(project, holder)
         except (AuditError, OSError) as error:
             shutil.rmtree(holder, ignore_errors=True)
             raise AuditError(f"revision {commit[:SHORT]} could not be copied out: {error}") from None
-        _made[holder] = Checkout(str(project), str(copy), linked)
+        _made[holder] = Checkout(str(project), str(copy), linked, changed)
     return _made[holder]
 
 
@@ -66,6 +70,15 @@ def _fill(copy: Path, tree: Path, store: Path, commit: str) -> Iterator[Path]:
             if not git_or_empty(source, *_NO_TREE, "rev-parse", "--verify", "--quiet", f"{pinned}^{{commit}}"):
                 raise AuditError(f"the submodule {path} lacks commit {pinned[:SHORT]}. Run `git fetch` in it.")
             yield from _fill(copy / path, tree / path, source, pinned)
+
+
+def _changed_sources(project: Path, copy: Path) -> Iterator[str]:
+    for folder, subfolders, names in copy.walk():
+        subfolders[:] = [name for name in subfolders if name != ".git"]
+        for path in (folder.relative_to(copy) / name for name in names if _COMPILED.fullmatch(name)):
+            theirs, ours = copy / path, project / path
+            if theirs.is_file() and not (ours.is_file() and filecmp.cmp(theirs, ours, shallow=False)):
+                yield str(path)
 
 
 def _store_of(tree: Path) -> Path:

@@ -32,6 +32,8 @@ def _apply(spec: RunSpec, key: str, value: Value, workspace: Path) -> RunSpec:
         moved = checkout.moved(path) if os.path.exists(path) else path
         return path if moved == os.path.normpath(os.path.join(spec.folder, path)) else moved
 
+    if not target.runs_in_worker and os.sep in target.args[0]:
+        checkout.refuse_if_not_rebuilt(target.args[0])
     path = in_copy(target.path)
     if os.path.exists(target.path) and not os.path.exists(os.path.join(spec.folder, path)):
         raise AuditError(f"there is no {target.path} in revision {commit[:SHORT]}.")
