@@ -55,7 +55,10 @@ class Arrays(Protocol):
     def norms(self, x: Array) -> Array:
         """The Euclidean norms along the last axis, which is kept."""
 
-    def add_product(self, x: Array, a: Array, b: Array) -> Array:
+    def is_row_major(self, x: Array) -> bool:
+        """Whether a matrix is quicker to read row by row. This changes no result."""
+
+    def add_product(self, x: Array, a: Array, b: Array, in_place: bool = False) -> Array:
         """x + a * b, fused or not."""
 
     def divide(self, x: Array, divisor: float) -> Array:
@@ -126,8 +129,11 @@ class HostArrays:
     def norms(self, x: Array) -> Array:
         return np.sqrt(np.einsum("...k,...k->...", x, x))[..., None]
 
-    def add_product(self, x: Array, a: Array, b: Array) -> Array:
-        return x + a * b
+    def is_row_major(self, x: Array) -> bool:
+        return bool(x.strides[1] <= x.strides[0])
+
+    def add_product(self, x: Array, a: Array, b: Array, in_place: bool = False) -> Array:
+        return np.add(x, a * b, out=x if in_place else None)
 
     def divide(self, x: Array, divisor: float) -> Array:
         return x / x.dtype.type(divisor)

@@ -42,7 +42,7 @@ def convolve(xp: Arrays, images: Array, filters: Array, axes: Sequence[Axis], gr
         result[...] = 0.0
         return result.reshape(count, len(filters), *positions)
     weights = Factor(xp, xp.packed(xp.permute(filters, (0, *spatial, 1)), "float64").reshape(groups, -1, depth))
-    pixels = max(xp.block(images) // (groups * max(depth, result.shape[2])), _FEWEST_ROWS // groups)
+    pixels = max(2 * xp.block(images) // (groups * max(depth, result.shape[2])), _FEWEST_ROWS // groups)
     for some in spans(count, pixels // math.prod(positions)):
         for lines in spans(positions[0], pixels // math.prod(positions[1:])):
             tile = xp.packed(windows[:, some, lines], "float64")
@@ -98,7 +98,7 @@ def filter_gradient(
     windows = xp.permute(windows, (1, 2, *range(3 + rank, 3 + 2 * rank), 0, *range(3, 3 + rank)))
     maps = maps.swapaxes(0, 1).reshape(groups, outputs, -1)
     depth = maps.shape[2]
-    step = max(xp.block(images) // depth, min(outputs, 128)) // math.prod(taps)
+    step = max(2 * xp.block(images) // depth, min(outputs, 128)) // math.prod(taps)
     for some in spans(groups, step // channels):
         gradients = Factor(xp, maps[some])
         for part in spans(channels, step):

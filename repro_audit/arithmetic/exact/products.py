@@ -23,6 +23,8 @@ _REDO_COST = 100
 _RUN = 512
 # With up to this many rows, a product is bound by memory and not by arithmetic.
 _THIN = 16
+# Operands of up to this many blocks are multiplied whole, since one large matmul is quicker than its tiles.
+_WHOLE = 3
 # Between these, no product of two float64 slices can underflow or overflow.
 _FLOAT64_RANGE = 2.0**-400, 2.0**400
 
@@ -53,11 +55,14 @@ def matmul(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
         result[...] = 0.0
         return result
     b, block = b.swapaxes(1, 2), xp.block(a)
-    if batch * max(m * k, n * k, m * n) <= block:
+    is_thin = min(m, n) <= _THIN
+    if batch * max(m * k, n * k, m * n) <= (block if is_thin else _WHOLE * block):
         return multiply(xp, Factor(xp, a), Factor(xp, b), dtype)
+    if batch == 1 and is_thin and dtype != "float64" and (result := _thin(xp, a, b, dtype)) is not None:
+        return result
     # The smaller operand is widened once and kept. The larger one passes by in tiles.
     result = xp.empty((batch, m, n), dtype, a)
-    rows = max(block // k, 512 if min(m, n) > _THIN else 1)
+    rows = max(block // k, 1 if is_thin else 512)
     small_step = min(m, n, rows, math.isqrt(block))
     large_step = min(rows, max(1, block // small_step))
     for some in spans(batch, block // max(m * k, n * k, m * n)):
@@ -71,6 +76,38 @@ def matmul(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
                 else:
                     result[some, span, kept_span] = multiply(xp, passing, kept_factor, dtype)
     return result
+
+
+def _thin(xp: Arrays, a: Array, b: Array, dtype: str) -> Array | None:
+    """A few rows times a large matrix, as in decoding. None if that leaves more than a few elements undecided.
+
+    The large operand is read once, in the order of its memory, and is widened in tiles that stay in the cache.
+    """
+    is_swapped = a.shape[1] > b.shape[1]
+    small, large = (Factor(xp, b), a) if is_swapped else (Factor(xp, a), b)
+    (n, k), size = large.shape[1:], xp.block(large) // 4
+    if xp.is_row_major(large[0]):
+        tiles, additions = [(rows, slice(None)) for rows in spans(n, size // k)], k
+    else:
+        length = max(size // n, min(k, 64))
+        tiles = [(rows, run) for rows in spans(n, size // length) for run in spans(k, length)]
+        additions = length + k // length + 1
+    estimate, squares = (xp.empty((1, count, n), "float64", large) for count in (small.rows.shape[1], 1))
+    estimate[...] = squares[...] = 0.0
+    for rows, run in tiles:
+        tile = xp.cast(large[0, rows, run], "float64")
+        estimate[0, :, rows] += _product(small.wide[0, :, run], tile)
+        squares[0, 0, rows] += xp.norms(tile)[:, 0] ** 2
+    if not (small.finite and math.isfinite(xp.largest(squares))):
+        return None
+    result, unsure = _round_tile(xp, estimate, small.norms * _bound(additions), xp.function("sqrt", squares), dtype)
+    if _is_many(unsure, result, k):
+        return None
+    for some in spans(len(unsure), xp.block(large) // k):
+        _, row, column = unravel(unsure[some], estimate.shape)
+        result[unsure[some]] = sum_rows(xp, small.wide[0, row] * xp.take(large[0], column, 0), dtype)
+    result = result.reshape(estimate.shape)
+    return xp.packed(result.swapaxes(1, 2), dtype) if is_swapped else result
 
 
 def broadcast_matmul(xp: Arrays, a: Array, b: Array, dtype: str) -> Array:
@@ -126,17 +163,15 @@ def _estimate(xp: Arrays, a: Array, b: Array) -> tuple[Array, float]:
 def _round_tile(xp: Arrays, estimate: Array, by_row: Array, by_column: Array, dtype: str) -> tuple[Array, Array]:
     """As `round_within`, with an error of `by_row * by_column`. It takes a few rows at a time, to stay in the cache."""
     (batch, m, n), step = estimate.shape, xp.block(estimate) // 8
-    if batch * m * n <= max(step, n):
-        high = narrow(xp, xp.add_product(estimate, by_row, by_column), dtype).reshape(-1)
-        return high, undecided(xp, narrow(xp, xp.add_product(estimate, -by_row, by_column), dtype), high)
-    result, unsure, start = xp.empty((batch * m * n,), dtype, estimate), [], 0
+    high, low = (xp.empty(estimate.shape, dtype, estimate) for _ in range(2))
+    down = by_row * -2.0
     for some in spans(batch, step // (m * n)):
         for rows in spans(m, step // n):
-            values, indices = _round_tile(xp, estimate[some, rows], by_row[some, rows], by_column[some], dtype)
-            result[start : start + len(values)] = values
-            unsure.append(indices + start)
-            start += len(values)
-    return result, xp.lib.concatenate(unsure)
+            end = xp.add_product(estimate[some, rows], by_row[some, rows], by_column[some])
+            high[some, rows] = end if dtype == "float32" else narrow(xp, end, dtype)
+            xp.add_product(end, down[some, rows], by_column[some], in_place=True)
+            low[some, rows] = end if dtype == "float32" else narrow(xp, end, dtype)
+    return high.reshape(-1), undecided(xp, low, high)
 
 
 def _redo(xp: Arrays, left: Factor, right: Factor, where: tuple[Array, ...], dtype: str) -> Array:

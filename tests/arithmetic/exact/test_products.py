@@ -98,3 +98,11 @@ def test_convolutions_and_their_gradients(xp, data):
         xp, convolution.convolve_transposed(xp, dy, w, axes, groups, x.shape[2:], "float32"), expected[1].numpy()
     )
     assert_bits(xp, convolution.filter_gradient(xp, x, dy, axes, groups, taps, "float32"), expected[2].numpy())
+
+
+@pytest.mark.parametrize("kind", KINDS.split(","))
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_few_rows_times_a_large_matrix_in_either_memory_order(kind, order):
+    a, b = (np.asarray(x, order=order) for x in inputs(kind, 18, 70))
+    check(LIBRARIES["torch in small blocks"], a[:2], b, "float32")
+    check(LIBRARIES["torch in small blocks"], a, b[:, :1], "bfloat16")

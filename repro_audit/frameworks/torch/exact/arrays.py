@@ -89,8 +89,11 @@ class TorchArrays:
     def norms(self, x: Tensor) -> Tensor:
         return torch.linalg.vector_norm(x, dim=-1, keepdim=True)
 
-    def add_product(self, x: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return torch.addcmul(x, a, b)
+    def is_row_major(self, x: Tensor) -> bool:
+        return bool(x.stride(1) <= x.stride(0))
+
+    def add_product(self, x: Tensor, a: Tensor, b: Tensor, in_place: bool = False) -> Tensor:
+        return x.addcmul_(a, b) if in_place else torch.addcmul(x, a, b)
 
     def divide(self, x: Tensor, divisor: float) -> Tensor:
         # CUDA multiplies by the reciprocal unless the divisor is on the device.
