@@ -15,6 +15,7 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.broken_environment import refuse_broken_framework
 from repro_audit.worker.distributions import imported_versions
 from repro_audit.worker.drawn_ids import log_drawn_ids
+from repro_audit.worker.exact import unseen_libraries
 from repro_audit.worker.machine import describe_machine
 from repro_audit.worker.printing import mark_start, watch_printing
 from repro_audit.worker.process_settings import read_back_process, read_back_program
@@ -80,6 +81,7 @@ def run_session(session: Session) -> Manifest:
         environment |= imported_versions({*environment, *(f"version.{each.spec.module}" for each in idle)})
         if session.settings.get("arithmetic") == "exact":
             environment[exact.VERSION_KEY] = str(exact.VERSION)
+            session.notes += unseen_libraries()
     workload.finish()
     tensors = list(session.outputs.tensors.entries.values())
     if session.recorder and session.job.target.is_script and not tensors and not session.job.target.collect:

@@ -10,15 +10,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from repro_audit.arithmetic.exact import NoExactForm, decimal_functions
-from repro_audit.arithmetic.exact.arrays import Array, Arrays
+from repro_audit.arithmetic.exact.arrays import HOST, Array, Arrays
 from repro_audit.arithmetic.exact.products import spans
 from repro_audit.arithmetic.exact.rounding import narrow, round_within, undecided
 
 NAMES = frozenset(decimal_functions.FUNCTIONS)
 # At least 128 float64 ULPs. The libraries in use promise 1 to 6.
 _SLACK = 2.0**-45
-# A float64 result has no wider format to decide it, so each one goes to `decimal_functions`, at about 0.1 ms.
-FLOAT64_LIMIT = 100_000
+# Float64 results are decided in the host's long double, where the C library promises 1 to 4 ULPs. On x86 that leaves
+# one in 40 for `decimal_functions`, at about 0.1 ms each. Where long double is float64, it leaves them all.
+_LONG_SLACK = 16 * np.finfo(np.longdouble).eps
+_NO_LONG_DOUBLE = frozenset({"erf", "erfc", "erfinv", "lgamma"})
+_FLOAT64_LIMIT, _DECIMAL_LIMIT = 10_000_000, 100_000
 
 
 def evaluate(xp: Arrays, name: str, *operands: Array, dtype: str = "") -> Array:
@@ -30,8 +33,8 @@ def evaluate(xp: Arrays, name: str, *operands: Array, dtype: str = "") -> Array:
     if dtype == "float64" and name == "sqrt":
         with np.errstate(invalid="ignore"):
             return xp.from_host(np.sqrt(xp.to_host(flat[0])), first).reshape(first.shape)
-    if dtype == "float64" and length > FLOAT64_LIMIT:
-        raise NoExactForm(f"in float64 it takes up to {FLOAT64_LIMIT:,} elements, and this call has {length:,}")
+    if dtype == "float64" and length > (limit := _DECIMAL_LIMIT if name in _NO_LONG_DOUBLE else _FLOAT64_LIMIT):
+        raise NoExactForm(f"in float64 it takes up to {limit:,} elements, and this call has {length:,}")
     step = xp.block(first) // 4
     if length <= step:
         return _evaluate_flat(xp, name, flat, dtype).reshape(first.shape)
@@ -43,7 +46,7 @@ def evaluate(xp: Arrays, name: str, *operands: Array, dtype: str = "") -> Array:
 
 def _evaluate_flat(xp: Arrays, name: str, operands: Sequence[Array], dtype: str) -> Array:
     wide = [x if isinstance(x, float) else xp.cast(x, "float64") for x in operands]
-    estimate = _ESTIMATES[name](xp, *wide) if name in _ESTIMATES else xp.function(name, *wide)
+    estimate = _estimate(xp, name, wide)
     if dtype == "float64":
         # C fixes the results for zeros, infinities and NaNs, and outside a function's domain.
         ordinary = estimate == estimate
@@ -61,7 +64,25 @@ def _evaluate_flat(xp: Arrays, name: str, operands: Sequence[Array], dtype: str)
         unsure = undecided(xp, narrow(xp, estimate, dtype), result)
     if len(unsure):
         hard = [x if isinstance(x, float) else xp.to_host(x[unsure]) for x in wide]
-        result[unsure] = xp.cast(xp.from_host(_precisely(name, hard, dtype), result), dtype)
+        is_long = dtype == "float64" and name not in _NO_LONG_DOUBLE
+        values = _by_long_double(name, hard) if is_long else _precisely(name, hard, dtype)
+        result[unsure] = xp.cast(xp.from_host(values, result), dtype)
+    return result
+
+
+def _estimate(xp: Arrays, name: str, operands: Sequence[Array]) -> Array:
+    return _ESTIMATES[name](xp, *operands) if name in _ESTIMATES else xp.function(name, *operands)
+
+
+def _by_long_double(name: str, operands: Sequence[Array]) -> Array:
+    with np.errstate(all="ignore"):
+        estimate = _estimate(HOST, name, [np.asarray(x, np.longdouble) for x in operands])
+        result, other_end = ((estimate * (1 + slack)).astype(np.float64) for slack in (_LONG_SLACK, -_LONG_SLACK))
+    # Where long double is float64, it cannot show how near a tiny or an overflowing result is to a boundary.
+    is_normal = (abs(result) >= np.finfo(np.float64).tiny) & np.isfinite(result)
+    unsure = np.flatnonzero((result != other_end) | ~(is_normal | (np.finfo(np.longdouble).maxexp > 1024)))
+    if len(unsure):
+        result[unsure] = _precisely(name, [x if isinstance(x, float) else x[unsure] for x in operands], "float64")
     return result
 
 

@@ -47,19 +47,47 @@ def _checked(name: str, native: Function, form: Function | None, *args: Any, **o
     """The real function goes first. It decides the dtype, the shape and the errors, and integers need no more."""
     result = native(*args, **options)
     first = result[0] if isinstance(result, tuple) else result
-    if not isinstance(first, np.ndarray | np.generic) or first.dtype.kind not in "fc":
+    if not hasattr(first, "__array__"):
+        return result
+    # A tensor or a data frame takes NumPy's result back into its own type.
+    container, first = (
+        (None, first) if type(first) is np.ndarray or isinstance(first, np.generic) else (first, np.asarray(first))
+    )
+    if first.dtype.kind not in "fc":
         return result
     try:
         if form is None:
             raise NoExactForm
-        if first.dtype.name not in ("float16", "float32", "float64") or type(first).__module__ != "numpy":
+        if first.dtype.name not in ("float16", "float32", "float64") or type(container).__name__ == "MaskedArray":
             raise NoExactForm("it takes plain arrays of real numbers")
         if "out" in options or any(result is x for x in args):
             raise NoExactForm("it takes no `out`")
         with np.errstate(all="ignore"):
-            return np.asarray(form(first.dtype, *args, **options), first.dtype).reshape(first.shape)[()]
+            values = np.asarray(form(first.dtype, *args, **options), first.dtype).reshape(first.shape)
+        return values[()] if container is None else _refilled(container, values, args)
     except NoExactForm as error:
         raise Refused(name, str(error)) from None
+
+
+def _refilled(container: Any, values: Array, args: tuple[Any, ...]) -> Any:
+    if hasattr(container, "__array_wrap__"):
+        return container.__array_wrap__(values)
+    if sum(hasattr(x, "axes") for x in args) != 1 or not hasattr(container, "iloc"):
+        raise NoExactForm("it takes plain arrays, tensors, or one series or data frame")
+    container.iloc[:] = values
+    return container
+
+
+class _Checked(functools.partial[Any]):
+    """A stand-in for one of NumPy's functions. A ufunc's methods, such as `outer`, are refused for floats."""
+
+    def __getattr__(self, attribute: str) -> Any:
+        name, native, _ = self.args
+        member = getattr(native, attribute)
+        is_method = attribute in ("outer", "reduce", "accumulate", "reduceat")
+        if attribute == "at":
+            raise Refused(f"{name}.at")
+        return functools.partial(_checked, f"{name}.{attribute}", member, None) if is_method else member
 
 
 def _operands(dtype: Any, values: tuple[Any, ...], options: dict[str, Any]) -> list[Array]:
@@ -112,7 +140,7 @@ def _replace_functions(module: str, forms: dict[str, Function]) -> None:
             return look_up(name)
         if not is_users(sys._getframe(1).f_code.co_filename):
             return natives[name]
-        return functools.partial(_checked, f"{module}.{name}", natives[name], forms.get(name))
+        return _Checked(_checked, f"{module}.{name}", natives[name], forms.get(name))
 
     members["__getattr__"] = attribute
 

@@ -52,12 +52,24 @@ def check(xp, name, operands, dtype):
 
 @pytest.mark.parametrize("name", sorted(functions.NAMES))
 def test_each_function_is_correctly_rounded(name):
-    """Every float64 result takes the path that a hard case takes in the other formats."""
     libraries = {"cbrt": ["numpy"], "erfinv": ["torch"]}.get(name, ["numpy", "torch"])
     for dtype in FORMATS:
         operands = [samples(dtype, 4 if dtype == "float64" else 60, seed) for seed in range(1 + (name in BINARY))]
         for library in libraries:
             check(LIBRARIES[library], name, operands, dtype)
+
+
+@pytest.mark.parametrize("name", sorted(functions.NAMES - functions._NO_LONG_DOUBLE - {"sqrt"}))
+def test_float64_with_and_without_a_long_double(monkeypatch, name):
+    """Without one, every result takes the path that a hard case takes in the other formats."""
+    for count in 150, 2:
+        check(
+            LIBRARIES["numpy"],
+            name,
+            [samples("float64", count, seed) for seed in range(1 + (name in BINARY))],
+            "float64",
+        )
+        monkeypatch.setattr(functions, "_LONG_SLACK", 2.0**-48)
 
 
 def test_results_on_and_beside_a_rounding_boundary(xp):
@@ -85,7 +97,7 @@ def test_a_tensor_full_of_one_hard_value_is_worked_out_once(monkeypatch):
 
 def test_a_large_float64_call_is_refused():
     with pytest.raises(NoExactForm, match="up to 100,000 elements"):
-        functions.evaluate(XP, "exp", torch.zeros(100_001, dtype=torch.float64))
+        functions.evaluate(XP, "erf", torch.zeros(100_001, dtype=torch.float64))
 
 
 @pytest.mark.slow

@@ -29,7 +29,10 @@ pointwise("hardsigmoid")(lambda x: divide((x + 3).clamp(0, 6), 6))
 pointwise("hardswish")(lambda x: divide(x * (x + 3).clamp(0, 6), 6))
 pointwise("softshrink")(lambda x, limit=0.5: x - x.clamp(-limit, limit) + 0.0)
 pointwise("mish")(lambda x: x * evaluate("tanh", formulas.softplus(XP, x)))
+# For a 16-bit tensor, CUDA's kernels would round the threshold to 16 bits, and the CPU's do not.
+pointwise("threshold")(torch.ops.aten.threshold)
 
+pointwise("threshold_backward", 2)(torch.ops.aten.threshold_backward)
 pointwise("tanh_backward", 2)(lambda grad, y: grad * (1 - y * y))
 pointwise("sigmoid_backward", 2)(lambda grad, y: grad * (1 - y) * y)
 pointwise("leaky_relu_backward", 2)(lambda grad, x, slope, is_result: torch.where(x > 0, grad, grad * slope))

@@ -102,6 +102,34 @@ def _bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor = None) -> Tens
     return result if bias is None else result + bias
 
 
+@composite("tensordot")
+def _tensordot(a: Tensor, b: Tensor, a_dims: Sequence[int], b_dims: Sequence[int]) -> Tensor:
+    """Always one matmul. Where all axes are summed, torch rounds each product unless both operands are contiguous."""
+    if len(a_dims) != len(b_dims):
+        raise RuntimeError("both dimension lists should have same length")
+    for a_dim, b_dim in zip(a_dims, b_dims, strict=True):
+        if b.shape[b_dim] == 1 != a.shape[a_dim]:
+            a = a.sum(a_dim, keepdim=True, dtype=a.dtype)
+        elif a.shape[a_dim] == 1 != b.shape[b_dim]:
+            b = b.sum(b_dim, keepdim=True, dtype=b.dtype)
+        elif a.shape[a_dim] != b.shape[b_dim]:
+            raise RuntimeError(f"contracted dimensions need to match, but are {a.shape[a_dim]} and {b.shape[b_dim]}")
+    count = len(a_dims)
+    a, b = a.movedim(tuple(a_dims), tuple(range(-count, 0))), b.movedim(tuple(b_dims), tuple(range(count)))
+    rows, inner, columns = a.shape[: a.ndim - count], b.shape[:count].numel(), b.shape[count:]
+    return (a.reshape(rows.numel(), inner) @ b.reshape(inner, columns.numel())).reshape(rows + columns)
+
+
+@composite("multi_margin_loss")
+def _multi_margin(
+    x: Tensor, target: Tensor, p: float = 1, margin: float = 1, weight: Tensor = None, reduction: int = MEAN
+) -> Tensor:
+    scores, classes = torch.atleast_2d(widen(x)), target.reshape(-1, 1)
+    losses = (margin - scores.gather(1, classes) + scores).relu().pow(p).scatter(1, classes, 0.0).mean(1)
+    losses = (losses if weight is None else losses * widen(weight)[classes[:, 0]]).reshape(target.shape)
+    return (losses if reduction == NONE else losses.mean() if reduction == MEAN else losses.sum()).to(x.dtype)
+
+
 @composite("cdist")
 def _cdist(a: Tensor, b: Tensor, p: float = 2, mode: int | None = None) -> Tensor:
     """From the differences, a few rows at a time. torch's shortcut through a matmul depends on the number of rows."""

@@ -8,34 +8,30 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks.torch.dispatch import facts_of, hide_from_dynamo
-from repro_audit.frameworks.torch.exact import optimizers, sampling
-from repro_audit.frameworks.torch.exact.mode import ExactMode, run_composite
+from repro_audit.frameworks.torch.exact import inheriting, optimizers, sampling
+from repro_audit.frameworks.torch.exact.mode import ExactMode, active_mode, run_composite
 from repro_audit.frameworks.torch.exact.table import COMPOSITES
 from repro_audit.worker.exact import Refused
 
 _DYNAMO, _TRITON = "torch._dynamo", "triton.runtime.jit"
 
 
-def is_active() -> bool:
-    return any(isinstance(mode, ExactMode) for mode in _get_current_dispatch_mode_stack())
-
-
 class _Replacements:
     """They are in place while any thread is in a block. A thread outside one still gets torch's own code."""
 
-    def __init__(self) -> None:
+    def __init__(self, install: Callable[[ExitStack], None]) -> None:
+        self._install = install
         self._lock, self._users, self._undo = threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             self._users += 1
             if self._users == 1:
-                self._install()
+                self._install(self._undo)
 
     def __exit__(self, *error: object) -> None:
         with self._lock:
@@ -43,32 +39,33 @@ class _Replacements:
             if not self._users:
                 self._undo.close()
 
-    def _install(self) -> None:
-        # Once glibc has freed a block of this size, it keeps smaller ones. It would otherwise hand each op's float64
-        # copies back to the system, and fault them in again for the next op.
-        torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-        hide_from_dynamo()
-        if _DYNAMO in sys.modules:
-            self._undo.enter_context(_run_eagerly())
-        library = torch.library.Library("aten", "IMPL")
-        self._undo.callback(library._destroy)
-        for name in COMPOSITES:
-            packet = getattr(torch.ops.aten, name)
-            for op in (getattr(packet, overload) for overload in packet.overloads() if overload != "out"):
-                keys = torch._C.DispatchKey
-                own = functools.partial(
-                    op._op_dk, keys.CompositeImplicitAutograd if facts_of(op).composite else keys.Autograd
-                )
-                for key in ("AutogradCPU", "AutogradCUDA"):
-                    library.impl(op, _choosing(functools.partial(run_composite, name), own), key)
-        if hasattr(torch._C, "_jit_texpr_fuser_enabled"):
-            # In the releases that have TorchScript, its fused kernels would bypass the mode.
-            self._undo.callback(torch._C._jit_set_texpr_fuser_enabled, torch._C._jit_texpr_fuser_enabled())
-            torch._C._jit_set_texpr_fuser_enabled(False)
-        for owner, name, replacement in [*optimizers.replacements(), *_functions()]:
-            own = getattr(owner, name)
-            setattr(owner, name, _choosing(replacement, own))
-            self._undo.callback(setattr, owner, name, own)
+
+def _install(undo: ExitStack) -> None:
+    # Once glibc has freed a block of this size, it keeps smaller ones. It would otherwise hand each op's float64
+    # copies back to the system, and fault them in again for the next op.
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+    hide_from_dynamo(ExactMode.__torch_dispatch__.__code__)
+    if _DYNAMO in sys.modules:
+        undo.enter_context(_run_eagerly())
+    library = torch.library.Library("aten", "IMPL")
+    undo.callback(library._destroy)
+    for name in COMPOSITES:
+        packet = getattr(torch.ops.aten, name)
+        for op in (getattr(packet, overload) for overload in packet.overloads() if overload != "out"):
+            keys = torch._C.DispatchKey
+            own = functools.partial(
+                op._op_dk, keys.CompositeImplicitAutograd if facts_of(op).composite else keys.Autograd
+            )
+            for key in ("AutogradCPU", "AutogradCUDA"):
+                library.impl(op, _choosing(functools.partial(run_composite, name), own), key)
+    if hasattr(torch._C, "_jit_texpr_fuser_enabled"):
+        # In the releases that have TorchScript, its fused kernels would bypass the mode.
+        undo.callback(torch._C._jit_set_texpr_fuser_enabled, torch._C._jit_texpr_fuser_enabled())
+        torch._C._jit_set_texpr_fuser_enabled(False)
+    for owner, name, replacement in [*optimizers.replacements(), *_functions()]:
+        own = getattr(owner, name)
+        setattr(owner, name, _choosing(replacement, own))
+        undo.callback(setattr, owner, name, own)
 
 
 def _functions() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
@@ -106,10 +103,12 @@ def _refuse_triton(kernel: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _choosing(exact: Callable[..., Any], own: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: (exact if is_active() else own)(*args, **kwargs)
+    return lambda *args, **kwargs: (exact if active_mode() else own)(*args, **kwargs)
 
 
-REPLACEMENTS = _Replacements()
+REPLACEMENTS = _Replacements(_install)
+# A worker's session has its own way to follow the workload into threads and processes.
+_INHERITANCE = _Replacements(inheriting.install)
 
 
 def for_the_whole_run(
@@ -124,10 +123,13 @@ def for_the_whole_run(
 
 @contextmanager
 def block() -> Iterator[None]:
-    if is_active():
+    if active_mode():
         yield
         return
     if flushing():
         raise AuditError("exact arithmetic needs subnormal numbers. Call torch.set_flush_denormal(False) before it.")
-    with REPLACEMENTS, ExactMode():
-        yield
+    with REPLACEMENTS, _INHERITANCE, ExactMode() as mode:
+        try:
+            yield
+        finally:
+            mode.ended.set()

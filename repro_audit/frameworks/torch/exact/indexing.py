@@ -63,7 +63,7 @@ def keep_last_writes(x: Tensor, select: Selection, values: Tensor) -> None:
         return
     places = select(positions_in(x.shape, x)).reshape(-1)
     last = places.new_zeros(x.numel()).scatter_reduce_(0, places, positions_in(places.shape, x), "amax")
-    x.put_(places, values.reshape(-1)[last[places]])
+    torch.atleast_1d(x).index_put_(sums.unravel(places, x.shape), values.reshape(-1)[last[places]])
 
 
 def _corner(values: Tensor, index: Tensor) -> Tensor:

@@ -3,10 +3,12 @@
 import functools
 import itertools
 import struct
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from repro_audit.arithmetic.exact import NoExactForm
 from repro_audit.frameworks.torch import dispatch
@@ -14,7 +16,10 @@ from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in
 from repro_audit.frameworks.torch.exact import (  # noqa: F401 (importing them fills the tables)
     activations,
     collectives,
+    complex_numbers,
     composites,
+    distributions,
+    factorizations,
     indexing,
     linear,
     losses,
@@ -25,10 +30,11 @@ from repro_audit.frameworks.torch.exact import (  # noqa: F401 (importing them f
     sampling,
     solvers,
     sorting,
+    sparse,
 )
 from repro_audit.frameworks.torch.exact.arrays import WORKING, Tensor, convert, settle_nans
 from repro_audit.frameworks.torch.exact.pointwise import changes_values
-from repro_audit.frameworks.torch.exact.table import COMPOSITES, FORMULAS, Formula
+from repro_audit.frameworks.torch.exact.table import COMPLEX, COMPOSITES, FORMULAS, SPARSE, Formula
 from repro_audit.worker.exact import Refused
 
 Arguments = Sequence[Any]
@@ -36,6 +42,8 @@ Options = dict[str, Any]
 Route = Callable[[Arguments, Options], Any]
 
 _ATEN = torch.ops.aten
+_FAKE, _PLAIN = torch._C._TorchDispatchModeKey.FAKE, torch.Tensor.__torch_dispatch__
+_SPARSE_LAYOUTS = (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
 _BASIC = ("add", "sub", "mul", "div")
 # Their formulas write to their arguments themselves, and return what the op returns.
 _SELF_WRITING = ("c10d.", "_amp_foreach_", "native_batch_norm", "_native_batch_norm")
@@ -43,10 +51,19 @@ _FOREACH_NAMES = {"norm": "linalg_vector_norm", "powsum": "linalg__powsum"}
 
 
 class ExactMode(dispatch.Mode):
-    def __init__(self, on_float_op: Callable[[], None] | None = None) -> None:
-        """`on_float_op` is called at the first op that this mode computes."""
+    def __init__(self, on_float_op: Callable[[], None] | None = None, ended: threading.Event | None = None) -> None:
+        """`on_float_op` is called at the first op that this mode computes. Once `ended` is set, ops run natively."""
         super().__init__()
-        self._on_float_op = on_float_op
+        self._on_float_op, self.ended = on_float_op, ended or threading.Event()
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # The fake tensors that torch.export traces with have no values.
+        if self.ended.is_set() or torch._C._get_dispatch_mode(_FAKE):
+            return func(*args, **kwargs or {})
+        if types and any(kind.__torch_dispatch__ is not _PLAIN for kind in types):
+            # A subclass with its own dispatch goes first, so that the ops on its inner tensors come back here.
+            return NotImplemented
+        return super().__torch_dispatch__(func, types, args, kwargs)
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -79,6 +96,11 @@ class ExactMode(dispatch.Mode):
             raise Refused(facts.name + _in_backward(), str(error)) from None
 
 
+def active_mode() -> ExactMode | None:
+    modes = _get_current_dispatch_mode_stack()
+    return next((mode for mode in modes if isinstance(mode, ExactMode) and not mode.ended.is_set()), None)
+
+
 def run_composite(name: str, *args: Any, **kwargs: Any) -> Any:
     try:
         return COMPOSITES[name](*args, **kwargs)
@@ -104,6 +126,10 @@ def _route(func: Any) -> Route:
     base = name if name.endswith("__") else name.removesuffix("_")
     base = indexing.ALIASES.get(base, base)
     formula = FORMULAS.get(name) or FORMULAS.get(base)
+    in_place, outs = (
+        name != base and name.endswith("_"),
+        tuple(arg.name for arg in func._schema.arguments if arg.is_out),
+    )
     route: Callable[..., Any]
     if base in native.UNCHANGED:
         return functools.partial(_unchanged, func)
@@ -116,22 +142,37 @@ def _route(func: Any) -> Route:
     elif formula and name.startswith(_SELF_WRITING):
         route = functools.partial(_by_formula, func, formula, False, ())
     elif formula:
-        outs = tuple(arg.name for arg in func._schema.arguments if arg.is_out)
-        route = functools.partial(_by_formula, func, formula, name != base and name.endswith("_"), outs)
+        route = functools.partial(_by_formula, func, formula, in_place, outs)
     else:
         route = functools.partial(_on_integers, func)
     if base in indexing.WRITES:
         route = functools.partial(_write, func, base, route)
-    if base in _BASIC and not any(arg.is_out for arg in func._schema.arguments):
+    if base in COMPLEX:
+        for_complex = functools.partial(_by_formula, func, COMPLEX[base], in_place, outs)
+        route = functools.partial(_real_or_complex, route, for_complex)
+    if base in _BASIC and not outs:
         route = functools.partial(_basic, func, base == "div", route)
-    return functools.partial(_dense, func, route)
+    for_sparse = functools.partial(_by_formula, func, SPARSE[base], in_place, outs) if base in SPARSE else None
+    # A dense tensor becomes sparse by moves alone.
+    return (
+        for_sparse
+        if for_sparse and base.startswith("_to_sparse")
+        else functools.partial(_by_layout, func, route, for_sparse)
+    )
 
 
-def _dense(func: Any, route: Route, args: Arguments, kwargs: Options) -> Any:
+def _real_or_complex(for_real: Route, for_complex: Route, args: Arguments, kwargs: Options) -> Any:
+    is_complex = any(x.is_complex() if isinstance(x, torch.Tensor) else isinstance(x, complex) for x in args)
+    return (for_complex if is_complex else for_real)(args, kwargs)
+
+
+def _by_layout(func: Any, route: Route, for_sparse: Route | None, args: Arguments, kwargs: Options) -> Any:
     for x in tensors_in(args):
         if x.is_meta:
             return func(*args, **kwargs)
         if x.layout is not torch.strided or x.is_nested or x.is_quantized:
+            if for_sparse and x.layout in _SPARSE_LAYOUTS:
+                return for_sparse(args, kwargs)
             raise NoExactForm("it takes a tensor that is sparse, nested or quantised")
     if "device" in kwargs and getattr(kwargs["device"], "type", None) == "meta":
         return func(*args, **kwargs)
@@ -171,7 +212,8 @@ def _by_formula(
     else:
         results = _own(results)
     for result in tensors_in(results):
-        settle_nans(result)
+        if result.layout is torch.strided:
+            settle_nans(result)
     return results
 
 

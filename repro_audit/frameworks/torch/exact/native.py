@@ -6,7 +6,7 @@ _MOVES = """
     index _unsafe_index index_select gather take masked_select masked_scatter masked_fill index_fill where embedding
     select_scatter slice_scatter diagonal_scatter as_strided_scatter im2col
     pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle
-    select_backward slice_backward diagonal_backward masked_scatter_backward threshold threshold_backward
+    select_backward slice_backward diagonal_backward masked_scatter_backward
     hardtanh_backward hardshrink hardshrink_backward softshrink_backward
     unsafe_split unsafe_split_with_sizes _reshape_copy lift lift_fresh lift_fresh_copy alias_copy detach_copy view_copy
     narrow_copy slice_copy select_copy permute_copy transpose_copy t_copy expand_copy squeeze_copy unsqueeze_copy
@@ -33,7 +33,11 @@ _COMMUNICATION = """
     _c10d_functional.broadcast _c10d_functional.all_to_all_single _c10d_functional._wrap_tensor_autograd
     fsdp.copy fsdp.all_gather_copy_in fsdp.split_with_sizes_copy fsdp.chunk_cat
 """
-UNCHANGED = frozenset((_MOVES + _STORAGE + _COMPARISONS + _COMMUNICATION).split())
+_SPARSE = """
+    _sparse_coo_tensor_with_dims _sparse_coo_tensor_with_dims_and_tensors sparse_compressed_tensor
+    _sparse_compressed_tensor_with_dims _nnz sparse_dim dense_dim is_coalesced _coalesced
+"""
+UNCHANGED = frozenset((_MOVES + _STORAGE + _COMPARISONS + _COMMUNICATION + _SPARSE).split())
 
 # These have one right answer, apart from the bits of a NaN.
 EXACT_BUT_FOR_NAN = frozenset("neg abs floor ceil trunc copysign nextafter nan_to_num".split())  # noqa: SIM905

@@ -138,3 +138,12 @@ def _unscale(gradients: Sequence[Tensor], found: Tensor, inverse_scale: Tensor) 
     for gradient in gradients:
         found.masked_fill_(~torch.isfinite(gradient).all(), 1.0)
         gradient.copy_(widen(gradient) * inverse_scale.reshape(()))
+
+
+@formula("_amp_update_scale_")
+def _update_scale(scale: Tensor, streak: Tensor, found: Tensor, growth: float, backoff: float, interval: int) -> Tensor:
+    """A GradScaler shrinks its scale after an overflow, and grows it after `interval` steps without one."""
+    steps = 0 if found.item() else int(streak) + 1
+    streak.fill_(steps % interval)
+    changed = (scale.double() * (growth if steps == interval else 1 if steps else backoff)).float()
+    return torch.where(changed.isfinite(), changed, scale)

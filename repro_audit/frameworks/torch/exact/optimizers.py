@@ -55,7 +55,10 @@ def _sgd(params: Sequence[Tensor], grads: Sequence[Tensor], velocities: list[Ten
 
 
 def _adam(params: Sequence[Tensor], *state: Sequence[Tensor], **options: Any) -> None:
-    grads, means, squares, peaks, steps = state
+    # A complex parameter counts as two real ones.
+    params, grads, means, squares, peaks, steps = (
+        [torch.view_as_real(x) if x.is_complex() else x for x in tensors] for tensors in (params, *state)
+    )
     lr, beta1, beta2, decay = (float(options[key]) for key in ("lr", "beta1", "beta2", "weight_decay"))
     for number, param in enumerate(params):
         grad = -grads[number] if options["maximize"] else grads[number]

@@ -1,4 +1,4 @@
-"""Arithmetic, elementary functions, casts, ranges, and the little that is covered of complex numbers."""
+"""Arithmetic, elementary functions, casts and ranges."""
 
 import functools
 import math
@@ -19,6 +19,8 @@ from repro_audit.frameworks.torch.exact.table import (
     widened,
     working,
 )
+
+_LOG2_OF_E = 1.4426950408889634
 
 
 def _elementary(name: str, *operands: Any) -> Any:
@@ -42,29 +44,16 @@ def scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * float(factor)
 
 
-def _real_or_complex(name: str, real: Any, of_parts: Any) -> None:
-    def run(a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
-        dtype = promoted((a, b))
-        if not dtype.is_complex:
-            return apply_pointwise(real, 2, False, a, b, *args, **kwargs)
-        if dtype is torch.complex32 or args or kwargs.get("alpha", 1) != 1:
-            raise NoExactForm("it takes complex64 or complex128, and no alpha")
-        a, b = (torch.as_tensor(x, dtype=dtype) for x in (a, b))
-        return torch.complex(*of_parts(a.real, a.imag, b.real, b.imag))
-
-    formula(name)(run)
-
-
-_real_or_complex("add", lambda a, b, alpha=1: a + scaled(b, alpha), lambda a, b, c, d: (a + c, b + d))
-_real_or_complex("sub", lambda a, b, alpha=1: a - scaled(b, alpha), lambda a, b, c, d: (a - c, b - d))
-_real_or_complex("mul", torch.mul, lambda a, b, c, d: (a * c - b * d, a * d + b * c))
+pointwise("add", 2)(lambda a, b, alpha=1: a + scaled(b, alpha))
+pointwise("sub", 2)(lambda a, b, alpha=1: a - scaled(b, alpha))
+pointwise("mul", 2)(torch.mul)
 pointwise("rsub", 2)(lambda a, b, alpha=1: b - scaled(a, alpha))
 pointwise("addcmul", 3)(lambda x, a, b, value=1: x + scaled(a * b, value))
 pointwise("addcdiv", 3)(lambda x, a, b, value=1: x + scaled(a / b, value))
 pointwise("frac")(lambda x: x - x.trunc())
 pointwise("deg2rad", makes_floats=True)(lambda x: x * (math.pi / 180))
 pointwise("rad2deg", makes_floats=True)(lambda x: x * (180 / math.pi))
-formula("polar")(lambda size, angle: torch.complex(size * evaluate("cos", angle), size * evaluate("sin", angle)))
+pointwise("angle", makes_floats=True)(lambda x: torch.where(x != x, x, (x < 0).to(x.dtype) * math.pi))
 
 
 @pointwise("reciprocal", makes_floats=True)
@@ -130,6 +119,12 @@ def power(x: Tensor, exponent: float, dtype: str = "") -> Tensor:
 def logaddexp(a: Tensor, b: Tensor) -> Tensor:
     gap = torch.where(a == b, 0.0, -(a - b).abs())
     return torch.maximum(a, b) + evaluate("log1p", evaluate("exp", gap))
+
+
+@pointwise("logaddexp2", 2)
+def _logaddexp2(a: Tensor, b: Tensor) -> Tensor:
+    gap = torch.where(a == b, 0.0, -(a - b).abs())
+    return torch.maximum(a, b) + evaluate("log1p", evaluate("exp2", gap)) * _LOG2_OF_E
 
 
 @pointwise("logit", makes_floats=True)

@@ -19,6 +19,9 @@ Plan = Callable[..., list[Taps]]
 
 
 def _forward(plan: Plan, rank: int, x: Tensor, *args: Any) -> Tensor:
+    if x.dtype is torch.uint8:
+        # torchvision resizes an image in this way wherever it has no kernel for bytes.
+        return _forward(plan, rank, x.float(), *args).clamp(0, 255).round().to(x.dtype)
     if not x.is_floating_point():
         raise NoExactForm(f"it rounds to {name_of(x.dtype)}")
     return _resampled(x, plan(x.shape[-rank:], *args))

@@ -20,7 +20,7 @@ from repro_audit.frameworks.torch.exact.table import Formula, divide, evaluate, 
 _OFFSET_STEP = 4
 
 
-def _next_key(generator: Any) -> int:
+def next_key(generator: Any) -> int:
     position = 0
     if generator is not None and generator.device.type != "cpu":
         # Its offset counts the keys that it gave. The next is the one that a CPU generator with its seed would give.
@@ -31,7 +31,7 @@ def _next_key(generator: Any) -> int:
 
 
 def _draw(like: Tensor, generator: Any, transform: Callable[[Tensor], Tensor], dtype: Any = None) -> Tensor:
-    return random.draw(XP, _next_key(generator), like, name_of(dtype or like.dtype), transform)
+    return random.draw(XP, next_key(generator), like, name_of(dtype or like.dtype), transform)
 
 
 def _draw_floats(like: Tensor, generator: Any, transform: Callable[[Tensor, Any], Tensor]) -> Tensor:
@@ -42,6 +42,8 @@ def _draw_floats(like: Tensor, generator: Any, transform: Callable[[Tensor, Any]
 
 @formula("uniform")
 def _uniform(x: Tensor, low: float = 0, high: float = 1, generator: Any = None) -> Tensor:
+    if x.is_complex():
+        return torch.view_as_complex(_uniform(torch.view_as_real(x), low, high, generator))
     working(x.dtype)
     if not low <= high:
         raise RuntimeError(f"uniform_ expects to return a [from, to) range, but found from={low} > to={high}")
@@ -52,6 +54,8 @@ def _uniform(x: Tensor, low: float = 0, high: float = 1, generator: Any = None) 
 def _normal(x: Tensor, mean: float = 0, std: float = 1, generator: Any = None) -> Tensor:
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
+    if x.is_complex():
+        return torch.view_as_complex(_normal(torch.view_as_real(x), mean, std * math.sqrt(0.5), generator))
     return _draw_floats(x, generator, lambda words, dtype: random.normal(XP, words).to(dtype) * std + mean)
 
 

@@ -6,7 +6,7 @@ import torch
 
 from repro_audit.arithmetic.exact.formulas import sort_keys
 from repro_audit.frameworks.torch.exact.arrays import XP, Tensor
-from repro_audit.frameworks.torch.exact.table import formula
+from repro_audit.frameworks.torch.exact.table import formula, widen
 
 
 def _keys(x: Tensor, descending: bool) -> Tensor:
@@ -72,3 +72,17 @@ def _enter_unique(name: str) -> None:
 
 for _name in ("_unique", "_unique2", "unique_dim", "unique_consecutive"):
     _enter_unique(_name)
+
+
+@formula("torchvision.nms")
+def _suppress_overlaps(boxes: Tensor, scores: Tensor, limit: float) -> Tensor:
+    """From the best score down, each box that stays removes those that overlap it by more than `limit`."""
+    waiting, boxes, kept = _sort(scores, 0, True)[1], widen(boxes), []
+    areas = (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+    while len(waiting):
+        best, others = waiting[:1], waiting[1:]
+        kept.append(best)
+        sides = torch.minimum(boxes[best, 2:], boxes[others, 2:]) - torch.maximum(boxes[best, :2], boxes[others, :2])
+        shared = sides[:, 0].clamp(min=0) * sides[:, 1].clamp(min=0)
+        waiting = others[~((shared / (areas[best] + areas[others] - shared)).double() > limit)]
+    return torch.cat([*kept, waiting])

@@ -28,6 +28,9 @@ FORMULAS: dict[str, Formula] = {}
 # Ops that torch takes apart differently on each device or in each release. Their formulas run above autograd, as
 # ordinary differentiable code whose own ops are exact.
 COMPOSITES: dict[str, Formula] = {}
+# The formulas that take over where an argument is complex, and where one is sparse.
+COMPLEX: dict[str, Formula] = {}
+SPARSE: dict[str, Formula] = {}
 
 divide = XP.divide
 

@@ -11,7 +11,19 @@ from repro_audit.frameworks.torch.exact import native
 BITS = {4: torch.int32, 2: torch.int16, 8: torch.int64}
 SUMS = {"sum", "mm", "bmm", "cumsum", "index_add"}
 IEEE = {"add", "sub", "rsub", "mul", "div", "reciprocal", "round", "_to_copy", "copy"}
-HARMLESS = {"scatter", "index_put", "index_copy", "put", "scatter_reduce", "_unsafe_view", "fmod", "addcmul"}
+HARMLESS = {
+    "scatter",
+    "index_put",
+    "index_copy",
+    "put",
+    "scatter_reduce",
+    "_unsafe_view",
+    "fmod",
+    "addcmul",
+    "threshold",
+    "threshold_backward",
+    "_unique2",
+}
 
 
 class OtherDevice(dispatch.Mode):

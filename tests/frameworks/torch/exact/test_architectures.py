@@ -19,6 +19,7 @@ TRANSFORMERS = {
     "Gemma2ForCausalLM": (DECODER | {"sliding_window": 4}, {}),
     "MambaForCausalLM": ({"vocab_size": 99, "hidden_size": 32, "num_hidden_layers": 1}, {}),
     "Qwen3NextForCausalLM": (DECODER | {"layer_types": ["linear_attention", "full_attention"], "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16, "shared_expert_intermediate_size": 16, "linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}, {}),
+    "FNetForMaskedLM": (TEXT | {"pad_token_id": 0}, {}),
     "BloomForCausalLM": ({"vocab_size": 99, "hidden_size": 32, "n_layer": 1, "n_head": 4}, {}),
     "WhisperForConditionalGeneration": (SPEECH | {"vocab_size": 99, "d_model": 32, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48, "max_source_positions": 15, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "decoder_start_token_id": 1}, {"input_features": (2, 80, 30)}),
     "Wav2Vec2ForCTC": (TEXT | {"conv_dim": [16] * 7, "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}, {"input_values": (2, 12000)}),

@@ -148,3 +148,72 @@ def test_samples_have_the_right_distributions():
     # The mean of a standard normal on [0, 2] is 0.72279.
     assert 1 <= truncated.min() <= truncated.max() <= 5 and abs(truncated.mean() - (1 + 2 * 0.72279)) < 0.02
     torch.testing.assert_close(orthogonal @ orthogonal.T, torch.eye(5))
+
+
+@pytest.mark.parametrize(
+    "kind, parameters",
+    [("Gamma", (0.2, 1)), ("Gamma", (3, 1)), ("Gamma", (1e5, 1)), ("Beta", (0.3, 2)), ("Poisson", (0.7,)), ("Poisson", (300,)), ("Binomial", (37, 0.2))],
+)  # fmt: skip
+@pytest.mark.slow
+def test_gamma_and_counting_samples_follow_scipys_distributions(kind, parameters):
+    stats, count = pytest.importorskip("scipy.stats"), 8000
+    torch.manual_seed(0)
+    with repro_audit.exact():
+        drawn = getattr(torch.distributions, kind)(*map(float, parameters)).sample([count]).numpy()
+    truth = getattr(stats, kind.lower().removesuffix("ial"))(*parameters[: 1 if kind == "Gamma" else 2])
+    for point in truth.ppf([0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99]):
+        share = truth.cdf(point)
+        assert abs((drawn <= point).mean() - share) < 4 * (share * (1 - share) / count) ** 0.5
+
+
+def test_the_last_write_stays_under_deterministic_algorithms():
+    torch.use_deterministic_algorithms(True)
+    try:
+        with repro_audit.exact():
+            assert torch.zeros(1, 2).scatter_(1, torch.arange(9)[None] % 2, torch.arange(9.0)[None]).tolist() == [
+                [8, 7]
+            ]
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def test_a_full_contraction_does_not_depend_on_the_memory_order():
+    x = torch.tensor([[1 + 2.0**-12, 0], [-1, 0]])[:, 0]
+    with repro_audit.exact():
+        assert x.inner(x.abs()).item() == x.contiguous().inner(x.abs()).item() == 2.0**-11 + 2.0**-24
+
+
+def test_a_spectrum_does_not_depend_on_the_batch_and_covers_a_singular_matrix():
+    torch.manual_seed(0)
+    batch = torch.stack([torch.ones(6, 4), torch.randn(6, 4), torch.zeros(6, 4), torch.eye(6, 4) * 1e-30])
+    with repro_audit.exact():
+        together, alone = torch.linalg.svd(batch), [torch.linalg.svd(x) for x in batch]
+    assert all(torch.equal(parts, torch.stack(each)) for parts, *each in zip(together, *alone, strict=True))
+    u, values, vh = together
+    torch.testing.assert_close(u[..., :4] * values[:, None] @ vh, batch)
+    torch.testing.assert_close(u @ u.mT, torch.eye(6).expand(4, 6, 6))
+
+
+def test_a_sparse_matrix_gives_the_bits_of_the_dense_one():
+    torch.manual_seed(0)
+    matrix, x = torch.randn(30, 40) * (torch.rand(30, 40) < 0.3), torch.randn(40, 9)
+    with repro_audit.exact():
+        assert torch.equal(matrix.to_sparse() @ x, matrix @ x)
+        assert torch.equal(x.T @ matrix.T.to_sparse(), (matrix @ x).T)
+
+
+@pytest.mark.slow
+def test_torchvision_resizes_bytes_and_suppresses_boxes():
+    vision = pytest.importorskip("torchvision")
+    torch.manual_seed(0)
+    image, corners, scores = torch.randint(256, (3, 40, 30)).byte(), torch.rand(99, 2), torch.rand(99)
+
+    def work():
+        return vision.transforms.v2.Resize(17)(image), vision.ops.nms(
+            torch.cat([corners, corners + 0.3], 1), scores, 0.4
+        )
+
+    pytest.importorskip("torchvision.transforms.v2")
+    with repro_audit.exact():
+        resized, kept = work()
+    assert (resized.int() - work()[0]).abs().max() <= 1 and torch.equal(kept, work()[1])

@@ -74,7 +74,22 @@ def test_the_oldest_instruction_sets_on_other_threads_without_onednn():
 @pytest.mark.skipif("avx2" not in CPU or not shutil.which("qemu-x86_64"), reason="needs AVX2 and QEMU")
 @pytest.mark.long
 def test_an_emulated_intel_cpu():
-    names = (f"{name}, float32" for name in ("unary", "unary on (0, 1)", "matmul", "random", "zeros and NaNs"))
+    names = (
+        f"{name}, float32"
+        for name in (
+            "unary",
+            "unary on (0, 1)",
+            "sums",
+            "matmul",
+            "convolution",
+            "random",
+            "zeros and NaNs",
+            "fourier",
+            "spectra",
+            "float64 functions",
+            "steps",
+        )
+    )
     assert run_golden("--threads", "1", *names, before=["qemu-x86_64", "-cpu", "Haswell"]) == []
 
 

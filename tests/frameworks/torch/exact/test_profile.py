@@ -30,7 +30,7 @@ def test_an_unmodified_program_with_its_threads_loaders_and_numpy_calls(tmp_path
             return {{"main": total(), "thread": concurrent.futures.ThreadPoolExecutor().submit(total).result(),
                     "loader": next(iter(loader)), "operator": terms @ ones, "method": terms.dot(ones), "in place": updated[0, 0],
                     "list": [1] * 5 @ terms.astype("f8"), "function": np.matmul(terms, ones), "integers": np.arange(3) ** 2,
-                    "exp": exp(np.float32(2.0**-24)), "norm": np.linalg.norm([3, 4]), "power": 2 ** ones}}
+                    "of a tensor": exp(torch.tensor([2.0**-24]))[0], "exp": exp(np.float32(2.0**-24)), "norm": np.linalg.norm([3, 4]), "power": 2 ** ones}}
     """
     got = capture(tmp_path, write(tmp_path, source) + ":main", *EXACT, "--trace")
     assert {name for name in got if same(got[name], SUM)} == set(got) - {"list", "integers", "norm", "power"}
@@ -47,8 +47,9 @@ def test_an_unmodified_program_with_its_threads_loaders_and_numpy_calls(tmp_path
 @pytest.mark.parametrize(
     "module, call, words",
     [
-        ("torch", "torch.fft.rfft(torch.ones(4))", "aten._fft_r2c at work.py:3 has no exact form"),
+        ("torch", "torch.ones(4).i0()", "aten.i0 at work.py:3 has no exact form"),
         ("numpy", "numpy.linalg.inv(numpy.eye(2))", "numpy.linalg.inv at work.py:3 has no exact form"),
+        ("numpy", "numpy.power.outer([2.5], [0.3])", "numpy.power.outer at work.py:3 has no exact form"),
         ("numpy", "numpy.ones(3).sum()", "arithmetic=exact is unsupported in numpy"),
         pytest.param("numpy, torch", "numpy.ones(3).sum()", "it computed nothing", marks=pytest.mark.slow),
         pytest.param(
@@ -63,6 +64,13 @@ def test_an_unmodified_program_with_its_threads_loaders_and_numpy_calls(tmp_path
 def test_nothing_runs_natively_in_silence(cli, tmp_path, module, call, words):
     write(tmp_path, f"import {module}\ndef main():\n    return {call}")
     cli("run", "work.py:main", *EXACT).refused(words)
+
+
+@pytest.mark.slow
+def test_a_script_that_imports_a_library_with_its_own_arithmetic_gets_a_note(tmp_path):
+    pytest.importorskip("PIL")
+    got = capture(tmp_path, write(tmp_path, "import torch\nfrom PIL import Image\nprint(torch.ones(3).sum())"), *EXACT)
+    assert any("does not reach into PIL" in note for note in got.manifest["notes"])
 
 
 @pytest.mark.parametrize(

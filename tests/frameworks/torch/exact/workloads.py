@@ -43,6 +43,54 @@ def zeros_and_nans(x):
     return *pairs, *alone, *sorts, special[:3].sum(), special[:4].sum()
 
 
+def wide(x):
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def fourier(x):
+    fft, x = torch.fft, wide(x)
+    spectra = fft.rfft(x), fft.fft(x, dim=1, norm="ortho"), fft.rfft2(x), fft.ifft(fft.rfft(x, 7))
+    frames = torch.stft(x.flatten(), 12, window=torch.hann_window(12, dtype=x.dtype), return_complex=True)
+    return (
+        *map(torch.view_as_real, spectra),
+        fft.irfft2(spectra[2] * spectra[2]),
+        fft.irfft(spectra[0], 9),
+        frames.abs(),
+    )
+
+
+def complex_arithmetic(a, b):
+    a, b = torch.view_as_complex(wide(a)), torch.view_as_complex(wide(b))
+    results = a @ b, a / (b.T + 2), a.exp(), (a + 2).log(), (a + 2).sqrt(), a**3, a.mean(0), 1 - a.conj() * 2j
+    return *(torch.view_as_real(x.resolve_conj()) for x in results), a.abs(), a.angle()
+
+
+def elimination(a, b):
+    a, b = wide(a) + torch.eye(5).flip(0) * 3, wide(b)
+    return torch.linalg.solve(a, b), a.det(), a.slogdet()[1], *torch.linalg.lu(a), torch.cholesky_solve(b, torch.linalg.cholesky(a @ a.mT))  # fmt: skip
+
+
+def spectra(a, b):
+    """The sign of a singular vector is free, so the vectors appear in products."""
+    a, b = wide(a), wide(b)
+    (u, values, vh), (eigenvalues, vectors) = torch.linalg.svd(b, False), torch.linalg.eigh(a + a.mT)
+    return values, u @ vh, eigenvalues, vectors.square(), torch.linalg.pinv(b), (a * 2).matrix_exp()
+
+
+def sparse_products(x, values):
+    x, places = wide(x), torch.stack([ids(40, 6), ids(40, 7)])
+    matrix = torch.sparse_coo_tensor(places, values.detach().to(x.dtype), (6, 7), check_invariants=True)
+    rows = F.embedding(ids(9, 7), x, sparse=True)
+    gradient = torch.autograd.grad(rows, x, rows.detach())[0]
+    return torch.sparse.mm(matrix, x), matrix @ x, matrix.to_dense(), x.detach().add(gradient, alpha=-0.1)
+
+
+def gamma_samples(x):
+    shapes = wide(x.detach()).mul(4).exp()
+    drawn = torch._standard_gamma(shapes), torch._sample_dirichlet(shapes.view(10, 5)), torch.poisson(shapes)
+    return *drawn, torch.binomial(shapes.ceil(), shapes / 60)
+
+
 IMAGES, ROWS, HEADS = (2, 4, 9, 10), (7, 33), (2, 4, 9, 8)
 UNARY = "exp expm1 exp2 sin cos tan atan sinh cosh tanh asinh erf erfc sigmoid abs neg frac sinc round".split()  # noqa: SIM905
 POSITIVE = "sqrt rsqrt reciprocal log log2 log10 log1p asin acos atanh erfinv logit".split()  # noqa: SIM905
@@ -84,6 +132,14 @@ OPS = {
     "rotary": (rotary, (5, 8, 2), (5, 8)),
     "ranges": (lambda: (torch.arange(0, 9, 0.1), torch.linspace(-1, 3, 77), torch.logspace(0, 2, 9), torch.hann_window(40)),),
     "zeros and NaNs": (zeros_and_nans, ()),
+    "fourier": (fourier, (3, 16, 10)),
+    "complex": (complex_arithmetic, (4, 5, 2), (5, 4, 2)),
+    "LU": (elimination, (2, 5, 5), (2, 5, 3)),
+    "spectra": (spectra, (2, 5, 5), (7, 4)),
+    "contractions": (lambda a, b: (torch.tensordot(a, b.mT, 2), torch.tensordot(a, b, ([0], [1])), a[:, 0].inner(b[0])), ROWS, (33, 7)),
+    "digamma": (lambda x: ((x := x.float() * 0.4).add(2).lgamma(), (x - 2.5).digamma(), x.logaddexp2(x.flip(0))), ROWS),
+    "thresholds": (lambda x: (F.threshold(x - x.detach() + 0.1001, 0.1, 0.3), F.multi_margin_loss(x, ids(7, 33))), ROWS),
+    "sparse": (sparse_products, (7, 5), (40,)),
 }  # fmt: skip
 # The native kernels draw other numbers, or have no one answer.
 OWN_RULES = {
@@ -97,6 +153,9 @@ OWN_RULES = {
     "initialisers": (lambda x: [f(torch.empty_like(x)) for f in (nn.init.trunc_normal_, nn.init.kaiming_uniform_, nn.init.xavier_normal_)] + [nn.init.orthogonal_(torch.empty(6, 9))], ROWS),
     "ties": (lambda x: ((x := (x.detach() * 3).round()).topk(9)[1], x.argsort(descending=True), x.median(1)[1], x.mode()[1], x.argmax(1), x.max(1)[1]), ROWS),
     "conflicting writes": (lambda x, v: ((x := x.detach()).index_put((ids(900, 7),), v := v.detach()), x.scatter(0, ids(900 * 33, 7).view(900, 33), v), x.index_copy(0, ids(900, 7), v)), ROWS, (900, 33)),
+    "gamma samples": (gamma_samples, (50,)),
+    "bytes": (lambda x: F.interpolate((x.detach().abs() * 255).byte(), (5, 13), mode="bicubic", antialias=True), IMAGES),
+    "float64 functions": (lambda x: ((x := x.double() + 2).exp(), x.log(), x.sin(), x.tanh(), x**0.3, x.atan()), ROWS),
     "casts": (lambda x: ((x := x.double() * 1e3 / 7).half(), x.bfloat16(), (x * 1e17).long(), (x / 0).int(), x.byte()), ROWS),
 }  # fmt: skip
 
