@@ -62,7 +62,8 @@ def test_a_column_whose_title_came_with_the_data_is_no_timing(observe, project):
 @pytest.mark.parametrize(
     "table",
     [
-        "           Model  Test Acc  Train Time (s)\n0  Random Forest       0.5        {}\n",
+        "           Model  Test Acc  Train Time (s)\n0  Random Forest       0.5  {:14}\n",
+        "   mean_fit_time            params  score\n0  {:13}  {{'C': 1, 'k': 2}}    0.5\n",
         "┌──┬──┐\n│ acc ┆ fit │\n│ --- ┆ --- │\n│ f64 ┆ f64 │\n╞══╪══╡\n│ 0.5 ┆ {} │\n└──┴──┘\n",
     ],
 )

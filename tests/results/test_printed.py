@@ -47,6 +47,7 @@ VOLATILE = [
     ("saved /tmp/tmp{}/model", "k3j_x9ab", "00aa11bb"),
     ("run {}", "0b0e4c1e-8a57-4c3f-9d2e-0123456789ab", "f47ac10b-58cc-4372-a567-0e02b2c3d479"),
     ("train.py:{}", "12", "140"),
+    ("P-D integral      {}", "0.00027", "0.0022"),
     ("threads: {}", "1", "37"),
     ("tool version {}", "4.1.0", "4.2.0rc1"),
     ("buffer at {}", "0x7f3a2c1d9e50", "0x55aa01020304"),

@@ -50,6 +50,9 @@ class Column(NamedTuple):
     from_end: int
     cells: int
     reason: Reason
+    # Where its title stands in the heading.
+    start: int
+    end: int
 
 
 class Layout(NamedTuple):
@@ -129,32 +132,39 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
 
 def timing_columns(heading: str, source: Source) -> tuple[Column, ...]:
     """The columns of the table that this line may be the heading of."""
-    titles = [title for title in source.flow.titles() if title in heading]
-    cells = re.findall("|".join([*map(re.escape, sorted(titles, key=len, reverse=True)), _CELL.pattern]), heading)
+    titles = sorted((title for title in source.flow.titles() if title in heading), key=len, reverse=True)
+    cells = list(re.finditer("|".join([*map(re.escape, titles), _CELL.pattern]), heading))
     is_table = len(cells) > 1 and (titles or re.search(r"\S(?:  +|\t| ?[,;|│┆┃] ?)\S", heading))
-    found = (
-        (index, Reason.DURATION if source.flow.key_is_clock(cell) else reason_for_name(cell), cell)
-        for index, cell in enumerate(cells if is_table else ())
-    )
-    return tuple(
-        Column(len(cells) - index, len(cells), reason)
-        for index, reason, cell in found
-        if reason and (SURELY_TIMED.search(cell) or source.flow.key_may_be_clock(cell))
-    )
+    columns = []
+    for index, cell in enumerate(cells if is_table else ()):
+        reason = Reason.DURATION if source.flow.key_is_clock(cell[0]) else reason_for_name(cell[0])
+        if reason and (SURELY_TIMED.search(cell[0]) or source.flow.key_may_be_clock(cell[0])):
+            columns.append(Column(len(cells) - index, len(cells), reason, *cell.span()))
+    return tuple(columns)
 
 
 def is_row(columns: tuple[Column, ...], line: str) -> bool:
     """Whether the line can be a row of the table. The first line with words that cannot, such as `R2: 0.9`, ends it."""
-    # In an aligned row, a label such as `Random Forest` may take several cells.
-    spare = 4 if re.search(r"\S  +[-+.\d]|[|│]", line) else 1
-    fits = bool(columns) and 0 <= len(_CELL.findall(line)) - columns[0].cells <= spare
-    return fits and not re.search(r"\w(?::| =) +[-+.\d]", line)
+    return bool(_row_cells(columns, line))
+
+
+def _row_cells(columns: tuple[Column, ...], line: str) -> list[re.Match[str]]:
+    """The line's cell in each column. An aligned table's are found by place, since a cell may hold spaces."""
+    cells = list(_CELL.finditer(line)) if columns else []
+    if len(cells) < (columns[0].cells if columns else 1):
+        return []
+    if re.search(r"  |[│|] ", line):
+        by_end, by_start = {cell.end(): cell for cell in cells}, {cell.start(): cell for cell in cells}
+        aligned = [by_end.get(column.end) or by_start.get(column.start) for column in columns]
+        if all(aligned):
+            return list(filter(None, aligned))
+    fits = len(cells) - columns[0].cells <= 1 and not re.search(r"\w(?::| =) +[-+.\d]", line)
+    return [cells[-column.from_end] for column in columns if fits]
 
 
 def _cells_in(columns: tuple[Column, ...], line: str) -> list[Span]:
-    cells = list(_CELL.finditer(line)) if is_row(columns, line) else []
-    chosen = ((cells[-column.from_end], column) for column in columns if cells)
-    return [Span(*cell.span(), column.reason) for cell, column in chosen if NUMBER.fullmatch(cell[0])]
+    pairs = zip(_row_cells(columns, line), columns, strict=False)
+    return [Span(*cell.span(), column.reason) for cell, column in pairs if NUMBER.fullmatch(cell[0])]
 
 
 def _number_fields(line: str, start: int, end: int) -> list[Field]:

@@ -108,6 +108,8 @@ _LOOKS = (
     _Look(rf"{_START}(?-i:{_NUMBER} ?[KkMGT]i?B){_END}", Reason.MEMORY),
     _Look(rf"\b(?:{_DURATION_NAME}|took){_LINK}(\d+:\d\d(?:\.\d+)?(?!:\d)|{_VALUES}){_END}", Reason.DURATION),
     _Look(rf"\b(?:\w*(?:time|elapsed|duration|latency){_UNIT_SUFFIX}|elapsed){_LINK}(\d+){_END}", Reason.DURATION),
+    # Solvers integrate their gap over the time that they took.
+    _Look(rf"\b(?:p-d|primal.dual) integral *:? *({_NUMBER})", Reason.DURATION),
     _Look(rf"\b{_RATE_NAME}{_LINK}({_NUMBER})", Reason.RATE),
     _Look(rf"\b{_MEMORY_NAME}{_LINK}({_NUMBER})", Reason.MEMORY),
 )  # fmt: skip

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from repro_audit.errors import require
+from repro_audit.errors import not_installed, require
 from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.readers import hdf5
 from repro_audit.storage.reading import tiling
-from repro_audit.storage.reading.base import check_expansion, checked_shape, put, put_texts, put_value
+from repro_audit.storage.reading.base import NotTensors, check_expansion, checked_shape, put, put_texts, put_value
 from repro_audit.storage.reading.formats import head_of
 from repro_audit.storage.reading.spool import SpooledTensor
 from repro_audit.storage.tensor import Array, Bundle, Tensor
@@ -26,7 +26,9 @@ _LOCK = threading.Lock()
 
 def read(path: Path) -> Bundle:
     classic = head_of(path).startswith(b"CDF")
-    if not classic and importlib.util.find_spec("h5py"):
+    if not classic:
+        if not importlib.util.find_spec("h5py"):
+            raise NotTensors(str(not_installed("h5py", f"reading {path}")))
         hdf5.refuse_outside_data(path)
     bundle = Bundle(str(path), {})
     with _LOCK, _open(path) as file:

@@ -90,7 +90,7 @@ def test_gguf_tensors_are_decoded():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("version", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT"])
 def test_netcdf_is_compared_by_decoded_values(version):
-    xarray, _ = pytest.importorskip("xarray"), pytest.importorskip("netCDF4")
+    xarray, *_ = map(pytest.importorskip, ("xarray", "netCDF4", "h5py"))
     kelvin = 280 + np.arange(200).reshape(10, 20) / 8
     kelvin[0, 1] = NAN
 
