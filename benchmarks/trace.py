@@ -5,21 +5,30 @@ python benchmarks/trace.py --device cuda [--python PYTHON]
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from repro_audit.execute.once import run_once
 from repro_audit.execute.spec import RunSpec
+from repro_audit.floats.formats import DTYPES
+from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.job import Tracing
-from repro_audit.protocol.manifest import Target
+from repro_audit.protocol.manifest import Manifest, Target
+from repro_audit.protocol.trace import TRACE, Output, Step
+from repro_audit.protocol.trace_index import INDEX
+from repro_audit.storage.capture import write_manifest
+from repro_audit.storage.tensor import ArrayTensor
+from repro_audit.storage.writer import TensorWriter
+from repro_audit.worker.trace.step_log import StepLog
+from repro_audit.worker.trace.writer import Form, TraceWriter
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "repro_audit"]
@@ -57,18 +66,25 @@ def time_each(work, times):
     return result
 """
 
-# Tracing remembers the digests of unchanged weights, so a first pass costs more than later ones.
+# The passes take turns in one traced process, so that a change in the machine's speed affects them alike. Tracing
+# remembers the digests of unchanged weights, so its first pass costs more than later ones.
 FORWARD = """
-import os, torch
+import contextlib, json, os, pathlib, time, torch
+from torch.utils._python_dispatch import _disable_current_modes
 from transformers import AutoModelForCausalLM
-from peers import time_each
+from peers import peer
 
 def main():
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
-    # The file is read before the first pass.
-    sum(weight.sum() for weight in model.parameters())
-    with torch.no_grad():
-        return time_each(lambda: model(torch.arange(128)[None]).logits, 3 if "PEER" in os.environ else 16)[0, 0]
+    seconds = {"plain": [], "traced": [], "hashing": []}
+    for way in ["plain", *["plain", "traced"] * 16, *["hashing"] * 3]:
+        os.environ["PEER"] = way
+        with torch.no_grad(), contextlib.nullcontext() if way == "traced" else _disable_current_modes(), peer():
+            start = time.perf_counter()
+            model(torch.arange(128)[None])
+            seconds[way].append(time.perf_counter() - start)
+    pathlib.Path("seconds.json").write_text(json.dumps(seconds))
+    return torch.ones(1)
 """
 
 LOOP = """
@@ -76,7 +92,7 @@ import os, torch
 from peers import time_each
 
 def loop():
-    x, weight = torch.arange(64.0).reshape(8, 8) / 64, torch.eye(8) / int(os.environ.get("DIVISOR", 3)) + 0.01
+    x, weight = torch.arange(64.0).reshape(8, 8) / 64, torch.eye(8) / 3 + 0.01
     for step in range(int(os.environ["OPS"]) // 2):
         x = x @ weight + step
     return x
@@ -163,16 +179,12 @@ def timed(*args):
 
 def forward():
     Path("forward.py").write_text(FORWARD)
-    runs = {"Plain": [], "`--trace`": []}
-    for _ in range(2):
-        for traced, each in enumerate(runs.values()):
-            each.append(seconds_in("forward.py", traced))
-    runs["torch's `DebugMode`, hashing"] = [seconds_in("forward.py", False, PEER="hashing")]
-    best = {label: np.min([(run[0], np.median(run[1:])) for run in each], axis=0) for label, each in runs.items()}
-    print("| distilgpt2 | First pass | Median of the later ones |")
-    for label, times in best.items():
-        cells = (f"{own * 1e3:.0f} ms, {own / plain:.2f}x" for own, plain in zip(times, best["Plain"], strict=True))
-        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+    seconds = seconds_in("forward.py", True)
+    # The first plain pass reads the file.
+    plain = np.median(seconds["plain"][1:])
+    print(f"| distilgpt2 | First pass | Median of the later ones |\n| Plain | | {plain * 1e3:.0f} ms |")
+    for label, (first, *later) in (("`--trace`", seconds["traced"]), ("`DebugMode`, hashing", seconds["hashing"])):
+        print(f"| {label} | {first / plain:.2f}x | {np.median(later) / plain:.2f}x |", flush=True)
 
 
 def small():
@@ -184,14 +196,35 @@ def small():
     print(f"| `--trace`, over the first 50,000 ops | {first * 1e6:.1f} us, {first / idle:.1f}x |", flush=True)
 
 
+def loop_trace(divisor, ops=1_000_000):
+    """A capture with the steps of LOOP, whose digests all depend on a divisor. Running the ops would take minutes."""
+    folder = Path(tempfile.mkdtemp(dir="."))
+    writer = TraceWriter(folder / TRACE, folder / INDEX)
+    log, matrix = StepLog(writer, None), "float32[8, 8]"
+    div, mm, add = (
+        Form(Step(f"aten.{op}", "loop.py:8", outputs=[Output("", "float32", (8, 8))])) for op in ("div", "mm", "add")
+    )
+    digests = (short_hex(b"%d %d" % (divisor, number)) for number in itertools.count())
+    x = weight = next(digests)
+    log.add_plain(div, f"{matrix}, {divisor}", [(short_hex(b"eye"), None)], (weight,))
+    for step in range(ops // 2):
+        log.add_plain(mm, f"{matrix}, {matrix}", [(x, log.count - 1), (weight, 0)], (product := next(digests),))
+        log.add_plain(add, f"{matrix}, {step}", [(product, log.count - 1)], (x := next(digests),))
+    output = TensorWriter(folder, "tensors").add("output", ArrayTensor(np.float32([divisor]), DTYPES["float32"]))
+    write_manifest(
+        folder, Manifest(format=1, tool="", target=Target("function"), tensors=[output], trace=writer.close())
+    )
+    return folder
+
+
 def align():
-    Path("loop.py").write_text(LOOP)
-    with ThreadPoolExecutor() as pool:
-        a, b = pool.map(lambda divisor: captured("loop.py", True, OPS=1_000_000, DIVISOR=divisor), (3, 2))
+    a, b = loop_trace(3), loop_trace(2)
     print("| A million ops | repro-audit diff | GNU diff of the unpacked traces |")
     for label, other in (("Identical", a), ("Different from the first op on", b)):
         seconds, peak, output = cost_of([*COMMAND, "diff", a, other, "--json", "-"])
-        assert [origin["op"] for origin in json.loads(output)["origins"]] == ([] if other is a else ["aten.div"])
+        assert [origin["op"] for origin in json.loads(output).get("origins") or ()] == (
+            [] if other is a else ["aten.div"]
+        )
         unpacked = 'diff <(gzip -dc "$0"/trace.jsonl.gz) <(gzip -dc "$1"/trace.jsonl.gz) >/dev/null'
         peer_seconds, peer_peak, _ = cost_of(["bash", "-c", unpacked, a, other])
         print(f"| {label} | {seconds:.1f} s, {peak:.0f} MB | {peer_seconds:.1f} s, {peer_peak:.0f} MB |", flush=True)
