@@ -114,7 +114,7 @@ class BaselineStore:
             outcome.notes.append("The new baseline has no shadows. To allow rounding, update it with rounding allowed.")
         elif summary and (exact := unshadowed(summary)):
             more = f" and {len(exact) - 1:,} more" * (len(exact) > 1)
-            outcome.notes.append(f"Rounding cannot be allowed in an output that has no shadow: {exact[0]}{more}.")
+            outcome.notes.append(f"An output that has no shadow passes only with the same bits: {exact[0]}{more}.")
         self._write(run, steps(), summary, place)
         if blind := [e.name for e in self._lasting(run.manifest).tensors if 0 < e.nan == math.prod(e.shape)]:
             outcome.notes.append(f"{blind[0]} is all NaN, so its baseline will miss most changes.")

@@ -137,7 +137,7 @@ def _next_steps(result: CheckResult, failed: list[Outcome]) -> list[Block]:
     blocks: list[Block] = []
     commands = [_explain_command(result, each) for each in failed[:DETAILED] if each.explain_arguments]
     if commands:
-        blocks += [Heading("To tell rounding from a bug, and find the commit and the line"), Code("\n".join(commands))]
+        blocks += [Heading("To find the commit, the line, and whether it is a bug"), Code("\n".join(commands))]
     if any(outcome.verdict == "new-class" and not outcome.judgement for outcome in failed):
         choices = (
             "allow_rounding = true   # passes other bits if float64 shadows show that they are rounding\n"
