@@ -73,7 +73,7 @@ class _Hooks:
         key: Callable[[Any], str] | None = None
         sampled = list(itertools.islice(value, _SAMPLED_MEMBERS))
         if not _can_sort(sampled):
-            key = _fields if any(type(member).__repr__ is object.__repr__ for member in sampled) else repr
+            key = _fields if any(_inherits(member, "__repr__") for member in sampled) else repr
         keys = {None: "", repr: ", key=repr", _fields: ", key=lambda each: each.FIELD"}
         advice = advice.format(code + keys[key]) + " FIELD has to tell the members apart." * (key is _fields)
         site = self._site(f"the order of the set {code}", advice, value)
@@ -96,7 +96,7 @@ class _Hooks:
         def describe(read: Read, place: Place) -> Read:
             sampled = list(itertools.islice(members, _SAMPLED_MEMBERS))
             # A fixed hash seed does nothing for objects that are hashed by their address.
-            by_address = any(type(member).__hash__ is object.__hash__ for member in sampled if member is not None)
+            by_address = any(_inherits(member, "__hash__") for member in sampled if member is not None)
             sample = short_hex(str([hash(member) for member in sampled]).encode())
             return replace(read, sample=sample, setting="" if by_address else "seed")
 
@@ -136,6 +136,10 @@ def _is_users(callee: tuple[str, ...]) -> bool:
     function = look_up(callee, frame.f_locals, frame.f_globals) if callee else None
     module = sys.modules.get(str(getattr(function, "__module__", "")))
     return is_users(getattr(module, "__file__", None) or "<none>")
+
+
+def _inherits(member: Any, method: str) -> bool:
+    return getattr(type(member), method) is getattr(object, method)
 
 
 def _fields(member: Any) -> str:

@@ -90,13 +90,15 @@ def test_the_exact_chance_is_lower_for_a_setting_that_nothing_else_speaks_agains
 @pytest.mark.parametrize(
     "workload",
     [
-        pytest.param(lambda settings, draw: (draw(), "env.K1" in settings) == (1, True), marks=pytest.mark.slow),
-        lambda settings, draw: draw() + 2 * ("env.K1" in settings),
+        pytest.param(
+            lambda settings, draw: (draw(), "env.K1" in settings) == (1, True),
+            marks=[pytest.mark.slow, pytest.mark.long],
+        ),
+        pytest.param(lambda settings, draw: draw() + 2 * ("env.K1" in settings), marks=pytest.mark.slow),
         lambda settings, draw: 1 if "env.K1" in settings else draw(),
     ],
     ids=["starts a race", "shifts a race", "stops a race"],
 )
-@pytest.mark.long
 def test_the_exact_chance_of_blaming_a_bystander_of_a_real_cause(no_diagnosis, workload):
     def is_fooled(draw):
         causes = explained(lambda spec: workload(spec.settings, draw), knobs(2)).causes
@@ -107,7 +109,6 @@ def test_the_exact_chance_of_blaming_a_bystander_of_a_real_cause(no_diagnosis, w
 
 @pytest.mark.parametrize("rare", [0.5, 0.3, 0.1])
 @pytest.mark.parametrize("trials", [400, pytest.param(4000, marks=pytest.mark.slow)])
-@pytest.mark.long
 def test_neither_a_cause_nor_a_remedy_is_found_by_luck(rare, trials):
     rng = random.Random(rare)
     results = [explained(coin(rng, rare), {"flush_denormals": True, "onednn": False}) for _ in range(trials)]
@@ -117,7 +118,6 @@ def test_neither_a_cause_nor_a_remedy_is_found_by_luck(rare, trials):
 
 @pytest.mark.parametrize("rare", [0.5, 0.3, 0.1, 0.03])
 @pytest.mark.parametrize("trials", [200, pytest.param(2000, marks=pytest.mark.slow)])
-@pytest.mark.long
 def test_a_sweep_blames_nothing_by_luck(rare, trials):
     rng = random.Random(rare)
     results = [swept(coin(rng, rare)) for _ in range(trials)]
