@@ -66,7 +66,7 @@ class _Recorder(pickles.Recorder):
         self.dispatch = _Budget(self.dispatch | {ord("b"): _Recorder._build})  # type: ignore[misc]
 
     def _build(self) -> None:
-        pickles.Recorder.dispatch[ord("b")](self)
+        pickles.Recorder.dispatch[ord("b")](self)  # type: ignore[arg-type]
         wrapper = self.stack[-1]
         if not (isinstance(wrapper, pickles.Call) and wrapper.name == _ARRAY_FOLLOWS):
             return
