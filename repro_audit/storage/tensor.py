@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DType
-from repro_audit.protocol.digests import new_hasher
 from repro_audit.protocol.manifest import Manifest
 
 Array = NDArray[Any]
@@ -61,6 +60,9 @@ class Tensor(ABC):
 
     def digest(self) -> str:
         """The digest of the bytes as they are now, verified."""
+        # `repro_audit.exact()` imports this module where only NumPy and a framework are installed.
+        from repro_audit.protocol.digests import new_hasher
+
         hasher = new_hasher()
         for chunk in self.chunks():
             hasher.update(chunk.data)
@@ -145,4 +147,7 @@ class Bundle:
 
 def digest_of(values: Array) -> str:
     """XXH3-128 of an array's bytes in C order."""
+    # `repro_audit.exact()` imports this module where only NumPy and a framework are installed.
+    from repro_audit.protocol.digests import new_hasher
+
     return str(new_hasher(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data).hexdigest())

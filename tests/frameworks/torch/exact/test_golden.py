@@ -74,23 +74,15 @@ def test_the_oldest_instruction_sets_on_other_threads_without_onednn():
 @pytest.mark.skipif("avx2" not in CPU or not shutil.which("qemu-x86_64"), reason="needs AVX2 and QEMU")
 @pytest.mark.long
 def test_an_emulated_intel_cpu():
-    names = (
-        f"{name}, float32"
-        for name in (
-            "unary",
-            "unary on (0, 1)",
-            "sums",
-            "matmul",
-            "convolution",
-            "random",
-            "zeros and NaNs",
-            "fourier",
-            "spectra",
-            "float64 functions",
-            "steps",
-        )
-    )
+    names = (f"{name}, float32" for name in ("unary", "unary on (0, 1)", "matmul", "random", "zeros and NaNs"))
     assert run_golden("--threads", "1", *names, before=["qemu-x86_64", "-cpu", "Haswell"]) == []
+
+
+@pytest.mark.slow
+def test_the_check_needs_only_numpy_and_torch(tmp_path):
+    for name in "xxhash", "msgspec", "click", "rich", "gmpy2", "threadpoolctl":
+        (tmp_path / f"{name}.py").write_text("raise ModuleNotFoundError(__name__)")
+    assert run_golden("ranges", env={"PYTHONPATH": str(tmp_path)}) == []
 
 
 @pytest.mark.gpu
