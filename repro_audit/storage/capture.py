@@ -72,7 +72,7 @@ def open_capture(folder: Path) -> Bundle:
         str(folder),
         _with_excerpts(folder, open_entries(folder, manifest.tensors)),
         others=manifest.others,
-        notes=[*precision_notes(manifest), *_left_out_notes(manifest)],
+        notes=[*precision_notes(manifest), *_left_out_notes(manifest), *_emulator_notes(manifest)],
         manifest=manifest,
         folder=folder,
         inputs=open_entries(folder, manifest.inputs),
@@ -95,6 +95,11 @@ def _left_out_notes(manifest: Manifest) -> list[str]:
         if reasons
         else []
     )
+
+
+def _emulator_notes(manifest: Manifest) -> list[str]:
+    """An emulated run's notes say where the emulator is unlike the CPU, which may be the whole of a difference."""
+    return manifest.notes if "cpu.emulated" in manifest.environment else []
 
 
 def open_entries(folder: Path, entries: list[Entry]) -> dict[str, Tensor]:
