@@ -19,7 +19,7 @@ import numpy as np
 
 logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 rng = np.random.default_rng(0)
-x, w = rng.normal(size=(512, 256)), rng.normal(size=(256, 256))
+x, w = rng.normal(size=(32, 256)), rng.normal(size=(256, 256))
 for step in range(1000):
     start = time.time()
     for _ in range(int(sys.argv[1])):
@@ -55,7 +55,7 @@ def peak_megabytes(status):
 
 def overhead(folder):
     (folder / "train.py").write_text(TRAINING)
-    inner = str(max(1, round(10 / timed([sys.executable, "train.py", "1"], folder))))
+    inner = str(max(1, round(50 / timed([sys.executable, "train.py", "5"], folder))))
     commands = [sys.executable, "train.py", inner], [*COMMAND, "train.py", "--", inner]
     rounds = [[timed(command, folder) for command in commands] for _ in range(3)]
     plain, audited = map(min, zip(*rounds, strict=True))
