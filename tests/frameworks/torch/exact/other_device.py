@@ -22,7 +22,7 @@ HARMLESS = {
     "addcmul",
     "threshold",
     "threshold_backward",
-    "_unique2",
+    "_to_dense",
 }
 
 
