@@ -106,6 +106,10 @@ def hide_from_dynamo(*codes: types.CodeType) -> None:
         )
 
 
+def hide_functions_from_dynamo(*functions: Any) -> None:
+    hide_from_dynamo(*(function.__code__ for function in functions))
+
+
 def unhooked() -> AbstractContextManager[object]:
     block: AbstractContextManager[object] = _disable_current_modes()
     return block

@@ -72,7 +72,7 @@ class Places:
 
     def path(self, root: Any, module: Any) -> str:
         """Its name within the outermost module that is running. That one goes by its class."""
-        names = self._names.get(root) if type(root).__hash__ else {}
+        names = self._names.get(root) if type(root).__hash__ is not None else {}
         if names is None:
             # A bare number says little, so the members of a Sequential keep its name.
             names = self._names[root] = {

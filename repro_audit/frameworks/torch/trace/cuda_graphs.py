@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from repro_audit.frameworks.torch.dispatch import hide_from_dynamo, unhooked
+from repro_audit.frameworks.torch.dispatch import hide_functions_from_dynamo, unhooked
 from repro_audit.frameworks.torch.trace.steps import Steps
 from repro_audit.protocol.trace import Step
 
@@ -80,7 +80,7 @@ def watch_cuda_graphs(steps: Steps, may_record: Callable[[], bool], graph_class:
             steps.run(step, _alive(capture.read), run, lambda _: _alive(capture.written), in_place=True)
 
     graph_class.capture_begin, graph_class.capture_end, graph_class.replay = begin_capture, end_capture, replay_as_step
-    hide_from_dynamo(begin_capture.__code__, end_capture.__code__, replay_as_step.__code__)
+    hide_functions_from_dynamo(begin_capture, end_capture, replay_as_step)
 
 
 def _view_of(x: Any) -> _View:

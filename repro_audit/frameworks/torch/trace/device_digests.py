@@ -141,7 +141,7 @@ class DeviceDigests:
             if key not in self._streams:
                 with self._recorder.session.suspend_hooks():
                     kernel = self._kernel_for(tensor.device)
-                    self._streams[key] = kernel and _Stream(tensor.device, key[1], kernel)
+                    self._streams[key] = _Stream(tensor.device, key[1], kernel) if kernel else None
             stream, room = self._streams[key], _room_for(size)
             if stream is None or tensor.dtype not in stream.kernel.dtypes or room > BUFFER_BYTES:
                 return None

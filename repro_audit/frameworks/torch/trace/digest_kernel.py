@@ -6,6 +6,8 @@ so one compilation serves every dtype.
 
 # A kernel's annotations are Triton's to read.
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
+import struct
+
 import numpy as np
 import triton
 import triton.language as tl
@@ -48,7 +50,7 @@ def constants() -> np.ndarray:
     """The words that the kernel looks up."""
 
     def secret(start: int, words: int) -> list[int]:
-        return np.frombuffer(SECRET, "<u8", words, start).tolist()
+        return list(struct.unpack_from(f"<{words}Q", SECRET, start))
 
     words = [*secret(0, _STRIPES + 7), *secret(len(SECRET) - 71, 8), *_ACCUMULATORS, *secret(11, 8)]
     words += [CHUNK_BYTES * _PRIMES_64[0] % 2**64, _AVALANCHE, 0, 0, 0]

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from repro_audit.frameworks.torch.dispatch import address_of, hide_from_dynamo, tensors_in
+from repro_audit.frameworks.torch.dispatch import address_of, hide_functions_from_dynamo, tensors_in
 from repro_audit.frameworks.torch.places import Place
 from repro_audit.frameworks.torch.trace.memory import Digest, Input, LateWriter, step_of, text_of
 from repro_audit.frameworks.torch.trace.operands import describe, overwrite, values_in
@@ -77,7 +77,7 @@ class Kernels:
             return self._run(Step(op), given, lambda: launch(kernel, *args, **kwargs))
 
         launcher.run = run
-        hide_from_dynamo(run.__code__)
+        hide_functions_from_dynamo(run)
 
     def _watch_extensions(self) -> None:
         load = ExtensionFileLoader.exec_module
@@ -99,7 +99,7 @@ class Kernels:
             # Native code may keep state of its own, or draw random numbers.
             return self._run(Step(op, kind="opaque"), (*args, *kwargs.values()), lambda: function(*args, **kwargs))
 
-        hide_from_dynamo(call.__code__)
+        hide_functions_from_dynamo(call)
         return call
 
     def _run(self, step: Step, given: Sequence[Any], launch: Callable[[], Any]) -> Any:
@@ -132,10 +132,10 @@ class Kernels:
                 self._expose(tensor)
                 return result
 
-            hide_from_dynamo(exported.__code__)
+            hide_functions_from_dynamo(exported)
             return exported
 
-        hide_from_dynamo(data_ptr.__code__)
+        hide_functions_from_dynamo(data_ptr)
         torch.Tensor.data_ptr = data_ptr
         for name in _EXPORTS:
             export = vars(torch.Tensor)[name]
@@ -211,7 +211,7 @@ class _Call:
             if any_pending([*self._inputs, *filter(None, befores)], digests):
                 self._add_later(tensors, befores, digests)
                 return
-            written = [x for x, *pair in zip(tensors, befores, digests, strict=True) if _changed(*pair)]
+            written = [x for x, old, new in zip(tensors, befores, digests, strict=True) if _changed(old, new)]
             index, given = recorder.count, self._given
             replacements = recorder.add(step, settled(self._inputs), values_in(written), lambda: given)
             for x in written:

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from repro_audit.frameworks.torch.dispatch import hide_from_dynamo
+from repro_audit.frameworks.torch.dispatch import hide_functions_from_dynamo
 
 
 class MappedFiles:
@@ -37,7 +37,7 @@ class MappedFiles:
             return array
 
         torch.UntypedStorage.from_file, torch.Tensor.numpy = staticmethod(mapping), handing_out
-        hide_from_dynamo(handing_out.__code__)
+        hide_functions_from_dynamo(handing_out)
 
     def is_unchanged(self, address: int) -> bool:
         return any(address in addresses for addresses in self._unchanged.values())

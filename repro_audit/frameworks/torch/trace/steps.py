@@ -18,6 +18,7 @@ from repro_audit.frameworks.torch.trace.memory import UNWRITTEN, Digest, Input, 
 from repro_audit.frameworks.torch.trace.operands import dense, overwrite, values_in
 from repro_audit.frameworks.torch.trace.plans import FILL_PARTS
 from repro_audit.protocol.trace import Output, Step
+from repro_audit.storage.tensor import Array
 from repro_audit.worker.trace.recorder import Recorder
 from repro_audit.worker.trace.step_facts import NO_SPECIALS, Reruns, Seen, Specials, specials
 
@@ -105,8 +106,9 @@ class Steps:
         # The recorder digests the results of a step that is all on the host.
         on_device = recorder.is_plain and (any_pending(inputs, ()) or any(map(device_digests.is_on_device, results)))
         digests = list(map(memory.digest, results)) if on_device else []
+        replacements: Sequence[Array | None] = ()
         with recorder.lock:
-            index, replacements = recorder.count, ()
+            index = recorder.count
             if any_pending(inputs, digests):
                 self.add_later(step, inputs, results, digests, given())
             else:
