@@ -12,6 +12,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import Array
 
+MAX_ROW_NAMES = 2000
 # Such as scikit-learn's `mean_fit_time` and `refit_time_`. A bare `time` is more often data.
 _TIMING = re.compile(
     r"(?:.*_)?(?:(?:(?:re)?fit|score|train|training|eval|wall|run|epoch|step|cpu)_?times?|elapsed|seconds)(?:_.*)?",
@@ -37,9 +38,9 @@ class Columns(NamedTuple):
 
 class Frame(NamedTuple):
     groups: list[Columns]
-    # The titles, and a digest of the rows' labels.
+    # The titles, and the rows' labels.
     labels: list[object]
-    # False if it also has columns or labels that are not numbers, or timings.
+    # False if some of its columns or labels are left out.
     is_whole: bool
 
 
@@ -60,7 +61,14 @@ def frame_of(table: Any) -> Frame:
     for position, title in enumerate(titles):
         if position in columns and not (type(title) is str and is_timing(title)):
             by_dtype[columns[position].dtype.name].append(columns[position])
-    has_plain_index = isinstance(table.index.dtype, np.dtype) and table.index.dtype.kind in "biufmM"
-    rows = short_hex(np.asarray(table.index).tobytes()) if has_plain_index else ""
-    is_whole = has_plain_index and sum(map(len, by_dtype.values())) == len(titles)
+    rows = _row_labels(table.index)
+    is_whole = rows is not None and sum(map(len, by_dtype.values())) == len(titles)
     return Frame(list(map(Columns, by_dtype.values())), [titles, rows], is_whole)
+
+
+def _row_labels(index: Any) -> object:
+    """A digest of numbers, or a short list of names, as a table's means have. None for any other labels."""
+    if isinstance(index.dtype, np.dtype) and index.dtype.kind in "biufmM":
+        return short_hex(np.asarray(index).tobytes())
+    names = index.tolist() if len(index) <= MAX_ROW_NAMES else [None]
+    return names if all(type(name) is str for name in names) else None
