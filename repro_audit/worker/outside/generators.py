@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from repro_audit.protocol.outside import Read, Stage
 from repro_audit.worker.outside.log import Log, Reader
-from repro_audit.worker.outside.place import Callers, Place, Process, Task, current_task, unset_seed_parameter
+from repro_audit.worker.outside.place import Callers, Place, Process, Task, current_task, locate, unset_seed_parameter
 
 # Saved states are told apart by their hashes. Older ones are forgotten, and then count as seeded.
 MAX_SAVED_STATES = 4096
@@ -35,9 +35,14 @@ class GlobalGenerator:
         if name in log.watch.held or (name in log.watch.seeded and not Process.is_child):
             log.quietly(reseed, log.watch.variants.get(name, 0))
             self.unseeded = name in log.watch.held
+        # Libraries draw while they are imported, which a forked run skips. So the seed is set again after that.
+        self._seed_again = not self.unseeded
 
     def before_draw(self) -> None:
         log = self._log
+        if self._seed_again and not Process.is_child and (place := locate(Callers.ANY)) and not place.importing:
+            self._seed_again = False
+            log.quietly(self._reseed, log.watch.variants.get(self._name, 0))
         if self.unseeded:
             if (site := log.site(self._draw, Callers.ANY)) and self._name in log.watch.held:
                 log.quietly(self._reseed, site.seed())
@@ -45,7 +50,7 @@ class GlobalGenerator:
             log.quietly(self._reseed, site.seed())
 
     def note_seeded(self) -> None:
-        self.unseeded, self._seeded_in = False, current_task()
+        self.unseeded, self._seed_again, self._seeded_in = False, False, current_task()
 
     def seed_for_none(self, call: str = "", setting: str = "seed") -> int | None:
         """The workload asks for a seed from the operating system. This is the one to use instead, if it is held."""

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import random
 import re
 import shutil
 
@@ -188,6 +189,22 @@ def test_a_variant_gives_a_held_read_other_fixed_values(watched, tmp_path):
     held = {read.generator or read.id for read in manifest_of(watched(sets=True)).reads}
     usual, first, second = (bits_of(watched(held, sets=True, variants=dict.fromkeys(held, n))) for n in (0, 1, 1))
     assert first == second and not first & usual
+
+
+def test_a_generator_that_is_seeded_for_the_workload_starts_at_that_seed_and_yields_to_its_own(watched, tmp_path):
+    source = """
+        import random
+
+        def main():
+            first = [random.random(), random.random()]
+            random.seed(7)
+            return {"drawn": [*first, random.random()]}
+        """
+    write(tmp_path, source)
+    drawn = watched(seeded=frozenset(["Python's global generator"])).tensors
+    ours, theirs = random.Random(0), random.Random(7)
+    values = [float(value) for tensor in drawn.values() for value in tensor.load().ravel()]
+    assert values == [ours.random(), ours.random(), theirs.random()]
 
 
 def test_a_held_file_starts_each_run_with_the_same_content_and_loses_nothing(watched, tmp_path):
