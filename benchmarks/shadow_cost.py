@@ -1,6 +1,6 @@
 """Measures what shadows cost in time and memory. Prints Markdown rows.
 
-python benchmarks/shadow_cost.py [forward] [generate] [resnet] [steps] [explain]
+python benchmarks/shadow_cost.py [forward] [generate] [resnet] [steps] [loop] [explain]
 """
 
 import json
@@ -59,6 +59,16 @@ def steps():
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.GELU(), torch.nn.Linear(256, 8))
     return train(model, torch.randn(64, 64), torch.arange(64) % 8, int(os.environ["STEPS"]))
+
+def loop():
+    grid = torch.linspace(0, 1, 102 * 102).numpy().reshape(102, 102).copy()
+    def work():
+        for _ in range(20):
+            for i in range(1, 101):
+                for j in range(1, 101):
+                    grid[i, j] = 0.25 * (grid[i - 1, j] + grid[i + 1, j] + grid[i, j - 1] + grid[i, j + 1])
+        return grid
+    return measured(work)
 """
 
 
@@ -94,12 +104,14 @@ def main(parts):
             row(folder, "distilgpt2, generating 20 tokens", "generate")
         if "resnet" in parts:
             row(folder, "ResNet-18, one training step, batch 8", "resnet")
-        for steps in (300, 3000, 9000) if "steps" in parts else ():
+        for steps in (300, 3000, 6000) if "steps" in parts else ():
             row(folder, f"A small MLP, {steps:,} steps", "steps", STEPS=str(steps))
+        if "loop" in parts:
+            row(folder, "A Python loop over NumPy elements, 200,000 updates", "loop")
         if "explain" in parts:
             seconds = command(folder, "explain", "workloads.py:generate", "-b", "arg.use_cache=false")[0]
             print(f"\n`explain` of distilgpt2 with and without its KV cache: {seconds:.0f} s")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["forward", "generate", "resnet", "steps", "explain"])
+    main(sys.argv[1:] or ["forward", "generate", "resnet", "steps", "loop", "explain"])

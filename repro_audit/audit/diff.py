@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from copy import replace
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
@@ -68,7 +69,7 @@ def diff_bundles(
 ) -> DiffResult:
     """The first is the reference."""
     if len(bundles) == 2:
-        comparison = compare_bundles(bundles[0], bundles[1], rules, detail)
+        comparison = compare_bundles(*_across_ranks(bundles[0], bundles[1], rules), rules, detail)
         result = DiffResult(
             verdict=comparison.verdict,
             comparisons=[comparison],
@@ -98,6 +99,21 @@ def diff_bundles(
         comparisons=comparisons,
         groups=[[bundle.label for bundle in group] for group in groups],
     )
+
+
+def _across_ranks(a: Bundle, b: Bundle, rules: Rules) -> tuple[Bundle, Bundle]:
+    """A capture of one process against one of several ranks: its `loss` stands beside each rank's."""
+    if not (a.manifest and b.manifest) or rules.rename or not a.tensors.keys().isdisjoint(b.tensors):
+        return a, b
+    from repro_audit.shadow.names import rank_of
+
+    # A pattern may pick an output by the name that it would lose.
+    for one, several in ((a, b), (b, a)) if all(map(rules.selects, [*a.tensors, *b.tensors])) else ():
+        own_names = {name: rank_of(name)[1] for name in several.tensors}
+        if set(own_names.values()) == one.tensors.keys():
+            ranks = replace(one, tensors={name: one.tensors[own] for name, own in own_names.items()})
+            return (ranks, b) if one is a else (a, ranks)
+    return a, b
 
 
 def _origins(bundles: Sequence[Bundle], comparison: Comparison) -> Origins | None:

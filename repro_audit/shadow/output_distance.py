@@ -125,7 +125,7 @@ def measure(a: Output, b: Output) -> OutputGap:
     found.distance = rms(compressed(first) - compressed(second)) / scale if scale else 0.0
     if not found.is_float:
         found.distance = float(not np.array_equal(first, second))
-    if found.from_python and len(a.shape) == 1:
+    if a.is_series or b.is_series:
         gaps = (
             np.nan_to_num(np.abs(x - y) / np.abs(x), posinf=np.inf).tolist()
             for x, y in ((a.actual, b.actual), (first, second))

@@ -3,7 +3,7 @@
 import functools
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Output(NamedTuple):
     candidates: list[list[Found]] | None = None
     # The program computed a part of it in float64, where the shadow is no more exact than the program.
     through_float64: bool = False
+    # Its elements are Python numbers that one op gave again and again, and not a printed row or array.
+    is_series: bool = False
 
     def last(self, length: int) -> Output:
         """The end of a series."""
@@ -49,8 +51,8 @@ class Output(NamedTuple):
         actual, candidates = self.actual[-length:], self.candidates and self.candidates[-length:]
         shadow = None if self.shadow is None else self.shadow[-length:]
         nodes = [each[0].node for each in candidates if each[0].node != UNKNOWN] if candidates else self.nodes
-        return Output(
-            self.name, (length,), digest_of(actual), self.is_float, actual, shadow, nodes, self.unit, candidates
+        return self._replace(
+            shape=(length,), digest=digest_of(actual), actual=actual, shadow=shadow, nodes=nodes, candidates=candidates
         )
 
 
@@ -92,7 +94,14 @@ class Run:
         if shadow is not None and candidates is None and is_float:
             unit = max(unit, unit_of(tensor.dtype.name))
         wide = unit < FLOAT32_UNIT or self.graph.computes_in_float64(nodes)
-        return Output(name, tensor.shape, digest, is_float, actual, shadow, nodes, unit, candidates, wide)
+        series = candidates is not None and len(tensor.shape) == 1 and self._recurs(nodes)
+        return Output(name, tensor.shape, digest, is_float, actual, shadow, nodes, unit, candidates, wide, series)
+
+    def _recurs(self, nodes: list[int]) -> bool:
+        """Whether most are separate results of one op at one line. Those after the graph's end cannot be told apart."""
+        recorded = [node for node in nodes if node >= 0]
+        commonest = max(Counter(self.graph.line[list(set(recorded))].tolist()).values(), default=0)
+        return len(recorded) < len(nodes) or commonest > max(len(recorded) // 2, 1)
 
     def _from_python(self, name: str, rank: int, actual: Array) -> list[list[Found]] | None:
         base = _MEMBER.sub("", series_of(name)[0])

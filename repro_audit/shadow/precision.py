@@ -85,7 +85,10 @@ def absorbing_addition(graphs: tuple[Graph, Graph], starts: tuple[list[int], lis
     for side in (1, 0):
         graph, other = graphs[side], graphs[1 - side]
         theirs = set(other.size[absorbing[1 - side]].tolist())
-        if own := [node for node in absorbing[side].tolist() if graph.size[node] not in theirs]:
+        own = [node for node in absorbing[side].tolist() if graph.size[node] not in theirs]
+        # The other side may make the same addition for another batch.
+        lines = other.line[other.own_unit > FLOAT32_UNIT]
+        if own := [node for node in own if graph.line[node] not in lines]:
             node = max(own, key=lambda node: graph.size[node])
             return origin_at(graph, side, node, "absorbed", min(float(graph.nodes["detail"][node]), 1.0))
     return None

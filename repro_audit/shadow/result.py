@@ -141,6 +141,11 @@ class Judgement(Struct, kw_only=True):
         return self.nature in ("logic", "random", "data")
 
     @property
+    def is_from_sampler(self) -> bool:
+        """Whether a sampler's own count shows it, which follows from the number of ranks and so cannot be luck."""
+        return bool(self.origins) and self.origins[0].reason == "loader"
+
+    @property
     def allowed(self) -> bool:
         return self.nature in (None, "rounding") and not self.refusal
 

@@ -97,6 +97,22 @@ def near_tie(split=False, in_python=True):
     return {"token": token, "next": table[token.item() if in_python else token[None]] @ weight}
 
 
+def experts(routed=False, scale=1.0):
+    """The first token's two best scores are a near tie, so it goes to another expert in the shadow."""
+    x, weight, _ = start()
+    small = torch.zeros(24, 2)
+    small[0, 1] = 4e-8
+    base = torch.cat([torch.ones(1, 2), x[1:, :2]])
+    chosen = (base + small + small if routed else base + (small + small)).argmax(1)  # line: router
+    if not routed:
+        return torch.where(chosen[:, None] == 0, x @ weight, x @ weight.T).tanh()
+    y = torch.zeros(24, 32)
+    for expert, matrix in enumerate((weight, weight.T)):
+        (rows,) = torch.where(chosen == expert)
+        y.index_add_(0, rows, x[rows] @ (matrix / 3) * (3 * scale))
+    return y.tanh()
+
+
 def branch(split=False, eps=1e-5):
     x, weight, _ = start()
     one, small = torch.ones(()), torch.full((), 4e-8)
@@ -248,6 +264,11 @@ def adapter(merge=None):
     update = (up @ down) * merge  # line: unscaled
     merged = weight + update  # line: merge
     return x @ merged.T
+
+
+def residual(rows=24):
+    x, weight, _ = start("bfloat16")
+    return (x[:rows] + product(x[:rows], weight, rows > 1) / 2000)[0] + product(x, weight, rows > 1)[0]
 
 
 def frequencies(cast=False):

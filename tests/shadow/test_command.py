@@ -16,6 +16,10 @@ for step in range(4):
     x = np.tanh(30 * x / np.sqrt(energy + eps)[:, None])
     print(f"step {step} size {float(x[0, :9].sum()):.9f}")
 """
+ROW = """
+y = x * float(os.environ["SCALE"])
+print("scores", y.mean(), y.std(), y.max())
+"""
 
 
 @pytest.fixture
@@ -45,3 +49,11 @@ def test_a_bug_below_the_rounding_is_logic(compare, cli):
     assert cli("diff", "a", "b").out.startswith(
         "BUG, not rounding: `eps` is 1e-05 in A and 2e-05 in B, at work.py:10\n"
     )
+
+
+def test_the_numbers_of_one_printed_row_are_no_steps(cli, tmp_path):
+    script = write(tmp_path, SCRIPT.partition("for step")[0] + ROW)
+    for name, scale in (("a", "1"), ("b", "1.5")):
+        assert cli("run", script, "--shadow", "--repeat", "1", "-o", name, "--set", f"env.SCALE={scale}").code == 0
+    found = cli("diff", "a", "b", "--json", "-").json
+    assert (found["nature"], found["first_step"], found["series"]) == ("logic", None, []), found

@@ -234,6 +234,19 @@ def test_a_merged_adapter(verdict):
 
 
 @pytest.mark.slow
+def test_an_addition_that_both_sides_make_is_no_origin(verdict):
+    found = verdict("residual", rows=1)
+    assert (found.nature, found.origins) == ("rounding", [])
+
+
+@pytest.mark.slow
+def test_a_token_that_goes_to_another_expert(verdict):
+    found = verdict("experts", routed=True)
+    assert (found.nature, lines(found), found.allowed) == ("rounding", ["router"], False)
+    assert verdict("experts", routed=True, scale=1.001).nature in ("logic", "undecided")
+
+
+@pytest.mark.slow
 def test_components_that_changed_sign_and_order(verdict):
     found = verdict("components", by_svd=False)
     assert (found.nature, found.allowed, found.rearranged[0].moved) == ("rounding", False, list(range(6)))

@@ -149,6 +149,8 @@ def _limit(result: Explanation, causes: list[Cause], surprises: int) -> float:
     if surprises:
         # Each run that was excused gave luck a second try.
         return LIMIT_IN_DOUBT / (1 << 2 * surprises)
+    if result.judgement and result.judgement.is_from_sampler and [cause.key for cause in causes] == ["launcher"]:
+        return 1.0
     return LIMIT if _arithmetic_seen(result) or all(cause.in_program for cause in causes) else LIMIT_IN_DOUBT
 
 

@@ -173,7 +173,8 @@ class Pipeline:
         """Two programs rarely share bits, so once the shadows have found a fault's line, traces add nothing."""
         a, b, found = self._controls["A"], self._controls["B"], self._result.judgement
         programs = all(is_in_program(self._cache, key, a, b) for key in differing_keys(a.choices, b.choices))
-        return not (programs and found and found.is_fault and found.origins) or self._emit_to is not None
+        located = found and found.is_fault and found.origins and (programs or found.is_from_sampler)
+        return not located or self._emit_to is not None
 
     def _trace_both(self) -> None:
         """B goes first, so that A has to store only the values that B does not have."""

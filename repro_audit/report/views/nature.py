@@ -164,8 +164,9 @@ def _origin_blocks(origins: list[Origin], everything: bool) -> list[Block]:
 
 
 def _sentence(origin: Origin) -> str:
-    module = f", in {origin.module}" if origin.module and origin.inner_source else ""
-    line = origin.source or _short(origin.inner_source)
+    module = f", in {origin.module}" if origin.module and (origin.inner_source or not origin.source) else ""
+    # A model file's node may have no line, where the program that it is compared with has one.
+    line = origin.source or _short(origin.inner_source) or origin.other_source
     return f"{_claim(origin)}{module}{', at ' * bool(line)}{line}"
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from repro_audit.audit.diff import diff_bundles
 from repro_audit.shadow.outputs import Run
 from repro_audit.shadow.verdict import judge
 from repro_audit.storage.capture import open_capture
@@ -126,6 +127,9 @@ def test_one_rank_against_two(tmp_path):
         for ranks, more in ((1, ()), (2, ()), (2, ("--set", "env.UNDIVIDED=1")))
     )
     right, wrong = judge(one, two), judge(one, undivided)
+    compared = diff_bundles([one, two], allow_rounding=True)
+    assert compared.verdict == "within-rounding"
+    assert {each.name for each in compared.tensors} == {f"rank{n}.{name}" for n in (0, 1) for name in one.tensors}
     assert (right.nature, right.allowed) == ("rounding", True)
     assert right.shadow_gap < 1e-14
     assert wrong.nature == "logic"
