@@ -91,6 +91,8 @@ class StoredCall:
     shape: tuple[int, ...] = ()
     # A digest of the code on the user's line.
     text: str = ""
+    # Where no variable held a float argument: those on the line that it may have been computed from.
+    line_floats: dict[str, float] = field(default_factory=dict)
 
 
 # A record of `nodes.bin`. Its inputs are next in `edges.bin` (int32), and its samples in `samples.bin` (float64).

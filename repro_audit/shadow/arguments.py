@@ -58,6 +58,16 @@ def differing(first: Graph, a: int, second: Graph, b: int) -> list[Argument]:
     ]
 
 
+def by_their_variables(arguments: list[Argument], a: StoredCall, b: StoredCall) -> list[Argument]:
+    """Where both sides run `mul_(1 - lr * decay)`, it says more that `lr` differs than that the product does."""
+    same_code = (a.inner_source or a.text) == (b.inner_source or b.text)
+    if not (same_code and len(arguments) == 1 and arguments[0].name in _OPERANDS and type(arguments[0].a) is float):
+        return arguments
+    pairs = ((name, value, b.line_floats.get(name, value)) for name, value in a.line_floats.items())
+    changed = [Argument(*pair) for pair in pairs if not is_rounding_of(*pair[1:])]
+    return changed or arguments
+
+
 def scalars_of(graph: Graph, nodes: Iterable[int]) -> Iterator[Scalar]:
     for node in nodes:
         for name, value in arguments_of(graph, node).items():

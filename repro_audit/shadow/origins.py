@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from repro_audit.protocol.shadow import Kind, StoredCall
+from repro_audit.shadow.arguments import by_their_variables
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.result import Argument, Origin, Reason, Side
@@ -51,6 +52,10 @@ def origins_of(findings: Iterable[Finding], graphs: tuple[Graph, Graph]) -> list
         if other is not None:
             call = graphs[1 - found.side].call(other)
             origin.other_op, origin.other_source = call.op, _line_to_blame(call, found.reason)
+            if found.a is not None and found.b is not None:
+                origin.arguments = by_their_variables(
+                    origin.arguments, graphs[0].call(found.a), graphs[1].call(found.b)
+                )
         place = origin.source, origin.inner_source
         # One line of a library serves many modules, and each may have a fault of its own.
         names = tuple(argument.name for argument in origin.arguments)

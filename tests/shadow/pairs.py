@@ -238,6 +238,13 @@ def training(steps=8, slower_from=None, checkpoint=None, resume=False, forget_mo
     return {"weight": weight}
 
 
+def decayed(rate=0.01):
+    weight = nn.Parameter(start()[1])
+    weight.grad = weight.detach().sin()
+    torch.optim.AdamW([weight], rate).step()
+    return weight
+
+
 def short_graph(limit, scale=0.5, **options):
     from repro_audit.worker.shadow import recorder
 

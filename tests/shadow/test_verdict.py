@@ -247,6 +247,12 @@ def test_a_token_that_goes_to_another_expert(verdict):
 
 
 @pytest.mark.slow
+def test_a_computed_argument_is_named_by_the_variable_that_differs(verdict):
+    first = verdict("decayed", rate=0.006).origins[0]
+    assert msgspec.to_builtins(first.arguments) == [{"name": "lr", "a": 0.01, "b": 0.006}]
+
+
+@pytest.mark.slow
 def test_components_that_changed_sign_and_order(verdict):
     found = verdict("components", by_svd=False)
     assert (found.nature, found.allowed, found.rearranged[0].moved) == ("rounding", False, list(range(6)))

@@ -12,7 +12,7 @@ from repro_audit.protocol.records import to_json
 from repro_audit.protocol.shadow import NODE, Call, Kind, StoredCall
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow import measure
-from repro_audit.worker.shadow.places import text_of, variables_of
+from repro_audit.worker.shadow.places import floats_on_line, text_of, variables_of
 from repro_audit.worker.shadow.values import Value
 
 MAX_NODES = 100_000
@@ -66,6 +66,8 @@ class GraphWriter:
             arguments = {name: _storable(argument) for name, argument in call.arguments}
             variables = dict(call.variables) or variables_of(call.arguments, call.place)
             stored = StoredCall(call.op, call.kind, *call.place, arguments, variables, call.label, dtype, shape)
+            if not variables and any(type(argument) is float for argument in arguments.values()):
+                stored.line_floats = floats_on_line(call.place)
             stored.text = text_of(call.place.source)
             self._calls.write(to_json(stored) + b"\n")
         return number

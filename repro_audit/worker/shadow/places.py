@@ -3,6 +3,7 @@
 import functools
 import inspect
 import linecache
+import math
 import re
 import sys
 from types import FrameType
@@ -52,8 +53,18 @@ def variables_of(arguments: Arguments, place: Place) -> dict[str, str]:
     """For each float argument, the variable on the running line that has its value: `x + self.eps` gives `eps`."""
     wanted = {abs(value): (name, value) for name, value in arguments if isinstance(value, float)}
     found: dict[str, str] = {}
+    for variable, value in floats_on_line(place).items() if wanted else ():
+        if abs(value) in wanted:
+            name, argument = wanted[abs(value)]
+            found.setdefault(name, "-" * (value != argument) + variable)
+    return found
+
+
+def floats_on_line(place: Place) -> dict[str, float]:
+    """The variables on the running line that hold finite floats."""
+    found: dict[str, float] = {}
     line = place.inner_source or place.source
-    frame: FrameType | None = sys._getframe(1) if wanted and line else None
+    frame: FrameType | None = sys._getframe(1) if line else None
     while frame is not None and line_of(frame) != line:
         frame = frame.f_back
     for path in _names_on(frame.f_code.co_filename, frame.f_lineno) if frame else ():
@@ -62,9 +73,8 @@ def variables_of(arguments: Arguments, place: Place) -> dict[str, str]:
         for attribute in path[1:]:
             # Without running properties, which could have effects.
             value = inspect.getattr_static(value, attribute, None)
-        if type(value) is float and abs(value) in wanted:
-            name, argument = wanted[abs(value)]
-            found.setdefault(name, "-" * (value != argument) + path[-1])
+        if type(value) is float and math.isfinite(value):
+            found.setdefault(path[-1], value)
     return found
 
 
