@@ -141,8 +141,8 @@ def find_sites(a: Region, b: Region) -> list[Site]:
     if not sites:
         for side, region in ((1, b), (0, a)):
             if supports := sorted(region.by_support, key=lambda support: (not support, region.by_support[support][0])):
-                nodes = region.take(supports[0])
-                return [Site(([], nodes) if side else (nodes, []), False, (None, None))]
+                head, nodes = region.fresh(supports[0])[0], region.take(supports[0])
+                return [Site(([], nodes), False, (None, head)) if side else Site((nodes, []), False, (head, None))]
     return sorted(sites, key=lambda site: _first_op(b.graph, site.nodes[1]))
 
 

@@ -49,6 +49,11 @@ class OutputSummary(Struct, omit_defaults=True):
     # None for a single number, and in a summary that was written before there were bands.
     bands: list[Band] | None = None
 
+    @property
+    def lacks_bands(self) -> bool:
+        needs_them = self.is_float and self.shadow and self.scale and math.prod(self.shape) > 1 and not self.from_python
+        return bool(needs_them) and self.bands is None
+
 
 class ShadowSummary(Struct):
     outputs: dict[str, OutputSummary]
@@ -117,7 +122,7 @@ def _summary_of(output: Output) -> OutputSummary:
         summary.shadow_digest = "" if output.is_float else short_hex(output.shadow.astype(np.int64).data)
         error, finite_error, unit = accuracy_of(output, summary.scale)
         summary.accuracy = Accuracy(float(f"{min(error, _LARGEST):.3g}"), float(f"{finite_error:.3g}"), unit)
-        if output.is_float and output.shadow.size > 1 and summary.scale and not summary.from_python:
+        if summary.lacks_bands:
             summary.bands = bands_of(output, summary.scale, _weights(output.shadow.size))
     return summary
 

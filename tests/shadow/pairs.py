@@ -239,7 +239,7 @@ def training(steps=8, slower_from=None, checkpoint=None, resume=False, forget_mo
 
 
 def decayed(rate=0.01):
-    weight = nn.Parameter(start()[1])
+    weight = nn.Parameter(next(start()))
     weight.grad = weight.detach().sin()
     torch.optim.AdamW([weight], rate).step()
     return weight

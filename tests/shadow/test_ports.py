@@ -33,21 +33,18 @@ def assert_epsilon(found, case, a, b):
 
 @needs_onnx
 @pytest.mark.slow
-@pytest.mark.long
 def test_an_export_with_a_folded_batch_norm_is_rounding(against_torch):
     assert against_torch("exported").nature == "rounding"
 
 
 @needs_onnx
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_node_has_the_line_that_the_exporter_recorded(against_torch):
     assert_epsilon(against_torch("onnx_other_epsilon"), "onnx_other_epsilon", 1e-5, 1e-6)
 
 
 @needs_onnx
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_program_that_exports_can_be_traced(runs):
     assert runs.capture(CASES, "exported", tracing=Tracing()).tensors
 
@@ -60,7 +57,6 @@ def test_a_program_that_exports_can_be_traced(runs):
     ],
 )
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_wrong_argument_is_on_the_line_that_makes_the_layer(runs, a, b, case, needs):
     if not importlib.util.find_spec(needs):
         pytest.skip(f"needs {needs}")
@@ -72,7 +68,6 @@ def test_a_wrong_argument_is_on_the_line_that_makes_the_layer(runs, a, b, case, 
 
 @needs_onnx
 @pytest.mark.slow
-@pytest.mark.long
 def test_weights_that_were_folded_in_float16_are_no_bug(against_torch):
     found = against_torch("exported", "float16")
     assert (found.nature, found.origins[0].reason) == ("undecided", "rounded-constant")
@@ -80,7 +75,6 @@ def test_weights_that_were_folded_in_float16_are_no_bug(against_torch):
 
 @needs_keras
 @pytest.mark.slow
-@pytest.mark.long
 def test_keras_s_default_epsilon_is_found_under_bfloat16_s_noise(against_torch):
     right, wrong = against_torch("ported", "bfloat16"), against_torch("keras_default_epsilon", "bfloat16")
     assert right.nature == "rounding"

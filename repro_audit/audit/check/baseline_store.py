@@ -192,6 +192,8 @@ class BaselineStore:
         """Whether the baseline has all the shadows that a new one would. A later release may shadow more outputs."""
         if isinstance(stored := stored_summary(baseline.capture), str):
             return False
+        if any(output.lacks_bands for output in stored.outputs.values()):
+            return False
         if not (missing := unshadowed(stored)):
             return True
         return isinstance(now := self._shadows(run.capture), str) or {*missing} <= {*unshadowed(now)}

@@ -176,3 +176,5 @@ def test_the_shadows_of_format_2_keep_their_meaning(project):
     shutil.copytree(FORMAT_2, project.root / "repro-baselines" / "model" / "any")
     assert project.audit(code=0, env=variant("reordered"))["verdict"] == "within-rounding"
     assert project.audit(code=1, env=variant("bug"))["nature"] == "logic"
+    assert project.audit("--update", code=0)["verdict"] == "updated"
+    assert json.loads((project.baseline / "shadows.json").read_text())["outputs"]["large"]["bands"]
