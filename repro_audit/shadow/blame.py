@@ -19,6 +19,9 @@ _ALIKE = 4
 _RIVALS = 12
 _LARGEST_DENOMINATOR = 256
 _TABLE = 64
+_REORDERING_DEPTH = 6
+_REORDERINGS = ("permute", "transpose", "swapaxes", "moveaxis", "flip", "cat", "concatenate", "stack", "split")
+_PRODUCTS = ("mm", "bmm", "matmul", "dot", "dot_general")
 _VAGUE = ("other-values", "other-op", "operands", "hidden")
 
 
@@ -67,7 +70,25 @@ def blame(site: Site, matching: Matching) -> Finding:
         ]
         if new := [node for node in near if walk.is_new_line(node) and share[node] != 1]:
             return Finding("other-values", found.a, new[0])
-    return found
+    return _with_reorderings(matching, walk, found) if found.reason in ("other-values", "other-op") else found
+
+
+def _with_reorderings(matching: Matching, walk: OperandWalk, found: Finding) -> Finding:
+    """Values pair in any order, so a wrong permutation shows only in the op that uses it. Name B's own ones too."""
+    if found.b is None:
+        return found
+    graph, share = matching.graphs[1], matching.sides[1].share
+    nearby, level = set[int](), {found.b}
+    for _ in range(_REORDERING_DEPTH):
+        level = {source for node in level for source in graph.inputs[node][:_ALIKE]}
+        nearby |= level
+    moves = [x for x in sorted(nearby) if op_name(graph.call(x)) in _REORDERINGS and walk.is_new_line(x)]
+    operands = [root_of(graph, source) for source in graph.inputs[found.b]]
+    direct = [x for x in moves if root_of(graph, x) in operands]
+    # A product has no argument to get wrong, so if the other side has its operands, their order is at fault.
+    if direct and op_name(graph.call(found.b)) in _PRODUCTS and (share[operands] == 1).all():
+        return Finding("one-sided", None, direct[0], rivals=(*moves, found.b, *found.rivals))
+    return found._replace(rivals=(*found.rivals, *moves))
 
 
 def _on_the_same_line(matching: Matching, side: int, node: int, others: list[int]) -> Finding | None:

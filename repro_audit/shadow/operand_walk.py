@@ -42,6 +42,8 @@ class OperandWalk:
             outcome = self._within_op(a, b, depth) if self.same_op(a, b) else self._fork(a, b)
             if outcome is None or isinstance(outcome, Finding):
                 return outcome
+            if not self.same_op(a, b) and self._both_take_both(*outcome):
+                return Finding("other-op", a, b)
             a, b = outcome
         return None
 
@@ -118,6 +120,12 @@ class OperandWalk:
             return Finding("draw", a, b)
         resized = any(self._differ(*pair) is None for pair in pairs)
         return self._other_ids(pairs) or (Finding("other-values", a, b) if depth and resized else None)
+
+    def _both_take_both(self, a: int, b: int) -> bool:
+        """Two views that one line takes on each side, as `x[t]` and `x[t - 1]`, do not stand for each other."""
+        first, second = self._first, self._second
+        one_line = first.kind[a] == Kind.MOVE and first.line[a] == second.line[b]
+        return bool(one_line and first.makes_call(second.call(b)) and second.makes_call(first.call(a)))
 
     def _is_used(self, a: int, b: int) -> bool:
         """Whether each node has a twin on the other side, and not only its values, as a ReLU's input has."""

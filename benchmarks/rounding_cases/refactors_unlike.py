@@ -1,4 +1,4 @@
-"""Refactors that the search for origins was not fitted to. Once it is, write new ones in their place."""
+"""More everyday refactors, in which the rewrite has few ops in common with the original."""
 
 import numpy as np
 import torch
