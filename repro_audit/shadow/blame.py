@@ -139,7 +139,7 @@ def _takes_a_part(matching: Matching, found: Finding) -> bool:
     if found.reason != "arguments" or found.a is None or found.b is None:
         return False
     first, second = matching.graphs
-    return first.size[first.inputs[found.a]].tolist() != second.size[second.inputs[found.b]].tolist()
+    return bool(first.size[first.inputs[found.a]].tolist() != second.size[second.inputs[found.b]].tolist())
 
 
 def _scaled(matching: Matching, ops_a: list[int], ops_b: list[int], by_a_factor: bool = False) -> Finding | None:
