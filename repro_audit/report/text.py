@@ -36,3 +36,8 @@ def size_text(size: int) -> str:
 def left_out(rows: int, more: str) -> str:
     """The line under a table that was cut short."""
     return f"... and {rows:,} more" + (f" ({more})" if more else "")
+
+
+def library_line(source: str) -> str:
+    """A library's `file:line`, without the folder that the library is installed in."""
+    return source.rpartition("-packages/")[2]

@@ -4,7 +4,7 @@ from typing import Any
 
 from repro_audit.align.origins import Origin
 from repro_audit.protocol.trace import COMPILATIONS_PER_GRAPH, COMPILATIONS_PER_RUN, Group, Inside, Member
-from repro_audit.report.text import count, some
+from repro_audit.report.text import count, library_line, some
 
 _MULTIPLY = ("mul", "square", "integer_pow", "pow")
 _ADD = ("add", "addv2", "add_any", "addn", "biasadd", "sub", "rsub")
@@ -65,7 +65,7 @@ def _group_lines(origin: Origin, group: Group, function: Origin) -> list[str]:
         effect = f"{side}'s compiler computes this op otherwise than the op's own kernel"
     found = [f"inside {function.op}{f' ({function.source})' * bool(function.source)}, {effect}"]
     if len({(op.source, op.inner_source) for op in ops}) == 1:
-        found += [f"run by {ops[0].inner_source}"] * bool(ops[0].inner_source)
+        found += [f"run by {library_line(ops[0].inner_source)}"] * bool(ops[0].inner_source)
     else:
         steps = [_at(op) + f" ({op.inner_source})" * bool(op.source and op.inner_source) for op in ops]
         found.append(", then ".join(steps) if len(steps) <= 4 else some(steps, 4))

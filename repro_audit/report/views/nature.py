@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from repro_audit.report.document import Block, Heading, Plot, Table, Text
-from repro_audit.report.text import count, some
+from repro_audit.report.text import count, library_line, some
 from repro_audit.shadow.gate import SMALL_ELEMENTS
 from repro_audit.shadow.result import Argument, Curve, Judgement, Origin, Rearranged, Reason
 
@@ -148,7 +148,7 @@ def _origin_blocks(origins: list[Origin], everything: bool) -> list[Block]:
         result.append(Text(f"{number}. {origin.op}{phase}{times}{place}".removesuffix(",")))
         details = [_claim(origin)]
         if origin.inner_source:
-            details.append(f"run by {_short(origin.inner_source)}")
+            details.append(f"run by {library_line(origin.inner_source)}")
         if origin.called_at:
             details.append(f"it is made on that line, and run at {origin.called_at}")
         if origin.other_source not in ("", origin.source):
@@ -166,7 +166,7 @@ def _origin_blocks(origins: list[Origin], everything: bool) -> list[Block]:
 def _sentence(origin: Origin) -> str:
     module = f", in {origin.module}" if origin.module and (origin.inner_source or not origin.source) else ""
     # A model file's node may have no line, where the program that it is compared with has one.
-    line = origin.source or _short(origin.inner_source) or origin.other_source
+    line = origin.source or library_line(origin.inner_source) or origin.other_source
     return f"{_claim(origin)}{module}{', at ' * bool(line)}{line}"
 
 
@@ -244,7 +244,3 @@ def _figure(gap: float | None) -> str:
 
 def _finite(gap: float | None) -> float | None:
     return gap if gap is not None and math.isfinite(gap) else None
-
-
-def _short(source: str) -> str:
-    return source.rpartition("-packages/")[2]
