@@ -122,6 +122,8 @@ class Step:
     reads_unseen: bool = False
     # It is one of a compiled function's ops, run alone for the trace. The program did not use its results.
     trace_only: bool = False
+    # It is a whole statement of Python, which may have read outside state as well as its inputs.
+    is_statement: bool = False
     gap: Gap | None = None
     inside: Inside | None = None
     # The run carried on from the other run's values.

@@ -156,7 +156,9 @@ def _limit(result: Explanation, causes: list[Cause], surprises: int) -> float:
 
 def _arithmetic_seen(result: Explanation) -> bool:
     origins = result.origins.origins if result.origins and result.origins_complete else []
-    return bool(origins) and origins[0].reason in ("same-inputs", "other-ops", "compiled")
+    # A statement that flips a coin also gives other bits for the same inputs.
+    ops = [origin for origin in origins[:1] if not origin.step.is_statement]
+    return any(origin.reason in ("same-inputs", "other-ops", "compiled") for origin in ops)
 
 
 def _narrow(cache: RunCache, shadows: Shadows, result: Explanation, a: Control, b: Control) -> None:

@@ -138,7 +138,7 @@ class _Run:
     def step(self) -> Step:
         """Made when it is needed, since a statement that writes no array is no step."""
         source, function = f"{shown(self._code.co_filename)}:{self.statement.line}", self._code.co_qualname
-        return Step(self.statement.op, source, function.replace("<module>", ""), args=self.read.rest)
+        return Step(self.statement.op, source, function.replace("<module>", ""), args=self.read.rest, is_statement=True)
 
     def finish(self, returned: Any) -> None:
         written = self._written(returned)

@@ -10,6 +10,7 @@ import pytest
 from repro_audit.audit.explain.chance import LIMIT, LIMIT_IN_DOUBT, luck, runs_needed
 from repro_audit.audit.explain.result import Instability
 from tests.audit.explain.simulation import explained, simulate, swept
+from tests.support import write
 
 
 @pytest.fixture(autouse=True)
@@ -174,3 +175,12 @@ def test_a_sweep_confirms_what_moves_and_only_that():
 def test_a_sweep_blames_a_setting_that_starts_a_race():
     rng = random.Random(0)
     assert swept(lambda spec: spec.settings.get("threads") == 2 and rng.random()).moving == ["threads"]
+
+
+@pytest.mark.slow
+def test_a_numpy_statement_could_hide_a_coin_so_its_cause_gets_the_lower_limit(cli, tmp_path):
+    source = "import numpy as np\ndef main():\n    x = np.full(4, 1e-300)\n    return x * 1e-10"
+    found = cli("explain", f"{write(tmp_path, source)}:main", "-b", "flush_denormals=true", "--json", "-").json
+    assert found["causes"] == ["flush_denormals"] and found["origins"][0]["reason"] == "same-inputs"
+    # The first runs, and the replay, come on top of those that count against luck.
+    assert found["runs"] >= 2 + len(runs_needed([[("with", "without")]], Counter(), LIMIT_IN_DOUBT))
