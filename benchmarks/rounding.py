@@ -19,7 +19,7 @@ from forked_runs import ForkedRuns
 from repro_audit.align.origins import origins_between
 from repro_audit.floats.convert import decode
 from repro_audit.protocol.job import Tracing
-from repro_audit.report.views.nature import headline
+from repro_audit.report.views.rounding_or_bug import headline
 from repro_audit.shadow.verdict import judge_runs
 
 FOLDER = Path(__file__).parent.absolute() / "rounding_cases"

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from repro_audit.audit.diff import DiffResult, detail_for, diff_bundles, open_sides
-from repro_audit.compare.bundles import bundles_agree
+from repro_audit.compare.named_tensors import bundles_agree
 from repro_audit.compare.quick import plainly_agree
 from repro_audit.compare.tolerance import EXACT, NO_RULES, Rules, Tolerance
 from repro_audit.errors import AuditError, suggest

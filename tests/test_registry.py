@@ -55,7 +55,7 @@ def test_specs_and_forms_import_no_framework():
     source = """
         import sys
         from repro_audit.registry import FRAMEWORKS
-        print([spec.module for spec in FRAMEWORKS.values() if spec.load("forms") and spec.module in sys.modules])
+        print([spec.module for spec in FRAMEWORKS.values() if spec.load("suite_ops") and spec.module in sys.modules])
     """
     assert plain_python(source) == "[]"
 

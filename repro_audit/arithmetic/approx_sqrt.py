@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from repro_audit.arithmetic.calls import Call, Context, Ops
-from repro_audit.arithmetic.ledger import Event
+from repro_audit.arithmetic.emulation_interface import Call, Context, Ops
+from repro_audit.arithmetic.emulation_log import Event
 from repro_audit.arithmetic.rsqrt_estimate import ONE, PERIOD, estimate_table
 
 _SMALLEST_NORMAL, _INFINITY = 0x00800000, 0x7F800000

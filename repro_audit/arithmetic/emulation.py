@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from repro_audit.arithmetic.approx_sqrt import approximate_root
 from repro_audit.arithmetic.avoid_estimates import without_estimates
-from repro_audit.arithmetic.calls import FLOATS, PRODUCTS, ROOTS, Call, Context, Ops
+from repro_audit.arithmetic.emulation_interface import FLOATS, PRODUCTS, ROOTS, Call, Context, Ops
+from repro_audit.arithmetic.emulation_log import Event, Ledger
 from repro_audit.arithmetic.exact_sqrt import exact_root
-from repro_audit.arithmetic.ledger import Event, Ledger
 from repro_audit.arithmetic.precision import mixed_precision, rounded_operands
 from repro_audit.arithmetic.saturation import infinite_operands, saturated
 from repro_audit.profiles.settings import Settings, setting_for

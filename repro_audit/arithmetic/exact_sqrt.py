@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from repro_audit.arithmetic.calls import Call, Context
-from repro_audit.arithmetic.ledger import Event
+from repro_audit.arithmetic.emulation_interface import Call, Context
+from repro_audit.arithmetic.emulation_log import Event
 
 
 def exact_root(context: Context, call: Call) -> list[Any]:

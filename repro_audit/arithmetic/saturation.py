@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from repro_audit.arithmetic.calls import FLOATS, Call, Ops
+from repro_audit.arithmetic.emulation_interface import FLOATS, Call, Ops
 from repro_audit.floats.convert import largest
 from repro_audit.floats.formats import DTYPES
 

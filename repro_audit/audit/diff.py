@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from repro_audit.compare.bundles import bundles_agree, compare_bundles
 from repro_audit.compare.groups import group_bundles
+from repro_audit.compare.named_tensors import bundles_agree, compare_bundles
 from repro_audit.compare.naming import renamed
 from repro_audit.compare.results import USUAL, Comparison, Detail, TensorDiff, Verdict, worst_of
 from repro_audit.compare.tolerance import NO_RULES, Rules
@@ -105,7 +105,7 @@ def _across_ranks(a: Bundle, b: Bundle, rules: Rules) -> tuple[Bundle, Bundle]:
     """A capture of one process against one of several ranks: its `loss` stands beside each rank's."""
     if not (a.manifest and b.manifest) or rules.rename or not a.tensors.keys().isdisjoint(b.tensors):
         return a, b
-    from repro_audit.shadow.names import rank_of
+    from repro_audit.shadow.output_pairing import rank_of
 
     # A pattern may pick an output by the name that it would lose.
     for one, several in ((a, b), (b, a)) if all(map(rules.selects, [*a.tensors, *b.tensors])) else ():

@@ -14,7 +14,7 @@ from repro_audit.audit.explain.outside_reads import Source
 from repro_audit.audit.seed_check import SeedCheck
 from repro_audit.audit.tracing import checked_trace
 from repro_audit.audit.unconfirmed_sources import sources_seen
-from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.named_tensors import compare_bundles
 from repro_audit.compare.results import FEW_ROWS, Comparison, Detail
 from repro_audit.execute.repeats import differing_repeats
 from repro_audit.execute.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in

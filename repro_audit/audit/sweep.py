@@ -12,7 +12,7 @@ from repro_audit.audit.explain.chance import LIMIT, luck
 from repro_audit.audit.explain.control import Control, add_repeats
 from repro_audit.audit.explain.nondeterminism import diagnose
 from repro_audit.audit.variations import Variation, effective, variations
-from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.named_tensors import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY, TensorDiff
 from repro_audit.errors import AuditError, UnsupportedError, suggest
 from repro_audit.execute.run_cache import CLEARLY_FASTER, MEASURABLE_SECONDS, RunCache, describe, idle_keys

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import replace
 
 from repro_audit.audit.explain.outside_reads import Source, of_changing_file, of_listing, of_read
-from repro_audit.compare.outside import differing_files, differing_listings
+from repro_audit.compare.files_read import differing_files, differing_listings
 from repro_audit.errors import AuditError
 from repro_audit.execute.runs import Runs, discard, manifest_of
 from repro_audit.execute.spec import RunSpec

@@ -83,7 +83,7 @@ def _measure_dump(
     gate: Gate | None, reference: str | None, inputs: tuple[str, ...], dump: str | None, **flags: Any
 ) -> Accuracy:
     from repro_audit.audit.accuracy.dumps import measure_dump
-    from repro_audit.audit.accuracy.subjects import reference_name
+    from repro_audit.audit.accuracy.op_selection import reference_name
 
     context = click.get_current_context()
     for parameter in context.command.params:
@@ -99,8 +99,8 @@ def _measure_dump(
 
 
 def _measure_ops(gate: Gate | None, ops: tuple[str, ...], reference: str | None, **flags: Any) -> Accuracy:
-    from repro_audit.audit.accuracy.ops import Plan, measure_ops
-    from repro_audit.audit.accuracy.subjects import reference_name
+    from repro_audit.audit.accuracy.op_measurement import Plan, measure_ops
+    from repro_audit.audit.accuracy.op_selection import reference_name
     from repro_audit.execute.spec import RunSpec
     from repro_audit.execute.targets import build_target
     from repro_audit.registry import framework_named

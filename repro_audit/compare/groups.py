@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from repro_audit.compare.bundles import bundles_agree
+from repro_audit.compare.named_tensors import bundles_agree
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.storage.tensor import Bundle
 

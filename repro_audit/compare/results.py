@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from repro_audit.compare.context import Context
+from repro_audit.compare.metadata_diff import Context
 from repro_audit.compare.tolerance import EXACT, NO_RULES, Rules, Tolerance
 from repro_audit.floats.convert import decode
 from repro_audit.floats.formats import DTYPES

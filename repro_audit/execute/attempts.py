@@ -18,7 +18,7 @@ from repro_audit.protocol.trace import WHOLE_TRACE
 
 if TYPE_CHECKING:
     from repro_audit.execute.fork_server import ForkServer
-    from repro_audit.execute.observe import Observer
+    from repro_audit.execute.observe_results import Observer
 
 BY_TRACE = "The script prints and writes no result, so its op trace is compared. Printing or saving one would say more."
 # The functions that were found to return nothing. Their later runs are observed from the start.
@@ -43,7 +43,7 @@ class Attempts:
         return self._observed()
 
     def _observed(self) -> Manifest:
-        from repro_audit.execute.observe import Observer
+        from repro_audit.execute.observe_results import Observer
 
         observer = Observer(self._spec, self._folder)
         may_trace = self._spec.target.is_script and not self._spec.target.collect and not observer.untraced_imports()

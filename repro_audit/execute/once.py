@@ -15,8 +15,8 @@ from repro_audit.execute.attempts import Attempts
 from repro_audit.execute.command import emulator, emulator_defects
 from repro_audit.execute.interpreter import is_own, shown_environment
 from repro_audit.execute.process import Progress, run_worker
+from repro_audit.execute.settings_check import judge_settings
 from repro_audit.execute.spec import RunSpec
-from repro_audit.execute.verdicts import judge_settings
 from repro_audit.execute.workspace import workspace
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.profiles.secrets import Scrubber, shown_settings, shown_target

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.arguments import differing, is_factor, op_name, scalars_of, signatures, unmatched_pair
+from repro_audit.shadow.divergence_points import Site
 from repro_audit.shadow.findings import LEAVES, Finding, chain_of, on_side, root_of
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.matching import MOSTLY, Matching
 from repro_audit.shadow.operand_walk import OperandWalk
 from repro_audit.shadow.result import Reason
-from repro_audit.shadow.sites import Site
 from repro_audit.shadow.upstream import lost_shadow_at_meeting, lost_shadow_before, other_selection
 
 # So many ops at the start of a site have to be the same for the sides to count as written alike.

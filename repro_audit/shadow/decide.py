@@ -16,8 +16,8 @@ from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.matching import Matching
 from repro_audit.shadow.origins import loader_origin, origin_at, origins_of
 from repro_audit.shadow.output_distance import OutputGap
-from repro_audit.shadow.picks import other_pick
 from repro_audit.shadow.precision import absorbing_addition, less_accurate, where_error_enters
+from repro_audit.shadow.random_choices import other_pick
 from repro_audit.shadow.result import Judgement, Nature, Origin, Reason, undecided
 from repro_audit.shadow.run_pair import RunPair
 from repro_audit.shadow.search import Search

@@ -12,7 +12,7 @@ import numpy as np
 from repro_audit.floats.convert import decode
 from repro_audit.protocol.shadow import StoredValue
 from repro_audit.shadow.graph import FLOAT32_UNIT, Graph, read_values, unit_of
-from repro_audit.shadow.names import rank_of, series_of
+from repro_audit.shadow.output_pairing import rank_of, series_of
 from repro_audit.shadow.python_numbers import UNKNOWN, Found, Numbers, printed_slack
 from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.tensor import Array, Bundle, digest_of

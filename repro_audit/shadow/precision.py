@@ -9,9 +9,9 @@ import numpy as np
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.graph import FLOAT32_UNIT, Graph
 from repro_audit.shadow.matching import Matching
-from repro_audit.shadow.names import series_of
 from repro_audit.shadow.origins import origin_at
 from repro_audit.shadow.output_distance import OutputGap
+from repro_audit.shadow.output_pairing import series_of
 from repro_audit.shadow.result import LessAccurate, Origin
 
 # A side is much further from its shadow if its error is this many times the other's.

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from repro_audit.shadow.names import series_of
+from repro_audit.shadow.output_pairing import series_of
 from repro_audit.shadow.outputs import Run
 from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.tensor import ArrayTensor, Bundle, Tensor

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from repro_audit.compare.tolerance import Rules
-from repro_audit.shadow.names import pair_names
 from repro_audit.shadow.output_distance import AGREEMENT, OutputGap, measure, unseen_text
+from repro_audit.shadow.output_pairing import pair_names
 from repro_audit.shadow.outputs import Output, Run
 from repro_audit.shadow.python_numbers import python_error
 from repro_audit.shadow.rearranged import rearrangement

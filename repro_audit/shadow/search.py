@@ -17,6 +17,7 @@ from repro_audit.shadow.arguments import (
     scalars_of,
 )
 from repro_audit.shadow.blame import blame, is_mispaired
+from repro_audit.shadow.divergence_points import Region, Site, find_sites, regions_of
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT, Graph
 from repro_audit.shadow.matching import ENTIRELY, MOSTLY, Matching, SideMatch
@@ -24,7 +25,6 @@ from repro_audit.shadow.operand_walk import OperandWalk
 from repro_audit.shadow.python_numbers import python_error
 from repro_audit.shadow.result import Argument
 from repro_audit.shadow.run_pair import Starts
-from repro_audit.shadow.sites import Region, Site, find_sites, regions_of
 from repro_audit.shadow.ties import Flip, first_flip, flipped_operand
 
 # Shadows creep apart if the last values that match have used up this much of the tolerance.

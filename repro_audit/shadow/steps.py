@@ -8,8 +8,8 @@ import numpy as np
 
 from repro_audit.protocol.shadow import Kind, Step, StepKind
 from repro_audit.shadow.graph import Graph
-from repro_audit.shadow.names import series_of
 from repro_audit.shadow.output_distance import AGREEMENT, OutputGap
+from repro_audit.shadow.output_pairing import series_of
 from repro_audit.shadow.outputs import relative_gap
 from repro_audit.shadow.result import Curve, Judgement
 from repro_audit.storage.tensor import Array

@@ -13,7 +13,7 @@ from msgspec import Struct
 from repro_audit.compare.naming import match_names
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.digests import short_hex
-from repro_audit.shadow.gate import refusal_of
+from repro_audit.shadow.allow_rounding import refusal_of
 from repro_audit.shadow.output_distance import (
     Accuracy,
     OutputGap,

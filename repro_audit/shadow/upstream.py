@@ -4,12 +4,12 @@ import numpy as np
 
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow.arguments import differing
+from repro_audit.shadow.divergence_points import Site
 from repro_audit.shadow.findings import Finding, on_side, uncopied
 from repro_audit.shadow.matching import MOSTLY, Matching
 from repro_audit.shadow.operand_walk import OperandWalk
 from repro_audit.shadow.origins import origin_at
 from repro_audit.shadow.result import Origin
-from repro_audit.shadow.sites import Site
 from repro_audit.shadow.ties import flipped_operand
 
 _MOST_PAIRS = 200

@@ -9,11 +9,11 @@ import numpy as np
 
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
+from repro_audit.shadow.allow_rounding import refusal_of
 from repro_audit.shadow.decide import Decision
-from repro_audit.shadow.gate import refusal_of
 from repro_audit.shadow.graph import has_shadow
-from repro_audit.shadow.hints import better_hints
 from repro_audit.shadow.output_distance import only_in_small_elements
+from repro_audit.shadow.rerun_hints import better_hints
 from repro_audit.shadow.result import Judgement, Numbers, undecided
 from repro_audit.shadow.run_pair import RunPair
 from repro_audit.shadow.steps import add_steps

@@ -10,7 +10,7 @@ from repro_audit.interface.spec import FrameworkSpec
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Tensor
 from repro_audit.storage.values import as_array
-from repro_audit.suite.records import Op
+from repro_audit.suite.op_definition import Op
 
 Function = Callable[..., Any]
 

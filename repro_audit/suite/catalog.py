@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.registry import FRAMEWORKS
+from repro_audit.suite.op_definition import Case, Op
 from repro_audit.suite.ops import edges, elementwise, layers, linear, reductions
-from repro_audit.suite.records import Case, Op
 
 OPS: dict[str, Op] = {op.name: op for group in (elementwise, reductions, linear, layers, edges) for op in group.OPS}
 

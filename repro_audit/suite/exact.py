@@ -21,10 +21,10 @@ from repro_audit.arithmetic.exact import (
 )
 from repro_audit.arithmetic.exact.arrays import HOST, Array
 from repro_audit.arithmetic.exact.rounding import FORMATS, narrow
+from repro_audit.suite.op_definition import Op
 from repro_audit.suite.ops.edges import SEED
 from repro_audit.suite.ops.layers import EPSILON
 from repro_audit.suite.ops.linear import IMAGES
-from repro_audit.suite.records import Op
 
 _PLAIN = [convolution.Axis()] * 2
 

@@ -9,7 +9,7 @@ from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.digests import xxh64
 from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
-from repro_audit.suite.records import Operand
+from repro_audit.suite.op_definition import Operand
 
 
 def draw(name: str, shape: tuple[int, ...], dtype: DType | str, low: float, high: float) -> Tensor:

@@ -10,7 +10,7 @@ from repro_audit.storage.tensor import Tensor
 from repro_audit.suite.backend import Function, backend_for
 from repro_audit.suite.catalog import cases
 from repro_audit.suite.inputs import generate
-from repro_audit.suite.records import Case, Op
+from repro_audit.suite.op_definition import Case, Op
 
 Wrap = Callable[[str, Op, Function], Function]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from repro_audit.arithmetic.emulation import Emulation
-from repro_audit.arithmetic.ledger import Event, Ledger
+from repro_audit.arithmetic.emulation_log import Event, Ledger
 from repro_audit.interface.setting import CUDA, Choice, Switch, Way
 from repro_audit.interface.spec import FrameworkSpec
 from repro_audit.profiles.settings import is_foreign, meanings_of, setting_for
@@ -22,8 +22,8 @@ from repro_audit.worker.setting_status import APPLIED, NOT_APPLICABLE, VARIABLE_
 from repro_audit.worker.user_code import users_line
 
 if TYPE_CHECKING:
-    from repro_audit.suite.records import Op
-    from repro_audit.worker.host import Host
+    from repro_audit.suite.op_definition import Op
+    from repro_audit.worker.session_interface import Host
     from repro_audit.worker.trace.recorder import Recorder
 
 
@@ -36,7 +36,9 @@ class Adapter:
         self.settings = settings = session.settings
         self.is_exact = settings.get("arithmetic") == "exact"
         # The op suite and `accuracy` run only ops that pass through `wrap`.
-        self.runs_suite_ops = session.job.target.is_suite or session.job.target.path == "repro_audit.worker.evaluate"
+        self.runs_suite_ops = (
+            session.job.target.is_suite or session.job.target.path == "repro_audit.worker.accuracy_server"
+        )
         self._meanings = {key: meaning for key in settings if (meaning := meanings_of(key).get(spec.name))}
         emulated = {
             key: settings[key]

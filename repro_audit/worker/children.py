@@ -18,13 +18,13 @@ from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.checkout import enter_checkout
 from repro_audit.worker.child_output import divert_output, print_whole_lines, report_failures
-from repro_audit.worker.drawn_ids import log_ids_of
+from repro_audit.worker.outside.call_site import Process
 from repro_audit.worker.outside.files import watch_files
-from repro_audit.worker.outside.place import Process
+from repro_audit.worker.random_ids import log_ids_of
 from repro_audit.worker.user_code import ALIAS, is_users, users_line
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
 
 # Each has a `get_preparation_data`, whose result is the first thing that a new process unpickles.
 _SPAWNERS = ("multiprocessing.spawn", "loky.backend.spawn", "joblib.externals.loky.backend.spawn")

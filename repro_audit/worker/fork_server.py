@@ -128,8 +128,8 @@ def _reseeders() -> list[Callable[[], object]]:
     objects = gc.get_objects()
     found: list[Callable[[], object]] = [each.seed for each in objects if issubclass(type(each), random.Random)]
     for framework in FRAMEWORKS.values():
-        if framework.module in sys.modules and framework.has("forking"):
-            found += framework.load("forking").reseeders(objects)
+        if framework.module in sys.modules and framework.has("reseed_after_fork"):
+            found += framework.load("reseed_after_fork").reseeders(objects)
     return found
 
 

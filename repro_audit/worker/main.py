@@ -15,7 +15,7 @@ from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.records import to_json
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.process_settings import die_with_parent
-from repro_audit.worker.restart import AGAIN
+from repro_audit.worker.restart_for_variables import AGAIN
 from repro_audit.worker.run import run_session
 from repro_audit.worker.session import Session
 from repro_audit.worker.user_code import is_plumbing

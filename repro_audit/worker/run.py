@@ -13,12 +13,12 @@ from repro_audit.profiles.settings import PROCESS, meanings_of, setting_for
 from repro_audit.protocol.manifest import Manifest, SettingReport
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.broken_environment import refuse_broken_framework
-from repro_audit.worker.distributions import imported_versions
-from repro_audit.worker.drawn_ids import log_drawn_ids
 from repro_audit.worker.exact import unseen_libraries
 from repro_audit.worker.machine import describe_machine
+from repro_audit.worker.package_versions import imported_versions
 from repro_audit.worker.printing import mark_start, watch_printing
 from repro_audit.worker.process_settings import read_back_process, read_back_program
+from repro_audit.worker.random_ids import log_drawn_ids
 from repro_audit.worker.session import Session
 from repro_audit.worker.setting_status import SettingStatus
 from repro_audit.worker.user_code import is_users

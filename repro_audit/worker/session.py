@@ -19,13 +19,13 @@ from repro_audit.worker.children import watch_children
 from repro_audit.worker.imports import Imports
 from repro_audit.worker.outside.setup import set_up_outside
 from repro_audit.worker.process_settings import prepare_process
-from repro_audit.worker.restart import restart_for_numpy
+from repro_audit.worker.restart_for_variables import restart_for_numpy
 from repro_audit.worker.seeding import Entropy, seed_python
 from repro_audit.worker.setting_status import SettingStatus
 
 if TYPE_CHECKING:
     from repro_audit.storage.tensor import Tensor
-    from repro_audit.suite.records import Op
+    from repro_audit.suite.op_definition import Op
     from repro_audit.worker.adapter import Adapter
     from repro_audit.worker.shadow.recorder import ShadowRecorder
     from repro_audit.worker.trace.recorder import Recorder

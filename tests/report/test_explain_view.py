@@ -4,7 +4,7 @@ import pytest
 from repro_audit.align.origins import Origin, Origins
 from repro_audit.audit.explain.findings import compared
 from repro_audit.audit.explain.result import Bisection, Cause, Commit, Explanation
-from repro_audit.compare.context import Change, Context
+from repro_audit.compare.metadata_diff import Change, Context
 from repro_audit.compare.results import Comparison
 from repro_audit.protocol.trace import Step
 from repro_audit.report import terminal

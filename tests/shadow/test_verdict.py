@@ -13,7 +13,7 @@ from repro_audit.errors import AuditError
 from repro_audit.protocol.shadow import NO_HINTS
 from repro_audit.report import html, terminal
 from repro_audit.report.document import Document
-from repro_audit.report.views import nature
+from repro_audit.report.views import rounding_or_bug
 from repro_audit.shadow.summary import ShadowSummary, judge_summaries, summarise
 from repro_audit.shadow.verdict import judge, judge_runs
 from repro_audit.storage.capture import open_capture
@@ -62,7 +62,7 @@ def test_a_split_product_is_rounding_and_a_smaller_change_of_epsilon_is_logic(ve
     assert control.shadow_gap < 1e-13
     found = verdict("layers", {"dtype": dtype}, split=True, eps=1.1e-5)
     assert (found.nature, found.allowed, lines(found)) == ("logic", False, ["eps"])
-    assert nature.headline(found).startswith("BUG, not rounding: `eps` is 1e-05 in A and 1.1e-05 in B, at ")
+    assert rounding_or_bug.headline(found).startswith("BUG, not rounding: `eps` is 1e-05 in A and 1.1e-05 in B, at ")
     assert found.shadow_gap < (1e-6 if dtype == "float64" else control.gap)
 
 
@@ -216,13 +216,13 @@ def test_a_drop_to_bfloat16_does_not_pass(verdict):
 def test_an_overflow_enters_at_its_op(verdict):
     found = verdict("overflow", dtype="float16")
     assert (found.nature, found.worse.side, lines(found), found.allowed) == ("rounding", "b", ["overflow"], False)
-    json.dumps(nature.data(found), allow_nan=False)
+    json.dumps(rounding_or_bug.data(found), allow_nan=False)
 
 
 def test_a_cast_that_rounds_a_buffer(verdict):
     found = verdict("frequencies", cast=True)
     assert (found.worse.side, lines(found), found.allowed) == ("b", ["cast"], False)
-    assert "buffer `rates`" in nature.headline(found)
+    assert "buffer `rates`" in rounding_or_bug.headline(found)
 
 
 @pytest.mark.slow
@@ -230,7 +230,7 @@ def test_a_merged_adapter(verdict):
     right, unscaled = verdict("adapter", merge=2), verdict("adapter", merge=1)
     assert (right.nature, lines(right)) == ("rounding", ["merge"])
     assert (unscaled.nature, lines(unscaled)) == ("logic", ["unscaled"])
-    assert "`other`" not in nature.headline(unscaled)
+    assert "`other`" not in rounding_or_bug.headline(unscaled)
 
 
 @pytest.mark.slow
@@ -267,7 +267,7 @@ def test_the_first_step_and_its_curve(verdict):
     assert "torch/optim/sgd.py" in found.origins[0].inner_source
     loss = found.curves[0]
     assert (loss.name, [gap > 1e-11 for gap in loss.shadow_gaps]) == ("loss", [False] * 6 + [True] * 2)
-    document = Document("diff", nature.headline(found), "bad", nature.blocks(found, False))
+    document = Document("diff", rounding_or_bug.headline(found), "bad", rounding_or_bug.blocks(found, False))
     assert re.search(r"\n +6 .*#+ +\d\.\de-0\d +#+\n", terminal.render(document))
     assert html.render(document).count('class="plot"') == 2
 

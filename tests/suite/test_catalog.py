@@ -50,7 +50,7 @@ def test_a_glob_that_selects_nothing_is_refused(frameworks, glob, message):
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_every_form_belongs_to_an_op(framework):
-    forms = FRAMEWORKS[framework].load("forms").FORMS
+    forms = FRAMEWORKS[framework].load("suite_ops").FORMS
     assert {name for names in forms.lacks.values() for name in names} <= forms.ops.keys() <= OPS.keys()
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from repro_audit.audit.accuracy.errors import differ, judge
 from repro_audit.audit.accuracy.references import Reference
 from repro_audit.audit.accuracy.results import Sample, Tally
+from repro_audit.audit.accuracy.rounding_errors import differ, judge
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DType
 from repro_audit.floats.tables import spacing

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from repro_audit.audit.accuracy.errors import differ
 from repro_audit.audit.accuracy.references import REFERENCES
 from repro_audit.audit.accuracy.results import Closeness, Closer, Tally, Unit
+from repro_audit.audit.accuracy.rounding_errors import differ
 from repro_audit.audit.accuracy.sums import SUMS, ExactSums, exact_sums, tally_of_sums
 from repro_audit.audit.accuracy.tallies import confirmed, tally_of
 from repro_audit.floats.convert import decode, encode
@@ -13,7 +13,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.capture import DigestTensor
 from repro_audit.storage.tensor import Array, Bundle, Tensor
 from repro_audit.suite.catalog import case_named
-from repro_audit.suite.records import Case
+from repro_audit.suite.op_definition import Case
 
 
 def closer_sides(a: Bundle, b: Bundle, names: Iterable[str]) -> list[Closer]:

@@ -18,8 +18,8 @@ from repro_audit.execute.workspace import workspace
 from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.protocol.manifest import Manifest, Target
 from repro_audit.storage.tensor import Array, FileTensor
-from repro_audit.worker import evaluate
-from repro_audit.worker.evaluate import SOCKET, TENSORS, Reply, Request, write_arrays
+from repro_audit.worker import accuracy_server
+from repro_audit.worker.accuracy_server import SOCKET, TENSORS, Reply, Request, write_arrays
 
 # Between requests, OpenMP's threads would spin on the cores that the reference needs. It changes no result.
 _IDLE = {"env.OMP_WAIT_POLICY": "passive"}
@@ -48,7 +48,7 @@ class Evaluator:
             self._listener.listen()
             self._listener.settimeout(0.1)
             target = Target(
-                "function", evaluate.__name__, "serve", params={"folder": str(folder), "survey": self._survey}
+                "function", accuracy_server.__name__, "serve", params={"folder": str(folder), "survey": self._survey}
             )
             cancelled = threading.Event()
             thread = stack.enter_context(ThreadPoolExecutor(1))

@@ -9,7 +9,7 @@ from repro_audit.audit.check.config import Audit
 from repro_audit.audit.check.rounding import judge_rounding, summariser
 from repro_audit.audit.fingerprint import Prober
 from repro_audit.audit.tracing import checked_trace
-from repro_audit.compare.bundles import bundles_agree, compare_bundles
+from repro_audit.compare.named_tensors import bundles_agree, compare_bundles
 from repro_audit.compare.results import Comparison
 from repro_audit.errors import AuditError
 from repro_audit.execute.repeats import differing_repeats

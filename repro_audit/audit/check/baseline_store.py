@@ -11,13 +11,6 @@ from pathlib import Path
 
 from repro_audit.audit.check.config import Policy
 from repro_audit.audit.check.definition import covered_capture, newly_seen, not_covered, redefined
-from repro_audit.audit.check.other_classes import (
-    distance_to,
-    doubts_about,
-    environment_changes,
-    lasting_environment,
-    other_class,
-)
 from repro_audit.audit.check.results import Outcome, Verdict
 from repro_audit.audit.check.rounding import (
     SHADOWS,
@@ -27,8 +20,15 @@ from repro_audit.audit.check.rounding import (
     unshadowed,
     write_summary,
 )
-from repro_audit.compare.bundles import bundles_agree, compare_bundles
-from repro_audit.compare.outside import differing_files
+from repro_audit.audit.check.setup_differences import (
+    distance_to,
+    doubts_about,
+    environment_changes,
+    lasting_environment,
+    other_class,
+)
+from repro_audit.compare.files_read import differing_files
+from repro_audit.compare.named_tensors import bundles_agree, compare_bundles
 from repro_audit.compare.results import Comparison, Detail
 from repro_audit.compare.tolerance import matches
 from repro_audit.errors import AuditError, suggest

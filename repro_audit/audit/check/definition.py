@@ -6,7 +6,7 @@ from copy import replace
 
 import msgspec
 
-from repro_audit.compare.context import Change, changes
+from repro_audit.compare.metadata_diff import Change, changes
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import HIDDEN, shown_settings, shown_target
 from repro_audit.protocol.manifest import Manifest, Target, Value

@@ -18,7 +18,7 @@ from repro_audit.audit.check.explain_command import explain_arguments
 from repro_audit.audit.check.results import CheckResult, Outcome
 from repro_audit.audit.check.rounding import Summariser, judge_rounding, stored_summary
 from repro_audit.audit.fingerprint import Prober
-from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.named_tensors import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.runs import Progress, runs_in

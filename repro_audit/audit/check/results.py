@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from repro_audit.align.origins import Origins
-from repro_audit.compare.context import Change
+from repro_audit.compare.metadata_diff import Change
 from repro_audit.compare.results import Comparison
 from repro_audit.shadow.result import Judgement
 

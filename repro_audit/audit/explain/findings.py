@@ -9,21 +9,21 @@ from repro_audit.audit.explain.causes import differing_keys, find_causes, find_p
 from repro_audit.audit.explain.chance import LIMIT, LIMIT_IN_DOUBT
 from repro_audit.audit.explain.confirm import confirm
 from repro_audit.audit.explain.control import Control, add_trace
-from repro_audit.audit.explain.emit import emit
 from repro_audit.audit.explain.first_commit import first_commit
 from repro_audit.audit.explain.fix import exact_fix, find_fix
 from repro_audit.audit.explain.narrow_args import flags_that_matter
-from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.outside.findings import add_findings, add_sources_of_causes, diagnose_with_sources
+from repro_audit.audit.explain.repro_script import emit
 from repro_audit.audit.explain.result import Cause, Emitted, Explanation, Instability
+from repro_audit.audit.explain.rounding_or_bug import Shadows
 from repro_audit.audit.explain.sides import kind_of, revision, shown_choices
 from repro_audit.audit.explain.sides.kind import Role
-from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.named_tensors import compare_bundles
 from repro_audit.compare.results import FEW_ROWS, Comparison, Detail
 from repro_audit.execute.run_cache import RunCache
 from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.protocol.job import Tracing
-from repro_audit.shadow.names import pair_names
+from repro_audit.shadow.output_pairing import pair_names
 from repro_audit.shadow.result import Judgement, undecided
 from repro_audit.shadow.resumed import end_of
 from repro_audit.storage.tensor import Bundle

@@ -8,8 +8,8 @@ from repro_audit.audit.explain.control import Control
 from repro_audit.audit.explain.git.bisect import bisect
 from repro_audit.audit.explain.git.checkout import remove_checkout
 from repro_audit.audit.explain.git.repository import git_or_empty, is_ancestor, project_of, subject_of
-from repro_audit.audit.explain.nature import Shadows
 from repro_audit.audit.explain.result import Bisection, Commit
+from repro_audit.audit.explain.rounding_or_bug import Shadows
 from repro_audit.audit.explain.sides.revision import KEY
 from repro_audit.compare.tolerance import NO_RULES
 from repro_audit.errors import AuditError

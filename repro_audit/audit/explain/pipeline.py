@@ -7,7 +7,6 @@ from repro_audit.align.origins import origins_between
 from repro_audit.audit.explain import locate
 from repro_audit.audit.explain.causes import differing_keys
 from repro_audit.audit.explain.control import Control, add_repeats, add_trace
-from repro_audit.audit.explain.emit import check_emit_folder
 from repro_audit.audit.explain.findings import (
     compared,
     compared_after_resume,
@@ -15,15 +14,16 @@ from repro_audit.audit.explain.findings import (
     explain_nondeterminism,
     is_in_program,
 )
-from repro_audit.audit.explain.forking import try_forking
-from repro_audit.audit.explain.nature import NOT_IN_SHADOWS, Shadows
+from repro_audit.audit.explain.fork_eligibility import try_forking
 from repro_audit.audit.explain.outside.two_sides import listing_sources, orders_of
 from repro_audit.audit.explain.outside_reads import of_differing_file
+from repro_audit.audit.explain.repro_script import check_emit_folder
 from repro_audit.audit.explain.reproduce_capture import reproduce
 from repro_audit.audit.explain.result import Emitted, Explanation
+from repro_audit.audit.explain.rounding_or_bug import NOT_IN_SHADOWS, Shadows
 from repro_audit.audit.explain.side import Side, target_for
 from repro_audit.audit.explain.sides import cache_for
-from repro_audit.compare.outside import differing_files, differing_listings
+from repro_audit.compare.files_read import differing_files, differing_listings
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import RunCache, idle_keys
 from repro_audit.execute.runs import Progress, bits_of, manifest_of, runs_in

@@ -13,7 +13,7 @@ from repro_audit.audit.fleet.cluster import Machine, machines_of
 from repro_audit.audit.fleet.results import Distinction, FleetResult, Group, Row
 from repro_audit.audit.fleet.workload_archive import WorkloadArchive, pack
 from repro_audit.audit.repeat import CAPTURES
-from repro_audit.compare.bundles import compare_bundles
+from repro_audit.compare.named_tensors import compare_bundles
 from repro_audit.compare.results import FIGURES_ONLY
 from repro_audit.compare.tolerance import Rules
 from repro_audit.errors import AuditError

@@ -10,12 +10,12 @@ import jax
 from jax.extend.core import JaxprEqn
 from jax.extend.core.primitives import closed_call_p
 
-from repro_audit.arithmetic.calls import FLOATS, ROOTS, Call
 from repro_audit.arithmetic.emulation import Emulation
+from repro_audit.arithmetic.emulation_interface import FLOATS, ROOTS, Call
 from repro_audit.frameworks.jax import primitives
+from repro_audit.frameworks.jax.emulation_ops import JaxOps
 from repro_audit.frameworks.jax.hooks import bind
 from repro_audit.frameworks.jax.interpreter import traced
-from repro_audit.frameworks.jax.ops import JaxOps
 
 _ROLES = {
     "sqrt": "sqrt",

@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn, Literal
 
 from repro_audit.frameworks.jax import primitives
 from repro_audit.frameworks.jax.hooks import bind
-from repro_audit.frameworks.jax.places import place_of
+from repro_audit.frameworks.jax.source_locations import place_of
 from repro_audit.protocol.shadow import Place
 
 V = TypeVar("V")

@@ -15,11 +15,11 @@ import numpy as np
 
 from repro_audit.errors import UnsupportedError
 from repro_audit.frameworks.jax import devices, hooks, tensors
-from repro_audit.frameworks.jax.places import JAX_FOLDER
+from repro_audit.frameworks.jax.source_locations import JAX_FOLDER
 from repro_audit.interface.setting import CUDA, allows_tf32
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import Tensor
-from repro_audit.suite.records import Op
+from repro_audit.suite.op_definition import Op
 from repro_audit.worker.adapter import Adapter
 from repro_audit.worker.setting_status import APPLIED, SettingStatus, read_as
 

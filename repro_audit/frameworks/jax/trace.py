@@ -10,12 +10,12 @@ from jax._src.lax.lax import _convert_element_type
 from jax.extend.core import JaxprEqn, Literal
 
 from repro_audit.frameworks.jax import primitives
-from repro_audit.frameworks.jax.extract import save_equations
 from repro_audit.frameworks.jax.float64 import in_float64
 from repro_audit.frameworks.jax.graph import JaxGraph
 from repro_audit.frameworks.jax.hooks import Computation, run_alone
 from repro_audit.frameworks.jax.interpreter import Interpreter, can_run_twice
-from repro_audit.frameworks.jax.places import place_here, place_of
+from repro_audit.frameworks.jax.repro_source import save_equations
+from repro_audit.frameworks.jax.source_locations import place_here, place_of
 from repro_audit.frameworks.jax.tensors import is_key, readable
 from repro_audit.protocol.shadow import Place
 from repro_audit.protocol.trace import Kind, Step

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from repro_audit.arithmetic.calls import Call
 from repro_audit.arithmetic.emulation import Emulation
-from repro_audit.arithmetic.ledger import Event
-from repro_audit.frameworks.numpy.ops import NumpyOps
+from repro_audit.arithmetic.emulation_interface import Call
+from repro_audit.arithmetic.emulation_log import Event
+from repro_audit.frameworks.numpy.emulation_ops import NumpyOps
 from repro_audit.frameworks.numpy.private_modules import private_module
 from repro_audit.worker.user_code import is_users, shown, users_line
 

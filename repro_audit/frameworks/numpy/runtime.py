@@ -21,7 +21,7 @@ from repro_audit.worker.adapter import Adapter
 from repro_audit.worker.setting_status import APPLIED, SettingStatus, read_as
 
 if TYPE_CHECKING:
-    from repro_audit.suite.records import Op
+    from repro_audit.suite.op_definition import Op
 
 _LOAD_ANOTHER_BLAS = ("scipy.linalg", "scipy.special")
 _ELEMENTWISE = ("elementwise", "arithmetic", "activation", "cast", "range")

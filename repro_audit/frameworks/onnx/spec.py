@@ -46,7 +46,7 @@ SPEC = FrameworkSpec(
         *("ORT_DISABLE_FLASH_ATTENTION", "ORT_GQA_DISABLE_FLASH_ATTENTION"),
     ),
     quiet_variables={"ORT_DISABLE_TELEMETRY": "1"},
-    shadow_watchers={"onnx.helper": "repro_audit.frameworks.onnx.shadow.places:watch_nodes"},
+    shadow_watchers={"onnx.helper": "repro_audit.frameworks.onnx.shadow.source_locations:watch_nodes"},
     export_lines=session_source,
     sol_member="Framework_ONNX",
 )

@@ -6,10 +6,10 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from repro_audit.frameworks.onnx.forms import Node
+from repro_audit.frameworks.onnx.suite_ops import Node
 from repro_audit.storage.tensor import Array
 from repro_audit.suite.backend import Backend, Function
-from repro_audit.suite.records import Op
+from repro_audit.suite.op_definition import Op
 
 # The first with a Gelu node, and the file format that came with it.
 _OPSET, _IR_VERSION = 20, 9

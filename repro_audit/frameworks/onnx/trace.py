@@ -21,8 +21,8 @@ from repro_audit.protocol.job import MARKER
 from repro_audit.protocol.trace import Output, Step
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.storage.values import as_tensor
-from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.recorder import Recorder
+from repro_audit.worker.trace.repro_source import save_source
 from repro_audit.worker.trace.step_facts import Reruns, Seen, args_text, short_digest, specials
 from repro_audit.worker.user_code import users_line
 

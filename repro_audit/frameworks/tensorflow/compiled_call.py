@@ -10,7 +10,7 @@ from repro_audit.frameworks.tensorflow.compiled_graph import FunctionGraph, Valu
 from repro_audit.frameworks.tensorflow.intercept import Op, peek, variable_dtype
 from repro_audit.frameworks.tensorflow.shadow.datasets import NEXT_OPS, Taken
 from repro_audit.frameworks.tensorflow.shadow.graphs import Graph, Step, Walk
-from repro_audit.frameworks.tensorflow.shadow.plans import Route, plan_of
+from repro_audit.frameworks.tensorflow.shadow.op_metadata import Route, plan_of
 from repro_audit.frameworks.tensorflow.shadow.tensors import array_of, new_variable, read_variable, run_op
 from repro_audit.protocol.shadow import Kind, Place
 from repro_audit.worker.trace.compiled_graph import Node

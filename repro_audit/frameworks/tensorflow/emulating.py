@@ -4,10 +4,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from repro_audit.arithmetic.calls import Call
 from repro_audit.arithmetic.emulation import Emulation
+from repro_audit.arithmetic.emulation_interface import Call
+from repro_audit.frameworks.tensorflow.emulation_ops import TensorFlowOps
 from repro_audit.frameworks.tensorflow.intercept import Op
-from repro_audit.frameworks.tensorflow.ops import TensorFlowOps
 from repro_audit.interface.setting import allows_tf32
 from repro_audit.profiles.settings import Settings
 

@@ -24,7 +24,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
 
 Run = Callable[[Sequence[Any]], list[Any]]
 

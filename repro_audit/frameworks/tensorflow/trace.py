@@ -13,12 +13,12 @@ from tensorflow.python.framework import op_def_registry
 
 from repro_audit.frameworks.tensorflow.compiled_call import FunctionCall
 from repro_audit.frameworks.tensorflow.intercept import Op, after, peek, variable_dtype
-from repro_audit.frameworks.tensorflow.shadow.sources import watch_sources
+from repro_audit.frameworks.tensorflow.shadow.traced_op_locations import watch_sources
 from repro_audit.protocol.trace import Kind, Step
 from repro_audit.storage.tensor import ArrayTensor, Tensor
 from repro_audit.worker.trace.compiled_graph import Graph
-from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.recorder import Recorder
+from repro_audit.worker.trace.repro_source import save_source
 from repro_audit.worker.trace.step_facts import Reruns, Seen, args_text, short_digest, specials
 from repro_audit.worker.user_code import users_line
 

@@ -11,7 +11,7 @@ import torch
 
 from repro_audit.frameworks.torch.compiled_graph import AtenGraph, snapshot
 from repro_audit.frameworks.torch.dispatch import tensors_in, unhooked, with_tensors
-from repro_audit.frameworks.torch.shadow.places import place_of_node
+from repro_audit.frameworks.torch.shadow.source_locations import place_of_node
 
 _MODULE_PREFIX = re.compile(r"^[LG]\['\w+'\]|\._modules")
 

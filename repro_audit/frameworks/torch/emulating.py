@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from repro_audit.arithmetic.calls import PRODUCTS, ROOTS, Call
 from repro_audit.arithmetic.emulation import Emulation
-from repro_audit.arithmetic.ledger import Event
+from repro_audit.arithmetic.emulation_interface import PRODUCTS, ROOTS, Call
+from repro_audit.arithmetic.emulation_log import Event
 from repro_audit.frameworks.torch import dispatch, unfusing
 from repro_audit.frameworks.torch.compiling import around_inductor, before_inductor, set_for_all_threads
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in, with_tensors
-from repro_audit.frameworks.torch.ops import TorchOps, by_numpy
+from repro_audit.frameworks.torch.emulation_ops import TorchOps, by_numpy
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
 
 # Each product, and which of its tensor arguments are multiplied.
 _PRODUCTS: dict[str, tuple[str, tuple[int, ...]]] = {

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from repro_audit.arithmetic.ledger import Event
+from repro_audit.arithmetic.emulation_log import Event
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks.torch import compiling, dispatch, unfusing

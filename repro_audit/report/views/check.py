@@ -9,10 +9,10 @@ from typing import Any
 from repro_audit.audit.check.results import CheckResult, Outcome
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, left_out
-from repro_audit.report.views import nature
+from repro_audit.report.views import rounding_or_bug
 from repro_audit.report.views.check_audit import audit_blocks
 from repro_audit.report.views.check_finding import brief, finding
-from repro_audit.report.views.diff_data import comparison_data
+from repro_audit.report.views.diff_json import comparison_data
 from repro_audit.report.views.left_out import blocks_of
 from repro_audit.report.views.origins import origins_data
 
@@ -84,7 +84,7 @@ def _compared(outcome: Outcome) -> dict[str, Any]:
 def _judged(outcome: Outcome) -> dict[str, Any]:
     if not (judgement := outcome.judgement):
         return dict.fromkeys(("nature", "gap", "shadow_gap", "refusal"))
-    fields = nature.data(judgement)
+    fields = rounding_or_bug.data(judgement)
     return {key: fields[key] for key in ("nature", "gap", "shadow_gap")} | {"refusal": judgement.refusal or None}
 
 

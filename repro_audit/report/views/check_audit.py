@@ -1,7 +1,7 @@
 """The report on one failing audit: the finding, and the tables of evidence for it."""
 
 from repro_audit.audit.check.results import OtherClass, Outcome
-from repro_audit.compare.context import Change
+from repro_audit.compare.metadata_diff import Change
 from repro_audit.compare.results import Comparison
 from repro_audit.compare.tolerance import Tolerance
 from repro_audit.report.document import Block, Cell, Code, Heading, Table, Text

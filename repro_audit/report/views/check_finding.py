@@ -1,7 +1,7 @@
 """What `check` found for one audit, in words: the line beside its verdict, and the paragraph on its cause."""
 
 from repro_audit.audit.check.results import Doubt, OtherClass, Outcome
-from repro_audit.compare.context import Change
+from repro_audit.compare.metadata_diff import Change
 from repro_audit.compare.results import Comparison
 from repro_audit.report.text import count, some
 from repro_audit.report.views.diff import outcome_of

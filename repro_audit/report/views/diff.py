@@ -10,7 +10,7 @@ from repro_audit.report.document import Block, Case, Details, Document, Heading,
 from repro_audit.report.text import count, left_out, some
 from repro_audit.report.views.diff_advice import hint_blocks, tolerance_blocks
 from repro_audit.report.views.diff_context import context_blocks, warnings_of
-from repro_audit.report.views.diff_data import comparison_data
+from repro_audit.report.views.diff_json import comparison_data
 from repro_audit.report.views.diff_table import (
     TABLE_ROWS,
     cases_of,
@@ -43,9 +43,13 @@ def document(result: DiffResult, everything: bool) -> Document:
 
         blocks += closer_blocks(result.closer, everything)
     if (judgement := result.judgement) and judgement.nature:
-        from repro_audit.report.views import nature
+        from repro_audit.report.views import rounding_or_bug
 
-        blocks = [Text(headline(result), TONES[result.verdict]), *nature.blocks(judgement, everything), *blocks]
+        blocks = [
+            Text(headline(result), TONES[result.verdict]),
+            *rounding_or_bug.blocks(judgement, everything),
+            *blocks,
+        ]
         first = next((origin.source for origin in judgement.origins), "")
         cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
     if result.origins and not (judgement and judgement.origins):
@@ -62,7 +66,7 @@ def document(result: DiffResult, everything: bool) -> Document:
         cases = [replace(case, source=first) if case.outcome == "failed" else case for case in cases]
     if result.refusal:
         blocks = [Text(f"--allow-rounding does not pass this. {result.refusal}", "bad"), *blocks]
-    title = nature.headline(judgement) if judgement and judgement.nature else headline(result)
+    title = rounding_or_bug.headline(judgement) if judgement and judgement.nature else headline(result)
     return Document("diff", title, TONES[result.verdict], blocks, cases)
 
 
@@ -75,9 +79,9 @@ def data(result: DiffResult) -> dict[str, Any]:
 
         each[0] |= origins_data(result.origins)
     if result.judgement:
-        from repro_audit.report.views import nature
+        from repro_audit.report.views import rounding_or_bug
 
-        each[0] |= nature.data(result.judgement)
+        each[0] |= rounding_or_bug.data(result.judgement)
     if not result.groups:
         return each[0] | {"verdict": result.verdict} | ({"refusal": result.refusal} if result.refusal else {})
     merged = {

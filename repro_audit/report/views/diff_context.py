@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from repro_audit.compare.context import Change, Context
+from repro_audit.compare.metadata_diff import Change, Context
 from repro_audit.protocol.manifest import Value
 from repro_audit.report.document import Block, Heading, Table, Text
 from repro_audit.report.text import count, some

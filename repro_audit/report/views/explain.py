@@ -5,14 +5,14 @@ from typing import Any
 
 from repro_audit.audit.explain.outside_reads import Source
 from repro_audit.audit.explain.result import Explanation, Fix, Instability, Nondeterminism
-from repro_audit.compare.context import Change
+from repro_audit.compare.metadata_diff import Change
 from repro_audit.execute.run_cache import MEASURABLE_SECONDS
 from repro_audit.profiles.settings import Settings, value_text
 from repro_audit.report.document import Block, Case, Document, Heading, Text, Tone
 from repro_audit.report.text import count, some
-from repro_audit.report.views import explain_origins, explain_resumed, nature
+from repro_audit.report.views import explain_origins, explain_resumed, rounding_or_bug
 from repro_audit.report.views.diff_context import changes_table, warnings_of
-from repro_audit.report.views.diff_data import comparison_data
+from repro_audit.report.views.diff_json import comparison_data
 from repro_audit.report.views.diff_table import other_entries, printed_values, tensor_table
 from repro_audit.report.views.explain_causes import bisection_blocks, bisection_data, cause_blocks, cause_phrase
 from repro_audit.report.views.outside_reads import source_blocks, sources_data, sources_phrase
@@ -99,7 +99,7 @@ def set_flags(settings: Settings) -> str:
 
 def _headline(result: Explanation) -> str:
     if result.judgement and explain_origins.nature_leads(result):
-        return nature.headline(result.judgement)
+        return rounding_or_bug.headline(result.judgement)
     return _verdict(result)
 
 
@@ -114,7 +114,7 @@ def _second_lines(result: Explanation) -> list[Block]:
         elif result.innocent or result.bisection or not result.causes:
             lines.append(Text(_verdict(result)))
     elif not result.instability and (result.causes or not result.sources or found.origins):
-        lines.append(Text(nature.headline(found), "dim" if found.nature == "undecided" else "plain"))
+        lines.append(Text(rounding_or_bug.headline(found), "dim" if found.nature == "undecided" else "plain"))
     if result.allow_rounding:
         # For any nature but rounding, the headline has given the reason.
         why = f" {found.refusal}" if found.nature == "rounding" or not explain_origins.nature_leads(result) else ""
@@ -135,7 +135,7 @@ def _cause_is_plain(result: Explanation) -> bool:
 def _verdict(result: Explanation) -> str:
     if result.verdict == "identical":
         if result.judgement and result.judgement.resumed:
-            return f"IDENTICAL: {nature.resume_text(result.judgement)}, and gives the same bits from there on"
+            return f"IDENTICAL: {rounding_or_bug.resume_text(result.judgement)}, and gives the same bits from there on"
         same = "the same results, as far as they are printed" if result.as_printed else "the same bits"
         return f"IDENTICAL: {'every run gave' if len(result.sides) == 1 else 'A and B give'} {same}"
     title = result.verdict.upper()

@@ -4,7 +4,7 @@ from typing import Any
 
 from repro_audit.audit.explain.result import Explanation
 from repro_audit.report.document import Block, Text
-from repro_audit.report.views import nature
+from repro_audit.report.views import rounding_or_bug
 from repro_audit.report.views.origins import first_bits_blocks, origin_blocks, origins_data
 from repro_audit.shadow.result import Judgement
 
@@ -25,7 +25,7 @@ def nature_leads(result: Explanation) -> bool:
 
 def blocks(result: Explanation, everything: bool) -> list[Block]:
     judgement = None if result.instability else result.judgement
-    shadowed = nature.blocks(judgement, everything) if judgement else []
+    shadowed = rounding_or_bug.blocks(judgement, everything) if judgement else []
     if not result.origins or (judgement and judgement.is_fault and judgement.origins):
         return shadowed
     programs = _are_programs(result)
@@ -48,7 +48,7 @@ def blocks(result: Explanation, everything: bool) -> list[Block]:
 def data(result: Explanation) -> dict[str, Any]:
     by_bits = origins_data(result.origins) if result.origins else {}
     judgement = result.judgement or Judgement(nature=None)
-    by_shadow = nature.data(judgement)
+    by_shadow = rounding_or_bug.data(judgement)
     traced, shadowed = [] if _are_unrelated(result) else by_bits.get("origins", []), by_shadow.get("origins", [])
     first, rest = (shadowed, traced) if nature_leads(result) else (traced, shadowed)
     # An origin that both found keeps the figures of one and the arguments of the other.

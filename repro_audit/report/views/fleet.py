@@ -9,7 +9,7 @@ from repro_audit.report.text import count, left_out, some
 from repro_audit.report.views.diff import outcome_of
 from repro_audit.report.views.diff_advice import hint_blocks
 from repro_audit.report.views.diff_context import warnings_of
-from repro_audit.report.views.diff_data import comparison_data
+from repro_audit.report.views.diff_json import comparison_data
 from repro_audit.report.views.diff_table import other_entries, tensor_table
 
 GROUPS_SHOWN = 3

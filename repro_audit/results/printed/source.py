@@ -22,9 +22,9 @@ from typing import NamedTuple, cast
 
 from repro_audit.results.printed.clock_flow import ClockFlow
 from repro_audit.results.printed.format_strings import Phrase, phrase_of
-from repro_audit.results.printed.habits import Habits
 from repro_audit.results.printed.log_formats import log_formats
 from repro_audit.results.printed.name_flow import NameFlow, called_name
+from repro_audit.results.printed.output_traits import Habits
 from repro_audit.results.selection import Reason
 
 MAX_FILES = 200

@@ -16,7 +16,7 @@ from repro_audit.results.written.pickled import read_pickle
 from repro_audit.results.written.watcher import WrittenFile
 from repro_audit.storage.readers import open_bundle
 from repro_audit.storage.reading.formats import FORMATS, JSON, RAW, identify, split_name
-from repro_audit.storage.reading.opening import open_identified
+from repro_audit.storage.reading.open_inputs import open_identified
 from repro_audit.storage.tensor import Bundle, Tensor
 
 # Larger text is data, and is compared by digest.

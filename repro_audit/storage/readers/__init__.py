@@ -3,7 +3,7 @@
 Each module of this package reads one format, and has a row in `storage/reading/formats.py`.
 """
 
-from repro_audit.storage.reading.opening import format_name, open_all, open_bundle
+from repro_audit.storage.reading.open_inputs import format_name, open_all, open_bundle
 from repro_audit.storage.reading.options import ReadOptions
 
 __all__ = ["ReadOptions", "format_name", "open_all", "open_bundle"]

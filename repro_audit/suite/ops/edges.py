@@ -1,7 +1,7 @@
 """Casts, the two ends of each format's range, and seeded random numbers."""
 
+from repro_audit.suite.op_definition import SINGLE, WIDE, Op, Operand
 from repro_audit.suite.ops.elementwise import BASE, LENGTH, SIGNED, UNIT
-from repro_audit.suite.records import SINGLE, WIDE, Op, Operand
 
 TINY = Operand("tiny", LENGTH, spread="tiny")
 HUGE = Operand("huge", LENGTH, spread="huge")

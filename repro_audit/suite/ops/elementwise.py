@@ -1,6 +1,6 @@
 """Ops that compute each element from the same element of their operands."""
 
-from repro_audit.suite.records import SINGLE, WIDE, Op, Operand
+from repro_audit.suite.op_definition import SINGLE, WIDE, Op, Operand
 
 # A prime, so that a vectorised kernel also runs its scalar tail.
 LENGTH = (3001,)

@@ -1,8 +1,8 @@
 """The fused building blocks of networks: normalisation, softmax, attention and pooling."""
 
+from repro_audit.suite.op_definition import Op, Operand
 from repro_audit.suite.ops.linear import IMAGES
 from repro_audit.suite.ops.reductions import NEAR_ONE, ROWS
-from repro_audit.suite.records import Op, Operand
 
 EPSILON = 1e-5
 GAIN = Operand("gain", ROWS.shape[1:], 0.5, 1.5)

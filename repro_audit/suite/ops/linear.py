@@ -1,8 +1,8 @@
 """Matrix products, convolutions, their gradients, FFTs and solvers."""
 
+from repro_audit.suite.op_definition import WIDE, Op, Operand
 from repro_audit.suite.ops.elementwise import SIGNED
 from repro_audit.suite.ops.reductions import LONG, LONG_OTHER
-from repro_audit.suite.records import WIDE, Op, Operand
 
 # Libraries differ in how they split the inner dimension, which a small square product never makes them do.
 DEEP_LEFT, DEEP_RIGHT = Operand("deep_left", (16, 8192)), Operand("deep_right", (8192, 16))

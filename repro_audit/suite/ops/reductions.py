@@ -1,7 +1,7 @@
 """Ops whose result depends on the order in which they visit elements: reductions, scans, sorts and scatters."""
 
+from repro_audit.suite.op_definition import WIDE, Op, Operand
 from repro_audit.suite.ops.elementwise import UNIT
-from repro_audit.suite.records import WIDE, Op, Operand
 
 # Long enough for every framework to split a sum between threads.
 LONG = Operand("long", (131_075,))

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from repro_audit.protocol.outside import Read, Stage
+from repro_audit.worker.outside.call_site import Place
 from repro_audit.worker.outside.hooks import Function, hook
 from repro_audit.worker.outside.log import Log, Reader
-from repro_audit.worker.outside.place import Place
 
 _INTERVAL_CLOCKS = ("perf_counter", "monotonic", "process_time")
 _ADVICE = "Use a fixed value here, such as a seed that is an argument, or a number of steps in place of a time limit."

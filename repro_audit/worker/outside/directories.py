@@ -10,8 +10,8 @@ from typing import Any
 
 from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.outside import SORTED
+from repro_audit.worker.outside.call_site import locate
 from repro_audit.worker.outside.hooks import Function, hook
-from repro_audit.worker.outside.place import locate
 
 
 def describe_order(names: Sequence[str]) -> tuple[str, str]:

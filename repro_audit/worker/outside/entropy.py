@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from repro_audit.protocol.outside import Read, Stage
+from repro_audit.worker.outside.call_site import Callers, Place
 from repro_audit.worker.outside.generators import GlobalGenerator, describe_new
 from repro_audit.worker.outside.hooks import Function, hook, wrap
 from repro_audit.worker.outside.log import Log, Reader
-from repro_audit.worker.outside.place import Callers, Place
 
 # Linux gives no process an id this high, so a signal that is sent to a replayed id reaches nobody.
 _UNUSED_PID = 1 << 23

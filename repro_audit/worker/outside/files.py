@@ -10,8 +10,8 @@ from typing import Any
 from repro_audit.protocol.digests import file_digest, short_hex
 from repro_audit.protocol.outside import LOG, FileRead, Listing, LogLine
 from repro_audit.protocol.records import to_json
+from repro_audit.worker.outside.call_site import Callers, locate
 from repro_audit.worker.outside.directories import describe_order
-from repro_audit.worker.outside.place import Callers, locate
 from repro_audit.worker.user_code import is_plumbing, is_users, shown
 
 # Each process notes no more than this, so that a large data set does not slow a run down.

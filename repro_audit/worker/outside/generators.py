@@ -5,8 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from repro_audit.protocol.outside import Read, Stage
+from repro_audit.worker.outside.call_site import (
+    Callers,
+    Place,
+    Process,
+    Task,
+    current_task,
+    locate,
+    unset_seed_parameter,
+)
 from repro_audit.worker.outside.log import Log, Reader
-from repro_audit.worker.outside.place import Callers, Place, Process, Task, current_task, locate, unset_seed_parameter
 
 # Saved states are told apart by their hashes. Older ones are forgotten, and then count as seeded.
 MAX_SAVED_STATES = 4096

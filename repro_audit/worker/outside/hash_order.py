@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.outside import LogLine, Read, Stage, TableRows
+from repro_audit.worker.outside.call_site import Callers, Place
 from repro_audit.worker.outside.files import append
 from repro_audit.worker.outside.log import Log, Reader, Site
-from repro_audit.worker.outside.place import Callers, Place
 from repro_audit.worker.outside.rewriting import HASH, POP, SET, TABLE, rewrite_users_code
 from repro_audit.worker.trace.python_values import look_up
 from repro_audit.worker.user_code import is_users

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from repro_audit.protocol.outside import Kind, LogLine, Read, Stage, Watch
 from repro_audit.worker.imports import Imports
+from repro_audit.worker.outside.call_site import Callers, Place, current_task, in_worker, locate
 from repro_audit.worker.outside.files import append
-from repro_audit.worker.outside.place import Callers, Place, current_task, in_worker, locate
 
 # A held clock runs free after this many reads at one place.
 MAX_TAPED_READS = 1 << 23

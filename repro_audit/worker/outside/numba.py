@@ -15,9 +15,9 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from repro_audit.protocol.outside import Read
+from repro_audit.worker.outside.call_site import Callers, Place, Process, locate
 from repro_audit.worker.outside.hooks import Function, wrap
 from repro_audit.worker.outside.log import Log, Reader, Site
-from repro_audit.worker.outside.place import Callers, Place, Process, locate
 from repro_audit.worker.user_code import is_users, shown
 
 _NAME = "Numba's own generator"

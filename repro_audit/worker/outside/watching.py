@@ -5,12 +5,12 @@ import os
 from repro_audit.protocol.job import Job
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.imports import Imports
+from repro_audit.worker.outside.call_site import Process
 from repro_audit.worker.outside.clock import watch_clocks
 from repro_audit.worker.outside.entropy import watch_random, watch_tokens
 from repro_audit.worker.outside.held_files import replay_files
 from repro_audit.worker.outside.log import Log
 from repro_audit.worker.outside.numba import watch_numba
-from repro_audit.worker.outside.place import Process
 from repro_audit.worker.outside.workers import watch_workers
 
 
@@ -24,8 +24,8 @@ def watch_reads(job: Job, scratch: str, rank: int, imports: Imports) -> None:
     for watch in (watch_tokens, watch_clocks, watch_workers, watch_numba, replay_files):
         watch(log)
     for framework in FRAMEWORKS.values():
-        if framework.has("outside"):
-            framework.load("outside").watch(log)
+        if framework.has("outside_state"):
+            framework.load("outside_state").watch(log)
     if job.watch.sets or job.watch.tables:
         from repro_audit.worker.outside.hash_order import watch_hash_order
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from repro_audit.protocol.outside import Read, Stage
+from repro_audit.worker.outside.call_site import Callers, Place, locate
 from repro_audit.worker.outside.hooks import Function, replace_argument, wrap
 from repro_audit.worker.outside.log import Log, Reader
-from repro_audit.worker.outside.place import Callers, Place, locate
 
 # A held thread runs alone for this long. One that waits for the others is then left to run beside them.
 THREAD_SECONDS = 5.0

@@ -12,7 +12,7 @@ from repro_audit.protocol.records import to_json
 from repro_audit.protocol.shadow import NODE, Call, Kind, StoredCall
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow import measure
-from repro_audit.worker.shadow.places import floats_on_line, text_of, variables_of
+from repro_audit.worker.shadow.source_locations import floats_on_line, text_of, variables_of
 from repro_audit.worker.shadow.values import Value
 
 MAX_NODES = 100_000

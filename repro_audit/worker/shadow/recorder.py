@@ -37,7 +37,7 @@ from repro_audit.storage.tensor import Array, digest_of
 from repro_audit.storage.values import BARE_NAME, as_tensor, leaves
 from repro_audit.worker.shadow import measure
 from repro_audit.worker.shadow.graph import MAX_NODES, GraphWriter
-from repro_audit.worker.shadow.handover import Handover
+from repro_audit.worker.shadow.outgoing_values import Handover
 from repro_audit.worker.shadow.values import Tracked, Value, is_float64, perturb, widened
 
 # Of a larger tensor that goes to Python, the single numbers are not remembered.

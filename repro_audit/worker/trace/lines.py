@@ -18,11 +18,11 @@ import numpy as np
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.trace import Step
 from repro_audit.storage.tensor import Array, ArrayTensor, Tensor
-from repro_audit.worker.trace.extract import save_source
-from repro_audit.worker.trace.frames import Columns
+from repro_audit.worker.trace.data_frames import Columns
 from repro_audit.worker.trace.line_events import Events
 from repro_audit.worker.trace.python_values import MISSING, Contents, look_up, rebind
 from repro_audit.worker.trace.recorder import Recorder
+from repro_audit.worker.trace.repro_source import save_source
 from repro_audit.worker.trace.statements import Reference, Statement, statements_of
 from repro_audit.worker.trace.step_facts import NO_SPECIALS, Reruns, Seen, short_digest, specials
 from repro_audit.worker.user_code import is_users, shown

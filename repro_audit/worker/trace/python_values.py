@@ -15,7 +15,7 @@ from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.digests import short_hex
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import ArrayTensor, Tensor
-from repro_audit.worker.trace.frames import Frame, frame_of, is_frame, is_timing
+from repro_audit.worker.trace.data_frames import Frame, frame_of, is_frame, is_timing
 from repro_audit.worker.trace.statements import Reference
 from repro_audit.worker.trace.step_facts import DigestKind
 

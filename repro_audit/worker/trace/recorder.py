@@ -28,7 +28,7 @@ from repro_audit.worker.trace.step_log import Inputs, StepLog
 from repro_audit.worker.trace.writer import Form, TraceWriter
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
 
 MAX_VALUE_BYTES = 16 << 30
 # While steps are waiting, as for digests from a device, a batch of them is fetched after every so many steps.

@@ -14,7 +14,7 @@ from repro_audit.protocol.trace import Output, Step, checked_steps
 from repro_audit.storage.tensor import Array, Tensor
 from repro_audit.storage.trace_values import stored_values
 from repro_audit.worker.trace.batches import Batches
-from repro_audit.worker.trace.reduction.inspector import Inspector
+from repro_audit.worker.trace.reduction.compiled_step_selection import Inspector
 from repro_audit.worker.trace.step_facts import Reruns, attempt, short_digest
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from repro_audit.audit.accuracy.domains import domain_of
-from repro_audit.audit.accuracy.errors import MARGIN
 from repro_audit.audit.accuracy.mpfr import exact_value
 from repro_audit.audit.accuracy.references import REFERENCES
 from repro_audit.audit.accuracy.results import Gate
+from repro_audit.audit.accuracy.rounding_errors import MARGIN
 from repro_audit.audit.accuracy.tallies import POINTS, confirmed, merged, tally_of
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.forked_runs import ForkedRuns
 from repro_audit.protocol.shadow import ShadowHints
-from repro_audit.report.views.nature import headline
+from repro_audit.report.views.rounding_or_bug import headline
 from repro_audit.shadow.outputs import Run
 
 pytest.importorskip("jax")

@@ -13,7 +13,7 @@ from repro_audit.report.views.origins import origin_blocks, origins_data
 from repro_audit.storage.tensor import ArrayTensor
 from repro_audit.worker.trace.compiled_graph import MAX_OPS, Node, Result, check_size
 from repro_audit.worker.trace.reduction import search
-from repro_audit.worker.trace.reduction.inspector import Inspector
+from repro_audit.worker.trace.reduction.compiled_step_selection import Inspector
 from repro_audit.worker.trace.step_facts import short_digest
 
 OPS = {"mul": np.multiply, "sub": np.subtract, "add": np.add, "copy": lambda x, _: x.copy()}

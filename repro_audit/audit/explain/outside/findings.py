@@ -22,7 +22,7 @@ from repro_audit.audit.explain.outside.two_sides import listing_sources, set_sou
 from repro_audit.audit.explain.remedies import RemedyTrials, TooRare
 from repro_audit.audit.explain.result import Explanation, Fix, Nondeterminism
 from repro_audit.audit.variations import HASH_SEED
-from repro_audit.compare.outside import differing_listings
+from repro_audit.compare.files_read import differing_listings
 from repro_audit.execute.run_cache import RunCache
 from repro_audit.execute.runs import bits_of, manifest_of
 from repro_audit.profiles.settings import Settings

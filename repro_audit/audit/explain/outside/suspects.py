@@ -11,7 +11,7 @@ from msgspec import Struct
 from repro_audit.audit.explain.outside.replays import Hold, ReplayTrials
 from repro_audit.audit.explain.reduce import minimal
 from repro_audit.audit.variations import HASH_SEED
-from repro_audit.compare.outside import differing_files, differing_listings
+from repro_audit.compare.files_read import differing_files, differing_listings
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.manifest import Manifest, Value
 from repro_audit.protocol.outside import Read, Stage, TableRows, file_id

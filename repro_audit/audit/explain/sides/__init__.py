@@ -4,11 +4,11 @@ import difflib
 from pathlib import Path
 
 from repro_audit.audit.explain.sides import (
-    arg,
     args,
     cpu,
     device,
     input_file,
+    keyword_argument,
     launcher,
     python,
     revision,
@@ -28,7 +28,7 @@ KINDS = {
     "target": target.KIND,
     "args": args.KIND,
     "input.NAME": input_file.KIND,
-    "arg.NAME": arg.KIND,
+    "keyword_argument.NAME": keyword_argument.KIND,
     revision.KEY: revision.KIND,
     "python": python.KIND,
     "launcher": launcher.KIND,

@@ -19,10 +19,10 @@ from jax._src.lax import lax
 from jax._src.numpy import array_constructors
 
 from repro_audit.frameworks.jax.hooks import is_unwatched
-from repro_audit.frameworks.jax.places import JAX_FOLDER
-from repro_audit.frameworks.jax.shadow.attachments import Attachments
+from repro_audit.frameworks.jax.shadow.weak_array_map import Attachments
+from repro_audit.frameworks.jax.source_locations import JAX_FOLDER
 from repro_audit.worker.shadow.constants import unrounded
-from repro_audit.worker.shadow.places import place_here, variables_of
+from repro_audit.worker.shadow.source_locations import place_here, variables_of
 
 # JAX's own formulas round these with NumPy: in the derivatives of erf and its inverse, and in its initialisers.
 _JAX_CONSTANTS = (2 / math.sqrt(math.pi), math.sqrt(math.pi) / 2, 1 / math.log(2), 1 / math.log(10), 0.8796256610342398)

@@ -11,10 +11,10 @@ from jax._src.array import ArrayImpl
 from jax.extend.core.primitives import device_put_p
 
 from repro_audit.frameworks.jax import hooks
-from repro_audit.frameworks.jax.places import place_here
 from repro_audit.frameworks.jax.shadow.constants import watch_conversions
 from repro_audit.frameworks.jax.shadow.interpreting import Shadows
 from repro_audit.frameworks.jax.shadow.memory import Pair
+from repro_audit.frameworks.jax.source_locations import place_here
 from repro_audit.frameworks.jax.tensors import is_key
 from repro_audit.worker.imports import Imports
 from repro_audit.worker.shadow.recorder import ShadowRecorder

@@ -11,10 +11,10 @@ from repro_audit.frameworks.jax import primitives
 from repro_audit.frameworks.jax.float64 import in_float64, wide_dtype
 from repro_audit.frameworks.jax.hooks import Computation, run_alone
 from repro_audit.frameworks.jax.interpreter import Interpreter, can_run_twice
-from repro_audit.frameworks.jax.places import place_here
 from repro_audit.frameworks.jax.shadow.calls import call_for, chooses_tokens, detail_of
 from repro_audit.frameworks.jax.shadow.kernels import in_numpy
 from repro_audit.frameworks.jax.shadow.memory import Memory, Pair, on_host
+from repro_audit.frameworks.jax.source_locations import place_here
 from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.worker.shadow.recorder import ShadowRecorder
 

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from repro_audit.frameworks.jax.float64 import widened
-from repro_audit.frameworks.jax.shadow.attachments import Attachments
 from repro_audit.frameworks.jax.shadow.constants import Original, original_of
+from repro_audit.frameworks.jax.shadow.weak_array_map import Attachments
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Place
 from repro_audit.worker.shadow.recorder import ShadowRecorder
 from repro_audit.worker.shadow.results import record, stored

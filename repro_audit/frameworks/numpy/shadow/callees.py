@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from repro_audit.frameworks.numpy.shadow.identities import per_class
+from repro_audit.frameworks.numpy.shadow.object_shadows import per_class
 from repro_audit.protocol.shadow import Kind
 from repro_audit.worker.user_code import is_users
 

@@ -24,7 +24,7 @@ from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable
 from repro_audit.frameworks.numpy.shadow.rewrite import Pattern
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, has_twins
 from repro_audit.protocol.shadow import PICK, Call, Kind
-from repro_audit.worker.shadow.originals import is_rewritten
+from repro_audit.worker.shadow.original_functions import is_rewritten
 from repro_audit.worker.user_code import is_users
 
 # These give the numbers of a framework's tensor to Python.
@@ -175,7 +175,7 @@ class Calls:
         return self._op(callee, function, receiver_of(function), args, kwargs).run
 
     def _pick(self, callee: Callee, plain: Callable[[], Any], generator: Any, population: Any) -> Any:
-        """Leaves the nodes that `shadow/picks.py` reads."""
+        """Leaves the nodes that `shadow/random_choices.py` reads."""
         result, recorder = plain(), self.store.recorder
         if recorder.recording and type(generator) is random.Random:
             picked = population if callee.name == "shuffle" else result if type(result) is list else [result]

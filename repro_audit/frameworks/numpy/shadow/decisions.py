@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from repro_audit.frameworks.numpy.shadow.data_frames import is_table, value_of_table
 from repro_audit.frameworks.numpy.shadow.operands import Operands, perturbed
-from repro_audit.frameworks.numpy.shadow.tables import is_table, value_of_table
 from repro_audit.storage.tensor import Array
 
 COMPARISONS = frozenset(

@@ -19,7 +19,7 @@ from repro_audit.frameworks.numpy.shadow.indexing import get_item, set_item
 from repro_audit.frameworks.numpy.shadow.ops import Op
 from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable, check_writable, inner_operands
 from repro_audit.frameworks.numpy.shadow.store import INERT
-from repro_audit.worker.shadow.originals import defined
+from repro_audit.worker.shadow.original_functions import defined
 from repro_audit.worker.user_code import is_users
 
 _OPERATORS = (*rewrite.BINARY.values(), *rewrite.IN_PLACE.values(), *rewrite.COMPARISONS.values())

@@ -7,8 +7,8 @@ import numpy as np
 
 from repro_audit.frameworks.numpy.shadow import scalars
 from repro_audit.frameworks.numpy.shadow.callees import operator_callee
-from repro_audit.frameworks.numpy.shadow.identities import Number
 from repro_audit.frameworks.numpy.shadow.memory import Block, format_of, same_bits, value_of
+from repro_audit.frameworks.numpy.shadow.object_shadows import Number
 from repro_audit.frameworks.numpy.shadow.operands import Operands, arguments_of, key_text
 from repro_audit.frameworks.numpy.shadow.ops import Op
 from repro_audit.frameworks.numpy.shadow.replay import NO_SHADOW

@@ -14,10 +14,10 @@ from repro_audit.frameworks.numpy.shadow.hooks import hooks_for
 from repro_audit.frameworks.numpy.shadow.rewrite import HOOKS, rewritten
 from repro_audit.frameworks.numpy.shadow.store import Store
 from repro_audit.worker import bytecode
-from repro_audit.worker.shadow import originals
+from repro_audit.worker.shadow import original_functions
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
 
@@ -36,7 +36,7 @@ def _compile(source: bytes, path: str) -> CodeType:
         code = compile(rewritten(ast.parse(source, path)), path, "exec", dont_inherit=True)
     except RecursionError:  # an expression of hundreds of terms, as a code generator writes
         return as_written()
-    originals.remember(code, as_written)
+    original_functions.remember(code, as_written)
     return code
 
 
@@ -47,7 +47,7 @@ def _give_numba_originals() -> None:
 
     def original_code(function: Any) -> Any:
         if isinstance(function, FunctionType):
-            originals.restore(function)
+            original_functions.restore(function)
         return code_of(function)
 
     module.get_code_object = original_code

@@ -14,13 +14,13 @@ import numpy as np
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.frameworks.numpy.shadow.callees import LIBRARIES, Callee, is_own_class
-from repro_audit.frameworks.numpy.shadow.identities import Twin
+from repro_audit.frameworks.numpy.shadow.data_frames import is_table, library_of, wide_table_dtype
 from repro_audit.frameworks.numpy.shadow.memory import format_of, wide_dtype
+from repro_audit.frameworks.numpy.shadow.object_shadows import Twin
 from repro_audit.frameworks.numpy.shadow.store import LibraryCall, Store, extends_library, generator_types, has_twins
-from repro_audit.frameworks.numpy.shadow.tables import is_table, library_of, wide_table_dtype
 from repro_audit.protocol.shadow import Arguments, Call, Kind
 from repro_audit.storage.tensor import Array
-from repro_audit.worker.shadow.originals import is_rewritten
+from repro_audit.worker.shadow.original_functions import is_rewritten
 from repro_audit.worker.shadow.values import PERTURBED_BITS, Value
 
 # A list of more plain numbers than this is data. A shorter one is an argument.

@@ -14,13 +14,13 @@ import numpy as np
 
 from repro_audit.frameworks.numpy.shadow import decisions
 from repro_audit.frameworks.numpy.shadow.callees import Callee, Route, operator_callee
-from repro_audit.frameworks.numpy.shadow.identities import Twin
+from repro_audit.frameworks.numpy.shadow.data_frames import is_table
 from repro_audit.frameworks.numpy.shadow.memory import same_bits
+from repro_audit.frameworks.numpy.shadow.object_shadows import Twin
 from repro_audit.frameworks.numpy.shadow.operands import Materialised, Operands, arguments_of
 from repro_audit.frameworks.numpy.shadow.replay import MUTATORS, NO_SHADOW, Randomness, inner_op, repeat
 from repro_audit.frameworks.numpy.shadow.results import Results
 from repro_audit.frameworks.numpy.shadow.store import Store, has_twins
-from repro_audit.frameworks.numpy.shadow.tables import is_table
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind
 from repro_audit.worker.user_code import is_users
 

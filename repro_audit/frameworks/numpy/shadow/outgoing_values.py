@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.callees import Callee, is_own_class
-from repro_audit.frameworks.numpy.shadow.identities import Number, Twin
+from repro_audit.frameworks.numpy.shadow.data_frames import columns_of, is_table, library_of, value_of_table
 from repro_audit.frameworks.numpy.shadow.memory import format_of, value_of, wide_dtype
+from repro_audit.frameworks.numpy.shadow.object_shadows import Number, Twin
 from repro_audit.frameworks.numpy.shadow.operands import Operands
 from repro_audit.frameworks.numpy.shadow.replay import NO_SHADOW
 from repro_audit.frameworks.numpy.shadow.results import Results
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, arrays_in, has_twins, parts_of
-from repro_audit.frameworks.numpy.shadow.tables import columns_of, is_table, library_of, value_of_table
 from repro_audit.protocol.shadow import Call, Kind
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.tensor import digest_of
-from repro_audit.worker.shadow.places import place_here
 from repro_audit.worker.shadow.recorder import MAX_NUMBERS_AT_ONCE
+from repro_audit.worker.shadow.source_locations import place_here
 from repro_audit.worker.shadow.values import Tracked, Value
 
 # NumPy prints only the corners of a larger array, and pandas the ends of a table.

@@ -14,9 +14,9 @@ from typing import Any, TextIO
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.callees import Callee
+from repro_audit.frameworks.numpy.shadow.data_frames import is_table
 from repro_audit.frameworks.numpy.shadow.operands import Operands
 from repro_audit.frameworks.numpy.shadow.store import Store, extends_library, has_twins
-from repro_audit.frameworks.numpy.shadow.tables import is_table
 
 # What a repeated call gives if it fails.
 NO_SHADOW: Any = object()

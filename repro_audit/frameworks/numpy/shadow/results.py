@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow import decisions
-from repro_audit.frameworks.numpy.shadow.identities import Number, Twin
+from repro_audit.frameworks.numpy.shadow.data_frames import is_table, library_of, value_of_table, widened_table
 from repro_audit.frameworks.numpy.shadow.memory import FEW_PARTS, format_of, value_of, wide_dtype
+from repro_audit.frameworks.numpy.shadow.object_shadows import Number, Twin
 from repro_audit.frameworks.numpy.shadow.operands import Operands, perturbed
 from repro_audit.frameworks.numpy.shadow.replay import NO_SHADOW
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, arrays_in, has_twins, parts_of
-from repro_audit.frameworks.numpy.shadow.tables import is_table, library_of, value_of_table, widened_table
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind
 from repro_audit.storage.tensor import Array
-from repro_audit.worker.shadow.places import place_here
 from repro_audit.worker.shadow.recorder import ShadowRecorder
+from repro_audit.worker.shadow.source_locations import place_here
 from repro_audit.worker.shadow.values import Value, is_float64, perturb
 
 # A scalar that more ops than this made from constants is a computation, such as a recurrence, and gets a node.

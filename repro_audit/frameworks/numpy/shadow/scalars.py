@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from repro_audit.floats.formats import DTYPES
-from repro_audit.frameworks.numpy.shadow.identities import Number
 from repro_audit.frameworks.numpy.shadow.memory import Block
+from repro_audit.frameworks.numpy.shadow.object_shadows import Number
 from repro_audit.frameworks.numpy.shadow.operands import perturbed
 from repro_audit.frameworks.numpy.shadow.store import Store
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind
 from repro_audit.storage.tensor import Array
-from repro_audit.worker.shadow.places import place_here
+from repro_audit.worker.shadow.source_locations import place_here
 from repro_audit.worker.shadow.values import Value
 
 _FORMATS = {float: DTYPES["float64"], np.float64: DTYPES["float64"], np.float32: DTYPES["float32"]}

@@ -14,19 +14,19 @@ from typing import Any
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.callees import LIBRARIES, is_own_class
-from repro_audit.frameworks.numpy.shadow.identities import Identities, Number, Twin, per_class
-from repro_audit.frameworks.numpy.shadow.memory import Memory, format_of, value_of
-from repro_audit.frameworks.numpy.shadow.tables import (
+from repro_audit.frameworks.numpy.shadow.data_frames import (
     is_table,
     library_of,
     value_of_table,
     widened_query,
     widened_table,
 )
+from repro_audit.frameworks.numpy.shadow.memory import Memory, format_of, value_of
+from repro_audit.frameworks.numpy.shadow.object_shadows import Identities, Number, Twin, per_class
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Place
 from repro_audit.storage.tensor import Array
-from repro_audit.worker.shadow.places import place_here
 from repro_audit.worker.shadow.recorder import ShadowRecorder
+from repro_audit.worker.shadow.source_locations import place_here
 from repro_audit.worker.shadow.values import Tracked
 
 # Values of these types never have a shadow.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from repro_audit.frameworks.onnx.shadow import windows
+from repro_audit.frameworks.onnx.shadow import conv_and_pooling
 from repro_audit.storage.tensor import Array
 
 
@@ -66,7 +66,7 @@ def gelu(node: Node, x: Array, tanh: bool) -> Array:
 
 
 def convolution(node: Node, x: Array, weight: Array, bias: Array | None = None, transposed: bool = False) -> Array:
-    product = (windows.convolve_transposed if transposed else windows.convolve)(x, weight, node)
+    product = (conv_and_pooling.convolve_transposed if transposed else conv_and_pooling.convolve)(x, weight, node)
     return product if bias is None else node.detail(product) + _per_channel(bias, x)
 
 
@@ -170,11 +170,11 @@ Formula = Callable[..., Array | list[Array] | Iterator[Array]]
 FORMULAS: dict[str, Formula] = {
     "Conv": convolution,
     "ConvTranspose": lambda node, *operands: convolution(node, *operands, transposed=True),  # type: ignore[misc]
-    "MaxPool": lambda node, x: windows.max_pool(x, node),
-    "AveragePool": lambda node, x: windows.average_pool(x, node),
+    "MaxPool": lambda node, x: conv_and_pooling.max_pool(x, node),
+    "AveragePool": lambda node, x: conv_and_pooling.average_pool(x, node),
     "GlobalAveragePool": lambda node, x: x.mean(_spatial(x), keepdims=True),
     "GlobalMaxPool": lambda node, x: x.max(_spatial(x), keepdims=True),
-    "GridSample": lambda node, x, grid: windows.grid_sample(x, grid, node),
+    "GridSample": lambda node, x, grid: conv_and_pooling.grid_sample(x, grid, node),
     "Gemm": gemm,
     "Erf": lambda node, x: erf(x),
     "Sigmoid": lambda node, x: sigmoid(x),

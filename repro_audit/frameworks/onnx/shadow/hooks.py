@@ -14,11 +14,11 @@ import onnxruntime as ort
 from repro_audit.errors import require
 from repro_audit.protocol.shadow import Call, Kind
 from repro_audit.worker.shadow import results
-from repro_audit.worker.shadow.places import place_here
+from repro_audit.worker.shadow.source_locations import place_here
 from repro_audit.worker.shadow.values import Tracked, Value
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
 _RUNTIME = (os.path.dirname(ort.__file__) + os.sep,)

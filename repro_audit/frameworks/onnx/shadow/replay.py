@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from repro_audit.frameworks.onnx.graphs import inputs_of
 from repro_audit.frameworks.onnx.shadow.kernels import Kernel, anonymous
 from repro_audit.frameworks.onnx.shadow.nodes import Operand, constant, recorded, run_node
-from repro_audit.frameworks.onnx.shadow.places import place_of
+from repro_audit.frameworks.onnx.shadow.source_locations import place_of
 from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.worker.shadow.recorder import ShadowRecorder
 

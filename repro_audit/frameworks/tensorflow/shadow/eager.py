@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from repro_audit.frameworks.tensorflow.shadow.datasets import Rows
 from repro_audit.frameworks.tensorflow.shadow.formulas import FORMULAS
-from repro_audit.frameworks.tensorflow.shadow.places import Source
-from repro_audit.frameworks.tensorflow.shadow.plans import WHOLE_ARGUMENTS, Plan, Route
+from repro_audit.frameworks.tensorflow.shadow.op_metadata import WHOLE_ARGUMENTS, Plan, Route
+from repro_audit.frameworks.tensorflow.shadow.source_locations import Source
 from repro_audit.frameworks.tensorflow.shadow.tensors import (
     PLAIN,
     Shadow,

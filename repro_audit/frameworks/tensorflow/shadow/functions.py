@@ -19,8 +19,8 @@ from repro_audit.frameworks.tensorflow.shadow.conversions import converted
 from repro_audit.frameworks.tensorflow.shadow.datasets import NEXT_OPS, Taken
 from repro_audit.frameworks.tensorflow.shadow.eager import Eager
 from repro_audit.frameworks.tensorflow.shadow.graphs import Graph, Step, Walk
-from repro_audit.frameworks.tensorflow.shadow.places import Source
-from repro_audit.frameworks.tensorflow.shadow.plans import Route
+from repro_audit.frameworks.tensorflow.shadow.op_metadata import Route
+from repro_audit.frameworks.tensorflow.shadow.source_locations import Source
 from repro_audit.frameworks.tensorflow.shadow.tensors import (
     Shadow,
     array_of,

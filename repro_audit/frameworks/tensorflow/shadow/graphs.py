@@ -12,8 +12,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from repro_audit.frameworks.tensorflow.shadow.places import Source
-from repro_audit.frameworks.tensorflow.shadow.plans import Plan, length_of, plan_of
+from repro_audit.frameworks.tensorflow.shadow.op_metadata import Plan, length_of, plan_of
+from repro_audit.frameworks.tensorflow.shadow.source_locations import Source
 from repro_audit.worker.shadow.constants import unrounded
 
 # For each function that this process traced, the source of each op, by its name.

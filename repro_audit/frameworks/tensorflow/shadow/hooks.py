@@ -14,15 +14,15 @@ from repro_audit.frameworks.tensorflow import intercept
 from repro_audit.frameworks.tensorflow.shadow.conversions import converted
 from repro_audit.frameworks.tensorflow.shadow.eager import Eager
 from repro_audit.frameworks.tensorflow.shadow.functions import call_function
-from repro_audit.frameworks.tensorflow.shadow.places import Source, source_here
-from repro_audit.frameworks.tensorflow.shadow.plans import Route, plan_of
-from repro_audit.frameworks.tensorflow.shadow.sources import sources_of, watch_sources
+from repro_audit.frameworks.tensorflow.shadow.op_metadata import Route, plan_of
+from repro_audit.frameworks.tensorflow.shadow.source_locations import Source, source_here
 from repro_audit.frameworks.tensorflow.shadow.tensors import cell_of, shadow_of
+from repro_audit.frameworks.tensorflow.shadow.traced_op_locations import sources_of, watch_sources
 from repro_audit.protocol.shadow import Place
 from repro_audit.worker.shadow.values import Tracked
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
 

@@ -12,7 +12,7 @@ import torch
 from repro_audit.errors import AuditError
 from repro_audit.floats.fpu import flushing
 from repro_audit.frameworks.torch.dispatch import facts_of, hide_from_dynamo
-from repro_audit.frameworks.torch.exact import inheriting, optimizers, sampling
+from repro_audit.frameworks.torch.exact import optimizers, sampling, threads_and_processes
 from repro_audit.frameworks.torch.exact.mode import ExactMode, active_mode, run_composite
 from repro_audit.frameworks.torch.exact.table import COMPOSITES
 from repro_audit.worker.exact import Refused
@@ -108,7 +108,7 @@ def _choosing(exact: Callable[..., Any], own: Callable[..., Any]) -> Callable[..
 
 REPLACEMENTS = _Replacements(_install)
 # A worker's session has its own way to follow the workload into threads and processes.
-_INHERITANCE = _Replacements(inheriting.install)
+_INHERITANCE = _Replacements(threads_and_processes.install)
 
 
 def for_the_whole_run(

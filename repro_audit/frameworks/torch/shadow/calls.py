@@ -7,7 +7,7 @@ import torch
 
 from repro_audit.frameworks.torch.dispatch import tensors_in
 from repro_audit.frameworks.torch.shadow.memory import FORMATS, WIDE, array_of, covers_storage, has_memory
-from repro_audit.frameworks.torch.shadow.plans import Plan
+from repro_audit.frameworks.torch.shadow.op_metadata import Plan
 from repro_audit.protocol.shadow import Arguments
 from repro_audit.worker.shadow import measure
 

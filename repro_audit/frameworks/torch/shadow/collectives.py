@@ -8,7 +8,7 @@ import torch
 from repro_audit.frameworks.torch.dispatch import tensors_in
 from repro_audit.frameworks.torch.shadow.memory import has_memory
 from repro_audit.frameworks.torch.shadow.mode import Shadows
-from repro_audit.frameworks.torch.shadow.plans import Plan
+from repro_audit.frameworks.torch.shadow.op_metadata import Plan
 from repro_audit.protocol.shadow import Call, Kind
 
 _REDUCTIONS = ("allreduce", "all_reduce", "reduce")

@@ -13,8 +13,8 @@ import torch
 from repro_audit.frameworks.torch.dispatch import tensors_in, unhooked
 from repro_audit.frameworks.torch.shadow.memory import has_memory
 from repro_audit.frameworks.torch.shadow.mode import Shadows
-from repro_audit.frameworks.torch.shadow.places import place_of_node
-from repro_audit.frameworks.torch.shadow.plans import plan_of
+from repro_audit.frameworks.torch.shadow.op_metadata import plan_of
+from repro_audit.frameworks.torch.shadow.source_locations import place_of_node
 from repro_audit.protocol.shadow import Call, Kind
 
 

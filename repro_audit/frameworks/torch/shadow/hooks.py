@@ -13,18 +13,18 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from repro_audit.frameworks.torch import dispatch
-from repro_audit.frameworks.torch.exporters import leave_exporters_alone
+from repro_audit.frameworks.torch.export_guard import leave_exporters_alone
 from repro_audit.frameworks.torch.shadow.collectives import run_collective
 from repro_audit.frameworks.torch.shadow.compiled import watch_inductor
 from repro_audit.frameworks.torch.shadow.memory import has_memory
 from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows
 from repro_audit.protocol.shadow import Loader
-from repro_audit.worker.shadow import originals
+from repro_audit.worker.shadow import original_functions
 from repro_audit.worker.shadow.values import Tracked
 from repro_audit.worker.user_code import users_line
 
 if TYPE_CHECKING:
-    from repro_audit.worker.host import Host
+    from repro_audit.worker.session_interface import Host
     from repro_audit.worker.shadow.recorder import ShadowRecorder
 
 # Its kernels are unregistered if it is freed.
@@ -87,7 +87,7 @@ def _give_dynamo_originals() -> None:
     @functools.wraps(create)
     def watched(self: Any, *args: Any, **kwargs: Any) -> None:
         create(self, *args, **kwargs)
-        self.enter_exit_hooks.append(originals.restore_all)
+        self.enter_exit_hooks.append(original_functions.restore_all)
 
     context.__init__ = watched
 

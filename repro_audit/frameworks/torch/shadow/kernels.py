@@ -8,7 +8,7 @@ import torch
 
 from repro_audit.frameworks.torch.shadow import convolution
 from repro_audit.frameworks.torch.shadow.memory import WIDE
-from repro_audit.frameworks.torch.shadow.plans import Plan
+from repro_audit.frameworks.torch.shadow.op_metadata import Plan
 
 Named = dict[str, Any]
 _KEYS = torch._C.DispatchKey

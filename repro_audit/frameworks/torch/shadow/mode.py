@@ -24,8 +24,8 @@ from repro_audit.frameworks.torch.shadow.memory import (
     host_array,
     value_of,
 )
-from repro_audit.frameworks.torch.shadow.places import ShadowPlaces, label_of
-from repro_audit.frameworks.torch.shadow.plans import Plan, Route, plan_of
+from repro_audit.frameworks.torch.shadow.op_metadata import Plan, Route, plan_of
+from repro_audit.frameworks.torch.shadow.source_locations import ShadowPlaces, label_of
 from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.worker.shadow.recorder import ShadowRecorder
 from repro_audit.worker.shadow.values import Tracked, is_float64, perturb

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from repro_audit.frameworks.torch.dispatch import tensors_in
-from repro_audit.frameworks.torch.places import Place
+from repro_audit.frameworks.torch.source_locations import Place
 from repro_audit.frameworks.torch.trace.operands import values_in, widened
 from repro_audit.frameworks.torch.trace.steps import Steps
 from repro_audit.protocol.trace import Step

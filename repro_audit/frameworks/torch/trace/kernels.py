@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from repro_audit.frameworks.torch.dispatch import address_of, hide_functions_from_dynamo, tensors_in
-from repro_audit.frameworks.torch.places import Place
+from repro_audit.frameworks.torch.source_locations import Place
 from repro_audit.frameworks.torch.trace.memory import Digest, Input, LateWriter, step_of, text_of
 from repro_audit.frameworks.torch.trace.operands import describe, overwrite, values_in
 from repro_audit.frameworks.torch.trace.steps import (

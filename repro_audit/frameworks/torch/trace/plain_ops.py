@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from repro_audit.frameworks.torch.dispatch import Values, tensors_in
-from repro_audit.frameworks.torch.places import Place
+from repro_audit.frameworks.torch.source_locations import Place
 from repro_audit.frameworks.torch.trace import device_digests, tiny_ops
 from repro_audit.frameworks.torch.trace.memory import Digest, Input, LateWriter, step_of, text_of
+from repro_audit.frameworks.torch.trace.op_metadata import Plan
 from repro_audit.frameworks.torch.trace.operands import ORDINARY_DTYPES, describe, describe_layout
-from repro_audit.frameworks.torch.trace.plans import Plan
 from repro_audit.frameworks.torch.trace.steps import Steps, host_specials, readable, with_pending
 from repro_audit.protocol.trace import Step
 from repro_audit.worker.trace.step_facts import NO_SPECIALS, args_text, short_digest, specials

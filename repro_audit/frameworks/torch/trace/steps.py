@@ -11,12 +11,12 @@ import torch
 
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.dispatch import tensors_in
-from repro_audit.frameworks.torch.places import Places
+from repro_audit.frameworks.torch.source_locations import Places
 from repro_audit.frameworks.torch.trace import device_digests
 from repro_audit.frameworks.torch.trace.device_digests import DeviceDigests
 from repro_audit.frameworks.torch.trace.memory import UNWRITTEN, Digest, Input, Memory, step_of, text_of
+from repro_audit.frameworks.torch.trace.op_metadata import FILL_PARTS
 from repro_audit.frameworks.torch.trace.operands import dense, overwrite, values_in
-from repro_audit.frameworks.torch.trace.plans import FILL_PARTS
 from repro_audit.protocol.trace import Output, Step
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.trace.recorder import Recorder

@@ -15,11 +15,11 @@ import torch
 
 from repro_audit.floats.formats import DTYPES
 from repro_audit.frameworks.torch.dispatch import address_of
-from repro_audit.frameworks.torch.places import Place
+from repro_audit.frameworks.torch.source_locations import Place
 from repro_audit.frameworks.torch.trace import device_digests
 from repro_audit.frameworks.torch.trace.memory import NEVER_WRITTEN, Block
+from repro_audit.frameworks.torch.trace.op_metadata import Plan
 from repro_audit.frameworks.torch.trace.operands import ORDINARY_DTYPES, describe_layout
-from repro_audit.frameworks.torch.trace.plans import Plan
 from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import SMALL_BYTES, ArrayTensor
 from repro_audit.worker.trace.recorder import Recorder

@@ -13,18 +13,18 @@ from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.compiling import around_inductor
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in, with_tensors
-from repro_audit.frameworks.torch.exporters import leave_exporters_alone
+from repro_audit.frameworks.torch.export_guard import leave_exporters_alone
 from repro_audit.frameworks.torch.trace.compiled import CompiledSteps
 from repro_audit.frameworks.torch.trace.cuda_graphs import watch_cuda_graphs
 from repro_audit.frameworks.torch.trace.kernels import Kernels
+from repro_audit.frameworks.torch.trace.op_metadata import IGNORE_FIRST, REAL_RESULTS, UPDATE_STATISTICS, plan_for
 from repro_audit.frameworks.torch.trace.operands import copied, describe, widened
 from repro_audit.frameworks.torch.trace.plain_ops import DECLINED, PlainOps
-from repro_audit.frameworks.torch.trace.plans import IGNORE_FIRST, REAL_RESULTS, UPDATE_STATISTICS, plan_for
 from repro_audit.frameworks.torch.trace.steps import Steps
 from repro_audit.protocol.trace import Kind, Step
-from repro_audit.worker.trace.extract import save_source
 from repro_audit.worker.trace.line_events import CALLBACKS
 from repro_audit.worker.trace.recorder import Recorder
+from repro_audit.worker.trace.repro_source import save_source
 from repro_audit.worker.trace.step_facts import Reruns, args_text
 
 
