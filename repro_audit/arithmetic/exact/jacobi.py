@@ -54,7 +54,8 @@ def _orthogonalized(x: Array) -> tuple[Array, Array]:
         is_done = True
         for _ in range(len(seats) - 1):
             pairs = np.stack([seats, seats[::-1]])[:, : len(seats) // 2]
-            is_done &= not _rotate(rows, *pairs[:, pairs.max(0) < n], m)
+            first, second = pairs[:, pairs.max(0) < n]
+            is_done &= not _rotate(rows, first, second, m)
             seats[1:] = np.roll(seats[1:], 1)
         if is_done:
             break

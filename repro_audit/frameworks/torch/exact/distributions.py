@@ -89,7 +89,8 @@ def _binomial(trials: Tensor, chances: Tensor, keys: Iterator[int]) -> Tensor:
 
 @widened("binomial")
 def _sample_binomial(trials: Tensor, chances: Tensor, generator: Any = None) -> Tensor:
-    return _binomial(*torch.broadcast_tensors(trials.double().floor(), chances.double()), _keys(generator))
+    trials, chances = torch.broadcast_tensors(trials.double().floor(), chances.double())
+    return _binomial(trials, chances, _keys(generator))
 
 
 @widened("poisson")

@@ -101,7 +101,7 @@ def _add(a: Tensor, b: Tensor, alpha: float = 1) -> Tensor:
 
 def _enter_scaling(name: str) -> None:
     def run(x: Tensor, factor: Any, **kwargs: Any) -> Tensor:
-        if not x.is_sparse or not x.is_floating_point() or getattr(factor, "ndim", 0):
+        if not x.is_sparse or not x.is_floating_point() or getattr(factor, "ndim", 0) > 0:
             _refuse()
         x = _coalesced(x)
         return _with_entries(x, x._indices().clone(), FORMULAS[name](x._values(), factor, **kwargs), True)
