@@ -20,16 +20,17 @@ SCRIPT = Path(__file__).parent.parent / "tests" / "cases" / "outside" / "trainin
 ARGUMENTS = ("--size", "2048", "--width", "2048", "--epochs", "2")
 
 # The script runs inside a function that times it, so that plain Python is measured in the same way.
+# The time is CPU time, with that of the loader's workers, since wall time varies by more than the cost does.
 TIMED = f"""
-import sys, time
+import os, sys
 sys.path.insert(0, {str(SCRIPT.parent)!r})
 import training
 
 def main():
     sys.argv = ["training.py", *{ARGUMENTS!r}]
-    started = time.perf_counter()
+    started = sum(os.times()[:4])
     training.main()
-    return {{"seconds": time.perf_counter() - started}}
+    return {{"seconds": sum(os.times()[:4]) - started}}
 
 if __name__ == "__main__":
     print("seconds", main()["seconds"])
@@ -49,6 +50,8 @@ def main():
 def main(rounds: int) -> None:
     Path("timed.py").write_text(TIMED)
     Path("clock.py").write_text(CLOCK)
+    # Idle threads would otherwise spin, and that would count.
+    os.environ["OMP_NUM_THREADS"] = "1"
     with runs_in(None, lambda message: None) as runs:
 
         def audited(watch: Watch | None) -> float:
@@ -71,7 +74,7 @@ def main(rounds: int) -> None:
             for name, way in ways.items():
                 times[name].append(way())
         base = statistics.median(times["Plain Python"])
-        print(f"| Training script, median of {rounds} | Seconds | Range | Added |\n|---|--:|--:|--:|")
+        print(f"| Training script, median of {rounds} | CPU seconds | Range | Added |\n|---|--:|--:|--:|")
         for name, each in times.items():
             median = statistics.median(each)
             print(f"| {name} | {median:.2f} | {min(each):.2f} to {max(each):.2f} | {median / base - 1:+.1%} |")
