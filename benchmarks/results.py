@@ -54,12 +54,15 @@ def peak_megabytes(status):
 
 
 def overhead(folder):
+    """A shared machine's speed varies by more than the cost, so the script also runs with pauses in place of work."""
     (folder / "train.py").write_text(TRAINING)
+    (folder / "wait.py").write_text(TRAINING.replace("start = time.time()", "start = time.time(); time.sleep(0.009)"))
     inner = str(max(1, round(50 / timed([sys.executable, "train.py", "5"], folder))))
-    commands = [sys.executable, "train.py", inner], [*COMMAND, "train.py", "--", inner]
-    rounds = [[timed(command, folder) for command in commands] for _ in range(3)]
-    plain, audited = map(min, zip(*rounds, strict=True))
-    print(f"| 1,000 lines and 20 checkpoints | {plain:.2f} s | {audited:.2f} s | {audited / plain - 1:+.1%} |")
+    for label, script, work in (("pausing", "wait.py", "1"), ("computing", "train.py", inner)):
+        commands = [sys.executable, script, work], [*COMMAND, script, "--", work]
+        plain, audited = zip(*([timed(command, folder) for command in commands] for _ in range(3)), strict=True)
+        ranges = " | ".join(f"{min(each):.2f} to {max(each):.2f} s" for each in (plain, audited))
+        print(f"| 1,000 lines and 20 checkpoints, {label} | {ranges} | {min(audited) / min(plain) - 1:+.1%} |")
 
 
 def memory(folder):

@@ -249,7 +249,7 @@ def _unchanged(func: Any, args: Arguments, kwargs: Options) -> Any:
 
 
 def _settled(func: Any, has_zero_ties: bool, args: Arguments, kwargs: Options) -> Any:
-    if any(x.is_complex() for x in tensors_in(args)) and name_of(func) != "neg":
+    if any(x.is_complex() for x in tensors_in(args)):
         raise NoExactForm("it works on complex numbers")
     results = _unchanged(func, args, kwargs)
     for result in tensors_in(results):
