@@ -80,7 +80,7 @@ def backward(wide: Named) -> list[Any]:
 
 def _per_axis(wide: Named, name: str) -> list[int]:
     """One number stands for every axis."""
-    axes = wide["weight"].dim() - 2
+    axes: int = wide["weight"].dim() - 2
     return list(wide[name]) * (axes // len(wide[name]))
 
 
