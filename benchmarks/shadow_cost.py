@@ -104,7 +104,7 @@ def main(parts):
             row(folder, "distilgpt2, generating 20 tokens", "generate")
         if "resnet" in parts:
             row(folder, "ResNet-18, one training step, batch 8", "resnet")
-        for steps in (300, 3000, 6000) if "steps" in parts else ():
+        for steps in (300, 3000) if "steps" in parts else ():
             row(folder, f"A small MLP, {steps:,} steps", "steps", STEPS=str(steps))
         if "loop" in parts:
             row(folder, "A Python loop over NumPy elements, 200,000 updates", "loop")
