@@ -51,7 +51,7 @@ _CERTAIN_NAME = re.compile(
 _LIKELY_NAME = re.compile(r"token\b|\b(pat|pwd?|cookie|webhook)\b")
 _POSSIBLE_NAME = re.compile(r"keys?\b|\b(tokens|auth|pass|sig|signature|jwt|sas|login|otp|tok|pin)\b|^(k|p|t|code)$")
 _HARMLESS_NAME = re.compile(
-    r"\b(eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|placeholder|per|max|min|next|first|last) token$|"
+    r"\b(eos|bos|pad|unk|sep|cls|mask|stop|start|end|special|placeholder|per|max|min|next|first|last) tokens?$|"
     r"\b(sort|group|label|text|metric|join|index|primary|partition|cache|input|output|prng|rng|public) keys?$|"
     r" (file|path|dir|sock|name|ids?|type|len|length|size|count|limit|budget|dim|rate|prob|env|var)$"
 )
