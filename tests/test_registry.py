@@ -51,7 +51,7 @@ def test_a_framework_is_named_only_in_its_folder_the_registry_and_the_readers(na
     assert mentions(FRAMEWORKS[name], folder.glob("*.py"))
 
 
-def test_specs_and_forms_import_no_framework():
+def test_specs_and_suite_ops_import_no_framework():
     source = """
         import sys
         from repro_audit.registry import FRAMEWORKS
@@ -62,7 +62,7 @@ def test_specs_and_forms_import_no_framework():
 
 @pytest.mark.parametrize("spec", FRAMEWORKS.values(), ids=FRAMEWORKS)
 def test_a_folder_is_complete(spec):
-    assert all(map(spec.has, ("runtime", "forms", "suite")))
+    assert all(map(spec.has, ("runtime", "suite_ops", "suite")))
     assert {row.key for row in spec.settings} <= spec.meanings.keys() <= TABLE.keys()
     assert all(set(meaning.needs) <= {"cuda", *spec.needs} for meaning in spec.meanings.values())
     assert all(TABLE[row.key] == row for row in spec.settings), "two frameworks define one setting differently"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from repro_audit.audit.check.results import CheckResult, Outcome
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.report.document import Block, Case, Cell, Code, Document, Heading, Table, Text, Tone
 from repro_audit.report.text import count, left_out
 from repro_audit.report.views import rounding_or_bug
@@ -139,10 +140,11 @@ def _next_steps(result: CheckResult, failed: list[Outcome]) -> list[Block]:
     if commands:
         blocks += [Heading("To find the commit, the line, and whether it is a bug"), Code("\n".join(commands))]
     if any(outcome.verdict == "new-class" and not outcome.judgement for outcome in failed):
+        exact = " and ".join(spec.name for spec in FRAMEWORKS.values() if spec.has_exact_ops)
         choices = (
             "allow_rounding = true   # passes other bits if float64 shadows show that they are rounding\n"
             'profile = "portable"    # the same bits on x86-64 with AVX2, with slower kernels\n'
-            'profile = "exact"       # the same bits on any machine, for torch, with slower kernels'
+            f'profile = "exact"       # the same bits on any machine, for {exact}, with slower kernels'
         )
         blocks += [Heading("For one baseline on every machine, give the audit one of these and update"), Code(choices)]
     return blocks
