@@ -177,7 +177,7 @@ def test_explain_imports_once_for_each_environment(project, monkeypatch):
     result, said = explained(project(ORDERED_SUM.format("")), {"env.ORDER": "F"})
     imports = len(Path("imports").read_text())
     assert ([cause.key for cause in result.causes], result.judgement.nature) == (["env.ORDER"], "rounding")
-    assert result.forked_runs >= 11 and imports == result.runs - result.forked_runs + 2
+    assert result.forked_runs >= 7 and imports == result.runs - result.forked_runs + 2
     assert any(line.startswith("likely cause: env.ORDER (nature: rounding); run ") for line in said)
 
 

@@ -28,7 +28,7 @@ KINDS = {
     "target": target.KIND,
     "args": args.KIND,
     "input.NAME": input_file.KIND,
-    "keyword_argument.NAME": keyword_argument.KIND,
+    "arg.NAME": keyword_argument.KIND,
     revision.KEY: revision.KIND,
     "python": python.KIND,
     "launcher": launcher.KIND,
