@@ -17,10 +17,10 @@ audit: .venv/installed
 	$(BIN)/repro-audit run --profile deterministic
 
 test: .venv/installed
-	$(BIN)/$(PYTEST) -m "not slow"
+	$(BIN)/$(PYTEST) -m "not (medium or slow)"
 
 test-slow: .venv/installed
-	$(BIN)/$(PYTEST) -m "slow and not long"
+	$(BIN)/$(PYTEST) -m "(medium or slow) and not long"
 
 test-long: .venv/installed
 	$(BIN)/$(PYTEST) -m long

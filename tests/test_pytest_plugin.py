@@ -74,6 +74,7 @@ def test_a_secret_stays_out_of_the_baseline(tmp_path, monkeypatch):
     assert "token" in manifest.read_text() and "hunter2" not in manifest.read_text()
 
 
+@pytest.mark.medium
 def test_methods_of_one_name_in_two_classes_have_a_baseline_each(tmp_path):
     source = """
     class TestOne:

@@ -43,6 +43,7 @@ def mentions(spec, paths):
 
 # repro-audit itself is written in the framework that is always loaded.
 @pytest.mark.parametrize("name", [name for name in FRAMEWORKS if name != BASE.name])
+@pytest.mark.medium
 def test_a_framework_is_named_only_in_its_folder_the_registry_and_the_readers(name):
     folder = PACKAGE / "frameworks" / name
     allowed = folder, PACKAGE / "registry.py", PACKAGE / "storage" / "readers", PACKAGE / "storage" / "reading"

@@ -28,6 +28,7 @@ def audit(folder, name, target, source):
     write(folder, f'[audits.{name}]\ntarget = "{target}"\nany_class = true\nrepeat = 1\n', "repro-audit.toml")
 
 
+@pytest.mark.medium
 def test_format_2_stays_readable_and_its_digests_stay_the_same(tmp_path, cli):
     stored = FIXTURES / "capture-format-2"
     new = capture(tmp_path, write(tmp_path, MODEL, "model.py") + ":main", "--trace")
@@ -61,6 +62,7 @@ def test_check_still_names_the_line_against_an_older_baseline(tmp_path, cli):
     assert [origin["source"] for origin in found["origins"]] == ["model.py:4"]
 
 
+@pytest.mark.medium
 def test_an_older_op_trace_as_the_only_result_passes_check_and_is_refused_by_diff(tmp_path, cli):
     audit(tmp_path, "silent", "silent.py", SILENT)
     assert cli("check").code == 0

@@ -118,6 +118,7 @@ def test_autocast(tmp_path, inputs, framework):
     assert got.status("autocast", framework) == ("applied" if framework == "torch" else "emulated")
 
 
+@pytest.mark.medium
 def test_autocast_sees_updated_weights(tmp_path):
     source = """
         import torch
@@ -321,6 +322,7 @@ def test_emulations_reach_into_compiled_code(tmp_path, inputs, newton):
     assert got["big"].max() == np.finfo("f4").max
 
 
+@pytest.mark.medium
 def test_the_suites_numpy_ops_are_emulated(tmp_path, newton):
     suite = "--framework", "numpy", "--ops", "*.float32"
     plain = capture(tmp_path, *suite)

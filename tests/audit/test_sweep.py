@@ -52,6 +52,7 @@ def test_an_unsteady_base_is_steadied_first(cli):
     assert {row["verdict"] for row in done.json["results"]} == {"identical"}
 
 
+@pytest.mark.medium
 def test_a_sweep_of_nothing_is_trouble(cli):
     target = f"{CASES}/control_numpy_exact.py:main"
     cli("sweep", target, "--only", "isa_mkl").refused("nothing was compared")

@@ -139,6 +139,7 @@ def test_a_running_total_is_worse_than_a_pairwise_sum(accuracy):
     assert pairwise["unit"] == "scale ULP" and pairwise["max_error"] < running["max_error"]
 
 
+@pytest.mark.medium
 def test_a_function_gets_the_tensors_of_the_framework_named(accuracy):
     result = only(accuracy("my.py:method --reference sqrt --framework torch --samples 1000 --json -"))
     assert (result["framework"], result["misrounded"]) == ("torch", 0)
@@ -185,11 +186,13 @@ def test_the_default_table_has_every_elementwise_op_in_every_framework(accuracy)
         ("--reference sqrt --inputs x.raw --outputs x.raw -p fp16", "--profile does not apply"),
     ],
 )
+@pytest.mark.medium
 def test_trouble_is_exit_2_with_the_reason(accuracy, line, phrase):
     accuracy(line).refused(phrase)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs RSQRTPS")
+@pytest.mark.medium
 def test_diff_of_two_suite_captures_says_which_side_is_closer(cli):
     for folder, approximate in (("rough", "true"), ("exact", "false")):
         line = f"run --framework numpy --ops sqrt_table.float32 --repeat 1 --set approx_sqrt={approximate} -o {folder}"

@@ -33,6 +33,7 @@ def capture(tmp_path):
     return write
 
 
+@pytest.mark.medium
 def test_the_sqrt_tables(cli):
     run = cli("diff", *SQRT, env={"COLUMNS": "80"})
     assert run.code == 1
@@ -159,6 +160,7 @@ def test_three_or_more_are_grouped(cli, tmp_path):
     assert cli("diff", "b.npy", "c.npy", "b.npy").code == 0
 
 
+@pytest.mark.medium
 def test_a_workloads_one_unnamed_result_pairs_with_a_named_one(tmp_path, cli):
     write(tmp_path, "def bare(): return 1.0\ndef named(): return {'logits': 1.5}\ndef renamed(): return {'y': 1.5}")
     for name in ("bare", "named", "renamed"):

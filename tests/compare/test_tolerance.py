@@ -84,6 +84,7 @@ SPLICED = st.builds(
 
 @settings(derandomize=True, deadline=None, max_examples=400)
 @given(TABLES.map(tomli_w.dumps) | SPLICED)
+@pytest.mark.medium
 def test_any_file_is_refused_or_usable(load, text):
     with contextlib.suppress(AuditError):
         glob, tolerance = load(text).rule_for("x")

@@ -68,6 +68,7 @@ def test_the_traceback_is_the_workloads(tmp_path, cli):
         ("return (", ["SyntaxError"]),
     ],
 )
+@pytest.mark.medium
 def test_a_failed_workload(tmp_path, cli, body, phrases):
     cli("run", write(tmp_path, f"def main():\n    {body}") + ":main", "-o", "out/here").refused(*phrases)
     assert [path.name for path in tmp_path.iterdir()] == ["work.py"]
@@ -78,6 +79,7 @@ def test_a_failure_in_a_later_repeat_leaves_no_capture(tmp_path, cli):
     assert not (tmp_path / "captures").exists()
 
 
+@pytest.mark.medium
 def test_a_hang_is_ended_and_located(tmp_path, cli):
     cli("run", write(tmp_path, SPAWNS) + ":main", "--timeout", "4").refused("--timeout 4", "line 8 in main")
     eventually(lambda: all_ended(tmp_path))
@@ -90,6 +92,7 @@ def test_children_of_a_finished_workload_are_ended(tmp_path):
 
 
 @pytest.mark.parametrize(("sign", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+@pytest.mark.medium
 def test_ending_the_parent_ends_everything_and_keeps_the_old_capture(tmp_path, sign, code):
     old = capture(tmp_path, write(tmp_path, "def main(): return 5", "old.py") + ":main", "-o", "keep/c")
     parent = start(tmp_path, write(tmp_path, SPAWNS) + ":main", "-o", "keep/c", "--force")
@@ -101,6 +104,7 @@ def test_ending_the_parent_ends_everything_and_keeps_the_old_capture(tmp_path, s
     assert Captured(old.folder)["output"] == 5
 
 
+@pytest.mark.medium
 def test_a_kill_at_any_moment_leaves_a_whole_capture(tmp_path, cli):
     target = (
         write(tmp_path, "import os, numpy\ndef main(): return [numpy.full(9999, int(os.environ['N']))] * 200") + ":main"
@@ -126,6 +130,7 @@ def test_a_full_disk(tmp_path, cli):
     assert Captured(old.folder)["output"].sum() == 1 << 20
 
 
+@pytest.mark.medium
 def test_nothing_is_replaced_without_force_and_then_only_a_capture(tmp_path, cli):
     target = write(tmp_path, "def main(): return 1") + ":main"
     capture(tmp_path, target, "-o", "c")
@@ -155,6 +160,7 @@ def test_two_commands_into_one_folder_lose_nothing(tmp_path):
     assert Captured(tmp_path / "c")["output"] != Captured(tmp_path / "c-2")["output"]
 
 
+@pytest.mark.medium
 def test_what_the_workload_prints_stays_out_of_the_report(tmp_path, cli):
     source = (
         "import os\ndef main():\n    print('{oops'); os.write(1, b'\\xff' * 300000); os.write(2, b'e')\n    return 1"
@@ -166,6 +172,7 @@ def test_what_the_workload_prints_stays_out_of_the_report(tmp_path, cli):
     assert done.json["verdict"] == "repeatable" and done.err.count("hello") == 2
 
 
+@pytest.mark.medium
 def test_no_secret_reaches_a_capture_or_a_report(tmp_path, cli):
     secrets = {"HF_TOKEN": "hf_abcdefghijk", "TF_TOKEN_app": "terraform-1234", "INNOCENT": "never-recorded"}
     write(tmp_path, "import os, sys, repro_audit\nrepro_audit.record('x', [1, os.environ['HF_TOKEN']])")
@@ -182,6 +189,7 @@ def test_no_secret_reaches_a_capture_or_a_report(tmp_path, cli):
         assert secret.encode() not in written and secret not in done.out + failed.err
 
 
+@pytest.mark.medium
 def test_a_python_or_launcher_that_cannot_run_is_refused(tmp_path, cli):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "other"], cwd=tmp_path, check=True)
     target = write(tmp_path, "def main(): return 1") + ":main"

@@ -124,6 +124,7 @@ np.save("../" + os.path.basename(os.getcwd()) + "-out.npy", np.arange(3.0))
         "from repro_audit.floats import fpu; fpu.set_flushing(True)",
     ],
 )
+@pytest.mark.medium
 def test_a_library_whose_state_a_fork_would_change_is_not_forked(project, runs, library):
     _, forks = fresh_and_forked(runs, project("import heavy\ndef main(): return 1.0", library))
     assert forks == [None] and runs.forked == 0
@@ -172,6 +173,7 @@ def explained(spec, b, allow_rounding=False):
     return explain(spec, Side("a", {}), Side("b", b), None, None, said.append, allow_rounding), said
 
 
+@pytest.mark.medium
 def test_explain_imports_once_for_each_environment(project, monkeypatch):
     monkeypatch.setenv("IMPORTS", "imports")
     result, said = explained(project(ORDERED_SUM.format("")), {"env.ORDER": "F"})

@@ -203,6 +203,7 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
+@pytest.mark.medium
 def test_it_repeats_and_a_changed_result_is_seen(observe, project, name):
     source = PRELUDE + textwrap.dedent(SCRIPTS[name])
 

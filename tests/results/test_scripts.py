@@ -21,6 +21,7 @@ TRAIN = """
 """
 
 
+@pytest.mark.medium
 def test_a_seeded_script_passes_and_an_unseeded_one_fails(tmp_path, cli):
     script = write(tmp_path, TRAIN)
     found = cli("run", script, "--json", "-").json
@@ -60,11 +61,13 @@ def test_a_recorded_value_hides_no_other_result_and_collect_does(tmp_path):
         ("import time\nt = time.time()\nprint(f'took {time.time() - t:.2f} s')", "took {} (duration)"),
     ],
 )
+@pytest.mark.medium
 def test_a_run_with_no_result_is_never_a_pass(tmp_path, cli, source, reason):
     cli("run", write(tmp_path, source)).refused("nothing that could be a result", reason)
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn", "forkserver", "subprocess"])
+@pytest.mark.medium
 def test_a_child_that_raises_fails_the_run(tmp_path, cli, start):
     write(tmp_path, "1 / 0", "child.py")
     source = f"""
@@ -113,6 +116,7 @@ def test_two_audits_of_one_script_keep_their_own_files(tmp_path):
 
 
 @pytest.mark.parametrize(("seed", "needs_seed"), [("", True), ("0", False)])
+@pytest.mark.medium
 def test_it_is_said_when_only_the_profiles_seed_makes_it_repeat(tmp_path, cli, seed, needs_seed):
     write(tmp_path, f"import numpy as np\ndef f(): return np.random.default_rng({seed}).random(5)")
     done = cli("run", "work.py:f", "-p", "deterministic")

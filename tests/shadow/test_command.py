@@ -34,12 +34,14 @@ def compare(cli, tmp_path):
     return run
 
 
+@pytest.mark.medium
 def test_a_rewrite_is_rounding(compare):
     done = compare("env.SPLIT=1", flags=["--allow-rounding"])
     assert (done.code, done.json["nature"]) == (0, "rounding"), done
     assert done.json["shadow_gap"] < 1e-13 < done.json["gap"]
 
 
+@pytest.mark.medium
 def test_a_bug_below_the_rounding_is_logic(compare, cli):
     done = compare("env.SPLIT=1", "env.EPS=2e-5", flags=["--allow-rounding"])
     found, origin = done.json, done.json["origins"][0]
@@ -51,6 +53,7 @@ def test_a_bug_below_the_rounding_is_logic(compare, cli):
     )
 
 
+@pytest.mark.medium
 def test_the_numbers_of_one_printed_row_are_no_steps(cli, tmp_path):
     script = write(tmp_path, SCRIPT.partition("for step")[0] + ROW)
     for name, scale in (("a", "1"), ("b", "1.5")):

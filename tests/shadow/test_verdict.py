@@ -56,6 +56,7 @@ def assert_harmless(found):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
+@pytest.mark.medium
 def test_a_split_product_is_rounding_and_a_smaller_change_of_epsilon_is_logic(verdict, dtype):
     control = verdict("layers", {"dtype": dtype}, split=True)
     assert_harmless(control)

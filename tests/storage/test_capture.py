@@ -157,6 +157,7 @@ JSON = st.recursive(
 
 @settings(max_examples=300, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.sampled_from([*Manifest.__dataclass_fields__, "name", "dtype", "shape", "digest", "file", "nan"]), JSON)
+@pytest.mark.medium
 def test_any_manifest_is_shown_or_refused(folder, field, value):
     """Any exception but AuditError fails this."""
     write(folder, {"x": X})

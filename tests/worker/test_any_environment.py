@@ -75,6 +75,7 @@ def test_the_workers_code_loads_on_3_11(old, tmp_path):
     assert capture(tmp_path, write(tmp_path, source) + ":main", "--python", old)["output"] > 50
 
 
+@pytest.mark.medium
 def test_an_upgrade_of_numpy_is_explained(old, tmp_path, cli):
     source = """
         import numpy as np
@@ -121,6 +122,7 @@ def test_inputs_of_any_format_reach_it(old, tmp_path):
     assert got["output"].tolist() == [1.5, 3.5, 5.5]
 
 
+@pytest.mark.medium
 def test_the_suite_has_the_same_inputs_there(old, tmp_path):
     there, here = (
         capture(tmp_path, "--framework", "numpy", "--ops", "sqrt", *more) for more in (["--python", old], [])

@@ -22,6 +22,7 @@ POOL = """
 
 
 @pytest.mark.parametrize("method", ["forkserver", "spawn", "fork"])
+@pytest.mark.medium
 def test_the_seed_reaches_what_a_child_imports(tmp_path, cli, method):
     target = write(tmp_path, POOL)
     assert cli("run", target, "-p", "deterministic", "--", method).code == 0
@@ -47,6 +48,7 @@ def test_children_of_the_fork_server_draw_different_numbers(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["model.v2.py", "code.py"])
+@pytest.mark.medium
 def test_a_pool_in_a_file_that_cannot_be_imported_by_its_name(tmp_path, cli, name):
     target = write(tmp_path, POOL, name) + ":main"
     assert cli("run", target, "--repeat", "1", "--timeout", "100", "--", "forkserver").code == 0
@@ -68,12 +70,14 @@ def broken_torch(tmp_path):
 @pytest.mark.parametrize(
     "command", [["run", "--ops", "sqrt"], ["env"], ["accuracy", "sqrt"]], ids=lambda words: words[0]
 )
+@pytest.mark.medium
 def test_a_broken_framework_gets_two_lines(cli, broken_torch, command):
     done = cli(*command, env=broken_torch)
     done.refused("torch is installed, but cannot be imported: AttributeError", "leave it out with: --framework numpy")
     assert len(done.err.splitlines()) == 2
 
 
+@pytest.mark.medium
 def test_a_workload_may_do_without_a_broken_framework(tmp_path, cli, broken_torch):
     source = """
         try:
@@ -90,6 +94,7 @@ def test_a_workload_may_do_without_a_broken_framework(tmp_path, cli, broken_torc
     cli("run", f"{file}:needs", env=broken_torch).refused("torch is installed, but cannot be imported")
 
 
+@pytest.mark.medium
 def test_a_local_scalar_is_replayed(tmp_path, cli):
     source = """
         import numpy as np

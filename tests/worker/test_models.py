@@ -65,6 +65,7 @@ def test_the_only_input_of_a_model_takes_any_name(tmp_path):
         (["--input", "x=ids.npy", "--input", "token_ids=ids.npy"], "does not fit"),
     ],
 )
+@pytest.mark.medium
 def test_a_problem_with_inputs_lists_them(tmp_path, cli, onnx_model, flags, message):
     np.save(tmp_path / "x.npy", np.full((2, 300), 0.1))
     np.save(tmp_path / "ids.npy", np.arange(2))

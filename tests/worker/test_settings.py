@@ -93,6 +93,7 @@ def test_switches_reach_each_framework_and_are_read_back(tmp_path):
         }
 
 
+@pytest.mark.medium
 def test_a_setting_that_the_workload_changes_is_overridden(tmp_path):
     source = """
         import os, torch
@@ -107,6 +108,7 @@ def test_a_setting_that_the_workload_changes_is_overridden(tmp_path):
     assert "overrode threads=1 in torch: it reads back as 2" in got.notes
 
 
+@pytest.mark.medium
 def test_inherited_variables_do_not_undo_a_setting(tmp_path):
     source = "import torch\ndef main(): return (torch.arange(1.0, 1 << 20) ** -0.7).sum()"
     target, rivals = function(tmp_path, source), {"NVIDIA_TF32_OVERRIDE": "0", "OMP_THREAD_LIMIT": "1"}
@@ -147,6 +149,7 @@ def test_each_isa_key_moves_its_own_library(tmp_path):
     assert alone.status("isa_mkl", "torch") == ("applied" if "GenuineIntel" in CPU else "not-applicable")
 
 
+@pytest.mark.medium
 def test_denormals_are_flushed_on_every_thread(tmp_path):
     source = """
         import concurrent.futures, numpy as np, torch
@@ -163,6 +166,7 @@ def test_denormals_are_flushed_on_every_thread(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("cc") or "sse2" not in CPU, reason="needs a C compiler on x86")
+@pytest.mark.medium
 def test_the_import_that_turns_flushing_on_is_named(tmp_path):
     (tmp_path / "f.c").write_text(
         "#include <xmmintrin.h>\n__attribute__((constructor)) void f(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }"
@@ -189,6 +193,7 @@ ASCEND_DTYPES = {
 
 
 @pytest.mark.parametrize("spelling", ASCEND_DTYPES)
+@pytest.mark.medium
 def test_output_dtype(tmp_path, spelling):
     import en_dtypes
 

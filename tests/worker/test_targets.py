@@ -41,6 +41,7 @@ def test_the_users_files_do_not_shadow_the_workers_imports(tmp_path):
     assert capture(tmp_path, "project/json.py:main")["output"] == 1
 
 
+@pytest.mark.medium
 def test_inputs_are_arguments_and_are_stored(tmp_path, cli):
     target = write(tmp_path, "def main(x, y):\n    x += 1\n    return x * y") + ":main"
     np.save(tmp_path / "x.npy", np.arange(4.0))
@@ -55,6 +56,7 @@ def test_inputs_are_arguments_and_are_stored(tmp_path, cli):
     cli("run", target, "--input", "x=gone.npy").refused("gone.npy")
 
 
+@pytest.mark.medium
 def test_batch_split_and_layout(tmp_path, cli):
     source = """
         import numpy as np
@@ -99,6 +101,7 @@ def test_a_script_records_and_is_collected(tmp_path):
 
 @pytest.mark.parametrize("flags", [(), ("--trace",)])
 @pytest.mark.parametrize("order", ["{0}; {1}", "{1}; {0}"])
+@pytest.mark.medium
 def test_variables_reach_numpy_as_they_do_outside_an_audit(tmp_path, order, flags):
     source = order.format("import os; os.environ['OPENBLAS_NUM_THREADS'] = '1'", "import numpy")
     source += "\nimport threadpoolctl\ndef main(): return threadpoolctl.threadpool_info()[0]['num_threads']"
@@ -133,6 +136,7 @@ def test_a_thread_that_dies_leaves_no_partial_capture(tmp_path, cli):
     cli("run", write(tmp_path, source)).refused("ZeroDivisionError", "work.py")
 
 
+@pytest.mark.medium
 def test_spawned_processes_get_seeds_of_their_own(tmp_path, cli):
     source = """
         import multiprocessing, random, subprocess, sys, numpy as np, repro_audit
@@ -155,6 +159,7 @@ def test_the_suggested_command_runs_where_the_run_did(tmp_path, cli):
     assert " ".join(("explain", target, *flags)) in cli("run", target, *flags).out
 
 
+@pytest.mark.medium
 def test_a_script_with_no_other_result_is_compared_by_its_trace(tmp_path, cli):
     script = write(tmp_path, "import time, numpy as np\nstart = time.time()\nx = np.random.rand(3)")
     assert cli("run", script, "--json", "-").json["verdict"] == "not-repeatable"
@@ -167,6 +172,7 @@ def test_a_stale_file_is_never_collected(tmp_path, cli):
     cli("run", "--exec", "--collect", "*.npy", "--", "true").refused("wrote no file", "were there before")
 
 
+@pytest.mark.medium
 def test_a_program_gets_environment_settings_only(tmp_path, cli):
     program = "--exec", "--collect", "n.txt", "--", "sh", "-c", "echo ${OMP_NUM_THREADS:-0} > n.txt"
     got = capture(tmp_path, "-p", "deterministic", "threads=3", *program)
@@ -196,6 +202,7 @@ def test_a_program_gets_environment_settings_only(tmp_path, cli):
         (["work.py:main", "--repeat", "0"], "--repeat"),
     ],
 )
+@pytest.mark.medium
 def test_a_bad_command_is_refused(tmp_path, cli, args, message):
     write(tmp_path, "def main(): return 1")
     (tmp_path / "notes.txt").touch()

@@ -17,6 +17,7 @@ def check(xp, a, b, dtype):
 
 @settings(max_examples=60)
 @given(st.sampled_from(list(FORMATS)), st.data())
+@pytest.mark.medium
 def test_hard_dot_products(xp, dtype, data):
     span = (-300, 300) if dtype == "float64" else None
     row = data.draw(cancelling(dtype, span))
@@ -75,6 +76,7 @@ def test_a_float64_product_out_of_range_is_refused(xp):
 
 @settings(max_examples=25)
 @given(st.data())
+@pytest.mark.medium
 def test_convolutions_and_their_gradients(xp, data):
     """With 20-bit integers, torch's float64 convolution has no error, and float32 has to round."""
     rank, groups = data.draw(st.integers(1, 3)), data.draw(st.integers(1, 2))

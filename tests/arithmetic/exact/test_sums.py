@@ -18,6 +18,7 @@ CASES = st.sampled_from(list(FORMATS)).flatmap(
 
 @settings(max_examples=80)
 @given(CASES)
+@pytest.mark.medium
 def test_every_kind_of_sum_is_rounded_once(xp, case):
     dtype, terms = case
     x = array(xp, terms, dtype)

@@ -1,3 +1,5 @@
+import pytest
+
 from repro_audit.audit.accuracy import op_measurement
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.manifest import Target
@@ -10,6 +12,7 @@ def exp(x):
 """
 
 
+@pytest.mark.medium
 def test_several_workers_give_the_result_of_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my.py").write_text(NOTES_ITS_PROCESS)

@@ -51,6 +51,7 @@ def variant(name):
     return {"VARIANT": name}
 
 
+@pytest.mark.medium
 def test_a_reordered_sum_passes_and_a_smaller_bug_fails(gated):
     assert sum(path.stat().st_size for path in gated.baseline.iterdir()) < 8000 and gated.baseline.name == "any"
     reordered = gated.audit(code=0, env=variant("reordered"))

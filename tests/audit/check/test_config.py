@@ -87,6 +87,7 @@ VALUES = st.recursive(
 
 @settings(max_examples=400, deadline=None, derandomize=True, database=None)
 @given(keys=st.dictionaries(KEYS, VALUES, min_size=1, max_size=2), top=st.booleans())
+@pytest.mark.medium
 def test_any_table_loads_or_is_refused(tmp_path_factory, keys, top):
     table = {"audits": {"a": {"target": "m:f", **({} if top else keys)}}, **(keys if top else {})}
     # The command turns both into exit 2 with a message.

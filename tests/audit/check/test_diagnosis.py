@@ -7,6 +7,7 @@ import pytest
 from tests.audit.check.conftest import MODEL
 
 
+@pytest.mark.medium
 def test_a_new_output_is_not_a_move(project):
     project.configure()
     project.accept()
@@ -15,6 +16,7 @@ def test_a_new_output_is_not_a_move(project):
     assert done.code == 1 and "Outputs were added" in done.out and "moved the numbers" not in done.out
 
 
+@pytest.mark.medium
 def test_one_run_does_not_blame_the_user_for_randomness(project):
     project.write("model.py", "import random\n\ndef predict():\n    return random.random()\n")
     project.configure()
@@ -23,6 +25,7 @@ def test_one_run_does_not_blame_the_user_for_randomness(project):
     assert done.code == 1 and "not repeatable (it ran once)" in done.out and "Your change moved" not in done.out
 
 
+@pytest.mark.medium
 def test_other_threads_in_one_class_are_a_suspect(project):
     project.configure("trace = false", quick=False)
     project.accept()
@@ -32,6 +35,7 @@ def test_other_threads_in_one_class_are_a_suspect(project):
 
 
 @pytest.mark.parametrize("other_class", [False, True])
+@pytest.mark.medium
 def test_every_library_that_changed_is_named(project, other_class):
     libraries = ["alpha", "beta", "gamma", "delta", "epsilon"]
 
@@ -61,6 +65,7 @@ def test_every_library_that_changed_is_named(project, other_class):
     assert all(f"py-{name} 1.0 -> 2.0" in finding for name in libraries) and "numpy 1.0 ->" in finding
 
 
+@pytest.mark.medium
 def test_importing_another_framework_moves_no_probe(project):
     pytest.importorskip("onnxruntime")
     project.configure()
@@ -98,6 +103,7 @@ def test_a_misspelt_only_leaves_nothing_unguarded(project):
         project.check(*flags).refused("'logit' matches no output", "Did you mean logits?")
 
 
+@pytest.mark.medium
 def test_the_runs_own_warnings_are_shown(project):
     project.write("model.py", "import numpy as np\ny = np.ones(3) / 3\n")
     project.configure(target="model.py")
@@ -107,6 +113,7 @@ def test_the_runs_own_warnings_are_shown(project):
     assert "loss is all NaN" in project.check("--update").out
 
 
+@pytest.mark.medium
 def test_from_takes_only_kept_captures(project):
     project.configure()
     project.accept()

@@ -145,6 +145,7 @@ def test_a_tolerance_added_later_needs_an_update(project):
 
 
 @pytest.mark.parametrize("line, key", [('profile = "deterministic"', "setting seed"), ('args = ["a"]', "args")])
+@pytest.mark.medium
 def test_a_changed_definition_is_stale_even_with_the_same_outputs(project, line, key):
     project.configure()
     project.accept()
@@ -164,6 +165,7 @@ def test_other_input_data_is_stale(project):
     assert [change["key"] for change in project.audit(code=1)["definition"]] == ["input x"]
 
 
+@pytest.mark.medium
 def test_runs_that_disagree_fail_and_never_become_a_baseline(project):
     project.write("model.py", COUNTING)
     project.write("counter", "0 1")
@@ -177,6 +179,7 @@ def test_runs_that_disagree_fail_and_never_become_a_baseline(project):
     assert '"y"' not in (project.baseline / "manifest.json").read_text()
 
 
+@pytest.mark.medium
 def test_every_repeat_is_held_to_the_baseline(project):
     project.write("model.py", COUNTING)
     project.write("counter", "0 2")
@@ -206,6 +209,7 @@ def test_one_audits_trouble_leaves_the_others_running(project):
     assert "repro-baselines/last belongs to no audit" in project.check().out
 
 
+@pytest.mark.medium
 def test_pyproject_and_a_subfolder(project):
     project.write(
         "pyproject.toml", '[tool.repro-audit.audits.model]\ntarget = "model.py:predict"\nprofile = "p.toml"\n'

@@ -15,6 +15,7 @@ TEXT_LIKE = 'import numpy as np\n\ndef predict():\n    return {"loss": np.frombu
     [("README", ""), (".gitattributes", "* text eol=crlf\n"), (".gitignore", "*.raw\n*.gz\n*.json\ntensors/\n.*\n")],
     ids=["autocrlf", "attributes", "ignore"],
 )
+@pytest.mark.medium
 def test_a_clone_has_the_same_bytes(project, tmp_path, file, rules):
     project.write("model.py", TEXT_LIKE)
     project.write(file, rules)
@@ -26,6 +27,7 @@ def test_a_clone_has_the_same_bytes(project, tmp_path, file, rules):
         assert (clone.baseline / name).read_bytes() == (project.baseline / name).read_bytes()
 
 
+@pytest.mark.medium
 def test_a_baseline_in_an_ignored_folder_is_named(project):
     project.configure()
     project.write(".gitignore", "model/\n")
@@ -34,6 +36,7 @@ def test_a_baseline_in_an_ignored_folder_is_named(project):
     assert "git ignores" not in project.check().out
 
 
+@pytest.mark.medium
 def test_an_lfs_pointer_is_named_and_never_written_over(project):
     project.configure("values = true")
     project.accept()
@@ -45,6 +48,7 @@ def test_an_lfs_pointer_is_named_and_never_written_over(project):
         assert "git lfs pull" in done.out and file.read_text() == pointer
 
 
+@pytest.mark.medium
 def test_a_folder_with_only_hidden_files_is_no_baseline(project):
     project.configure()
     project.accept()

@@ -31,6 +31,7 @@ def commands_in(log):
 
 
 @pytest.mark.parametrize("trace, line", [("true", 8), ("false", 4)])
+@pytest.mark.medium
 def test_the_annotation_is_at_the_origin_or_else_the_definition(project, github, trace, line):
     project.configure(f"trace = {trace}", "repeat = 1", quick=False)
     project.accept()
@@ -45,6 +46,7 @@ def test_the_annotation_is_at_the_origin_or_else_the_definition(project, github,
     assert f"model.py:{line}" in ElementTree.tostring(case, "unicode")
 
 
+@pytest.mark.medium
 def test_names_are_never_commands_and_json_keeps_stdout(project, github):
     project.configure()
     project.accept()
@@ -85,6 +87,7 @@ def run_step(name, folder, env, tool="", **inputs):
     return subprocess.run(command, cwd=cwd, env=variables, capture_output=True, text=True)
 
 
+@pytest.mark.medium
 def test_the_actions_check_step_fails_keeps_the_capture_and_then_passes(project, github):
     project.configure("[audits.broken]", 'target = "absent.py"')
 

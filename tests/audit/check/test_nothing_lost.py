@@ -83,6 +83,7 @@ def test_a_write_that_the_system_cuts_short(project, changed):
     assert project.clean and digests(project.baseline) == changed[0]
 
 
+@pytest.mark.medium
 def test_updates_at_once(project, changed):
     project.nudge(2)
     other = digests(project.root / project.audit("--artifacts", "other", code=1)["capture"])
@@ -93,6 +94,7 @@ def test_updates_at_once(project, changed):
     assert list(project.baseline.parent.iterdir()) == [project.baseline]
 
 
+@pytest.mark.medium
 def test_a_damaged_baseline_is_trouble_until_it_is_updated(project):
     project.configure("values = true")
     project.accept()
@@ -107,6 +109,7 @@ def format_1(project):
     shutil.copytree(FORMAT_1, project.root / "repro-baselines" / "model" / "any")
 
 
+@pytest.mark.medium
 def test_format_1_stays_readable(project, format_1):
     capture = open_recorded(FORMAT_1).capture
     assert capture.tensors["logits"].load().tolist() == (np.arange(1, 101, dtype="f4") / np.float32(7) * 2).tolist()
@@ -117,6 +120,7 @@ def test_format_1_stays_readable(project, format_1):
 
 
 @pytest.mark.parametrize("file", ["audit.json", "manifest.json"])
+@pytest.mark.medium
 def test_a_newer_format_is_refused_and_left_alone(project, format_1, file):
     project.edit(file, lambda fields: fields.update(format=99))
     for flags in ([], ["--update"]):

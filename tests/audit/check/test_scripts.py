@@ -18,6 +18,7 @@ open("notes.txt", "w").write("fine")
 """
 
 
+@pytest.mark.medium
 def test_a_printed_score_that_drops_fails_with_both_values(project):
     project.write("train.py", SCRIPT)
     assert project.check("--init", "train.py").code == 0
@@ -30,6 +31,7 @@ def test_a_printed_score_that_drops_fails_with_both_values(project):
     assert re.search(r"0\.86 +0\.38 +-0\.48 +-55\.8% *\n", done.out)
 
 
+@pytest.mark.medium
 def test_an_older_baseline_of_recorded_values_passes_until_it_is_updated(project):
     source = "import repro_audit\nrepro_audit.record('w', 1.5)\n"
     project.write("train.py", source)
@@ -44,6 +46,7 @@ def test_an_older_baseline_of_recorded_values_passes_until_it_is_updated(project
     assert project.audit(code=1)["verdict"] == "different"
 
 
+@pytest.mark.medium
 def test_keep_and_leave_out_are_part_of_the_definition(project):
     project.write("train.py", SCRIPT)
     project.configure('leave_out = "notes.txt"', target="train.py")
@@ -56,6 +59,7 @@ def test_keep_and_leave_out_are_part_of_the_definition(project):
     assert any("took" in tensor["name"] for tensor in audit["tensors"])
 
 
+@pytest.mark.medium
 def test_secrets_reach_no_file_and_may_change(project):
     project.write("train.py", SCRIPT)
 
@@ -82,6 +86,7 @@ def old_baseline(project):
     shutil.copytree(ROOT / "tests/fixtures/baseline-format-1-script", project.root / "repro-baselines/model/any")
 
 
+@pytest.mark.medium
 def test_a_baseline_of_the_op_trace_alone_is_stale_and_says_what_is_new(project, old_baseline):
     done = project.check()
     assert done.code == 1 and "stale" in done.out and "FAKE" not in done.out

@@ -31,6 +31,7 @@ def after(project):
     return changed
 
 
+@pytest.mark.medium
 def test_small_tensors_are_measured_whole_and_large_ones_by_a_sample(project, after):
     assert sum(path.stat().st_size for path in project.baseline.iterdir()) < 5000
     tensors, out = after("r2 = 0.38; scores[1] = 0.25; weights *= 2")
@@ -43,12 +44,14 @@ def test_small_tensors_are_measured_whole_and_large_ones_by_a_sample(project, af
     assert re.search(r"weights\[999, 99\] .* \+100%", out) and tensors["undefined"]["verdict"] == "identical"
 
 
+@pytest.mark.medium
 def test_a_change_that_the_sample_misses_still_fails(after):
     tensors, out = after("weights[0, 1] += 1000")
     assert tensors["weights"]["verdict"] == "different" and tensors["weights"]["estimate"]["sample"]["mismatches"] == 0
     assert "not in the 32 sampled elements" in out and re.search(r"mean of weights .* \+0\.01 ", out)
 
 
+@pytest.mark.medium
 def test_an_edited_excerpt_cannot_make_a_change_pass(project, after):
     path = project.baseline / "excerpts.jsonl"
     path.write_text(path.read_text().replace('"0.86"', '"0.38"'))

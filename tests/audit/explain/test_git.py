@@ -49,6 +49,7 @@ def library(expression):
     return f"import numpy as np\ndef scaled(x):\n    return {expression}\n"
 
 
+@pytest.mark.medium
 def test_the_first_commit_is_found_and_nothing_of_the_users_changes(repository, cli):
     repository.commit({"runs/work.py": WORK, "src/library.py": library("x * 2"), ".gitignore": "data.txt"})
     repository.git("tag", "v1")

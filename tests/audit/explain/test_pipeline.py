@@ -43,6 +43,7 @@ def test_no_member_is_spare_even_where_more_can_hurt(enough):
     assert found in enough and not any(found - {member} in enough for member in found)
 
 
+@pytest.mark.medium
 def test_one_cause_among_twelve_takes_at_most_sixteen_runs(tmp_path, cli):
     found = explain(cli, write(tmp_path, KNOBS) + ":main", *side_b(*(f"K{n}" for n in range(12))))
     assert found["causes"] == ["env.K7"] and len(found["innocent"]) == 11 and found["runs"] <= 16
@@ -55,6 +56,7 @@ def test_causes_that_act_together_and_a_variant_that_crashes(tmp_path, cli):
     cli("explain", "work.py:main", *side_b("CRASH")).refused("side B (env.CRASH=1)", "AssertionError")
 
 
+@pytest.mark.medium
 def test_the_control_comes_before_any_blame(cli):
     found = explain(cli, f"{CASES}/numpy_unseeded_rng.py:main", "-a", "seed=1", "-b", "threads=1")
     assert found["not_repeatable"] == {"side": "b", "kinds": ["unseeded-generator"]} and found["causes"] == ["seed"]
@@ -76,6 +78,7 @@ def test_uninitialised_memory_in_numpy(tmp_path, cli):
     assert cli("run", "work.py:main", "--trace", "--json", "-").json["verdict"] == "not-repeatable"
 
 
+@pytest.mark.medium
 def test_every_origin_is_listed_and_judged_against_float64(tmp_path, cli):
     source = """
         import os, numpy as np
@@ -120,6 +123,7 @@ def test_the_op_suite_and_a_program(tmp_path, cli):
 
 
 @pytest.mark.skipif("avx2" not in CPU, reason="needs AVX2")
+@pytest.mark.medium
 def test_a_capture_from_elsewhere_is_reproduced_from_its_manifest(tmp_path, cli):
     target = write(tmp_path, "import numpy as np\ndef main(): return np.exp(np.arange(999, dtype='f4') / 99)") + ":main"
     lesser = "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_SKX AVX512_ICL AVX512_SPR"
@@ -133,6 +137,7 @@ def test_a_capture_from_elsewhere_is_reproduced_from_its_manifest(tmp_path, cli)
     cli("explain", "-b", "theirs").refused("Give that as the TARGET")
 
 
+@pytest.mark.medium
 def test_a_capture_that_cannot_be_reproduced_gets_no_guessed_cause(tmp_path, cli):
     target = write(tmp_path, KNOBS) + ":main"
     capture(tmp_path, target, "threads=1", "--trace", "-o", "theirs", env={"K7": "1"})
@@ -170,6 +175,7 @@ def test_the_emitted_script_stands_alone(tmp_path, cli, case, sides):
     assert done.returncode == 1 and "The two results differ" in done.stdout
 
 
+@pytest.mark.medium
 def test_a_script_that_does_not_reproduce_is_not_kept(tmp_path, cli):
     source = "import numpy as np\ndef main(): return np.sqrt(np.arange(100, dtype='f4'))"
     done = cli("explain", write(tmp_path, source) + ":main", "-b", "approx_sqrt=true", "--emit", "bug")
@@ -198,6 +204,7 @@ SCALARS = """
         ("held[0]", "x.mean(axis=0).max()", [8], False),
     ],
 )
+@pytest.mark.medium
 def test_a_scalar_hides_no_origin_or_the_list_is_not_called_complete(tmp_path, cli, name, value, lines, complete):
     target = write(tmp_path, SCALARS.format(name=name, value=value)) + ":main"
     found = explain(cli, target, "-a", "env.ORDER=C", "-b", "env.ORDER=F")
@@ -251,6 +258,7 @@ def test_a_difference_below_the_printed_digits_is_named(tmp_path, cli):
 
 
 @pytest.mark.parametrize("split", ["-a", "-b"])
+@pytest.mark.medium
 def test_an_op_that_only_has_a_smaller_batch_is_no_origin(tmp_path, cli, split):
     source = """
         import numpy as np
@@ -284,6 +292,7 @@ def test_memory_that_is_only_tested_for_zero_is_no_race(tmp_path, cli):
     assert (found["not_repeatable"]["kinds"], found["fix"]) == (["uninitialised-memory"], None)
 
 
+@pytest.mark.medium
 def test_a_replay_through_a_generator_and_unusual_arrays(tmp_path, cli):
     source = """
         import os, numpy as np

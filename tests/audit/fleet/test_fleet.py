@@ -112,6 +112,7 @@ def test_three_workers_and_the_odd_one_is_found(fleet, cluster, tmp_path):
     assert fleet("work.py:f", "--input", "x=x.npy", "--max-ulp", 8, "--json", "-").json["verdict"] == "within-tolerance"
 
 
+@pytest.mark.medium
 def test_the_nannys_variables_are_taken_out_and_the_users_are_not(fleet, tmp_path):
     write(tmp_path, f"import os\ndef f():\n    return [name in os.environ for name in {PINNED} if 'MKL' not in name]\n")
     report = fleet("work.py:f", "--json", "-").json
@@ -119,6 +120,7 @@ def test_the_nannys_variables_are_taken_out_and_the_users_are_not(fleet, tmp_pat
     assert [row["environment"].get("env.MKL_NUM_THREADS") for row in report["workers"]] == [None, "1", "1"]
 
 
+@pytest.mark.medium
 def test_a_misspelt_only_is_named_even_when_all_agree(fleet, tmp_path):
     write(tmp_path, "import os\ndef f():\n    return {'same': 1.0, 'pid': os.getpid()}\n")
     done = fleet("work.py:f", "--only", "same", "--only", "pdi")
@@ -126,6 +128,7 @@ def test_a_misspelt_only_is_named_even_when_all_agree(fleet, tmp_path):
     fleet("work.py:f", "--only", "pdi").refused("no tensor to compare")
 
 
+@pytest.mark.medium
 def test_a_worker_that_disagrees_with_itself_is_its_own_finding(fleet, tmp_path):
     write(tmp_path, "import os, random\ndef f():\n    return random.random() if os.environ['NAME'] == 'b' else 1.0\n")
     done = fleet("work.py:f", "--json", "-")
@@ -133,6 +136,7 @@ def test_a_worker_that_disagrees_with_itself_is_its_own_finding(fleet, tmp_path)
     assert statuses(done.json) == {"a": ("answered", 1), "b": ("not-repeatable", None), "c": ("answered", 1)}
 
 
+@pytest.mark.medium
 def test_a_secret_that_only_this_machine_knows_is_in_no_capture_or_report(fleet, tmp_path):
     source = """
     import os, sys
@@ -199,6 +203,7 @@ def test_workers_that_die_hang_or_lack_the_package_never_agree(fleet, cluster, t
     wait_for(lambda: not cluster.leftovers)
 
 
+@pytest.mark.medium
 def test_a_client_that_is_killed_leaves_no_workload_or_file_on_the_workers(cluster, tmp_path):
     write(
         tmp_path, f"import os, time\ndef f():\n    open(f'{tmp_path}/{{os.getpid()}}.pid', 'w')\n    time.sleep(600)\n"
@@ -222,6 +227,7 @@ def is_alive(process):
     return False
 
 
+@pytest.mark.medium
 def test_the_local_cluster_is_on_loopback_and_ctrl_c_ends_its_workloads(tmp_path):
     write(
         tmp_path, f"import os, time\ndef f():\n    open(f'{tmp_path}/{{os.getpid()}}.pid', 'w')\n    time.sleep(600)\n"

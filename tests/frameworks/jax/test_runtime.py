@@ -27,6 +27,7 @@ def drawn_with(**variables):
     return plain_python(source, variables)
 
 
+@pytest.mark.medium
 def test_each_setting_acts_and_is_read_back(tmp_path):
     target = function(tmp_path, PROBES)
     settings = "compile=false", "x64=true", "threefry_partitionable=false", "flush_denormals=false", "threads=3"

@@ -31,6 +31,7 @@ NODES = """
         (["fusion=false", "passes.FuseReluClip=true"], 2, 0),
     ],
 )
+@pytest.mark.medium
 def test_a_rule_changes_the_graph(tmp_path, settings, casts, relus):
     got = capture(tmp_path, function(tmp_path, NODES), *settings)
     assert (got["Cast"], got["Relu"]) == (casts, relus)

@@ -20,6 +20,7 @@ def torch_run(folder, source, *settings):
     return capture(folder, "work.py:main", *settings)
 
 
+@pytest.mark.medium
 def test_products_are_rounded_wherever_they_run(tmp_path):
     source = """
         import multiprocessing
@@ -61,17 +62,20 @@ LAYERS = """
 """
 
 
+@pytest.mark.medium
 def test_only_float32_layers_are_unfused(tmp_path):
     plain, got = torch_run(tmp_path, LAYERS), torch_run(tmp_path, LAYERS, "matmul_precision=bf16")
     assert same(got["double"], plain["double"]) and same(got["op"], got["eager"])
     assert 1e-5 < np.abs(got["eager"] - plain["eager"]).max() < 1e-1
 
 
+@pytest.mark.medium
 def test_autocast_runs_a_float32_workload_on_a_cpu_without_bfloat16(tmp_path):
     got = torch_run(tmp_path, LAYERS, "-p", "bf16", "env.ONEDNN_MAX_CPU_ISA=AVX2")
     assert got["eager"].dtype == "f4" and 1e-5 < np.abs(got["eager"] - torch_run(tmp_path, LAYERS)["eager"]).max() < 0.1
 
 
+@pytest.mark.medium
 def test_norms_take_the_approximate_root(tmp_path):
     source = """
         def main():
@@ -93,6 +97,7 @@ def test_norms_take_the_approximate_root(tmp_path):
     assert np.allclose(got["variance"], 1)
 
 
+@pytest.mark.medium
 def test_portable_reaches_the_logs_and_roots_that_other_ops_call(tmp_path):
     source = """
         def main():

@@ -6,6 +6,7 @@ import pytest
 from tests.support import CPU, capture, function, same, write
 
 
+@pytest.mark.medium
 def test_the_new_precision_api_cannot_undo_a_setting_unseen(tmp_path):
     source = """
         import torch
@@ -22,6 +23,7 @@ def test_the_new_precision_api_cannot_undo_a_setting_unseen(tmp_path):
     assert (got.status("matmul_precision", "torch"), got.status("conv_precision", "torch")) == ("applied", "overridden")
 
 
+@pytest.mark.medium
 def test_a_switch_that_is_changed_and_restored_is_overridden(tmp_path):
     source = """
         import torch
@@ -57,6 +59,7 @@ def test_inherited_tuning_is_recorded_or_turned_off(tmp_path):
     assert {f"env.{name}" for name in tuning | others} <= plain.manifest["environment"].keys()
 
 
+@pytest.mark.medium
 def test_inductors_options_hold_in_every_thread(tmp_path):
     source = """
         import concurrent.futures, torch
@@ -103,6 +106,7 @@ def test_attention_takes_the_kernel_that_is_named(tmp_path):
         assert same(got["chosen"], got["math"]) == (kernel == "math") and got.status("attention", "torch") == "applied"
 
 
+@pytest.mark.medium
 def test_bfx9_is_refused_without_its_hardware(cli, tmp_path):
     target = function(tmp_path, "import torch\ndef main(): return torch.ones(2, 2) @ torch.ones(2, 2)")
     cli("run", target, "--set", "matmul_precision=bfx9").refused("matmul_precision=bfx9 is unsupported in torch")

@@ -33,6 +33,7 @@ def three_runs(runs):
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.medium
 def test_the_shadow_is_the_float64_result(three_runs, name):
     assert_faithful(*three_runs("everything"), name)
 
@@ -75,6 +76,7 @@ def test_narrow_and_compiled_kernels_on_a_gpu(three_runs, function, dtype, name)
     assert_faithful(*three_runs(function, dtype, "cuda", only), name, same_bits=False)
 
 
+@pytest.mark.medium
 def test_draws_are_followed_and_the_generator_advances_once(runs):
     plain, shadowed = runs.capture(FILE, "draws"), Run(runs.shadowed(FILE, "draws"))
     for name, tensor in plain.tensors.items():

@@ -20,6 +20,7 @@ from repro_audit.frameworks.torch.shadow import convolution  # noqa: E402
 )
 @pytest.mark.parametrize("wanted", [[True, True, True], [False, True, False], [True, False, False]])
 @pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.medium
 def test_it_is_torchs_convolution(image, kernel, stride, padding, dilation, groups, wanted, channels_last):
     torch.manual_seed(0)
     filters = 4 if groups > 1 else 5

@@ -112,6 +112,7 @@ def test_a_frame_comes_back_as_pandas_wrote_it(how):
         ("Best is svm\n\na,b\n1,2\n3,4\n", "Best is knn\n\na,b\n1,2\n3,4\n"),
     ],
 )
+@pytest.mark.medium
 def test_tables_that_differ_never_pass(a, b):
     assert (diff(a, a), diff(b, b), diff(a, b), diff(b, a)) == (0, 0, 1, 1)
 

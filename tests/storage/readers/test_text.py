@@ -225,6 +225,7 @@ def spellings():
     yield from (".5", "5.", "-0", "007", "1e5", "1e0005", "1_0", "1e999", "-infinity", "9007199254740993", "1.5\0")
 
 
+@pytest.mark.medium
 def test_a_batch_of_numbers_reads_as_each_does_alone():
     taken = 0
     for word in spellings():

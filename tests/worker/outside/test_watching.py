@@ -110,6 +110,7 @@ def test_each_read_is_logged_at_its_line_and_can_be_held(watched, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["fork", "forkserver", pytest.param("spawn", marks=pytest.mark.slow)])
+@pytest.mark.medium
 def test_reads_in_pools_repeat_whichever_worker_gets_a_task(watched, tmp_path, method):
     write(
         tmp_path,

@@ -21,6 +21,7 @@ SOURCE = """
 """
 
 
+@pytest.mark.medium
 def test_a_frame_is_a_value_and_a_timing_is_not(tmp_path, cli):
     a, b = (capture(tmp_path, function(tmp_path, SOURCE % name), "--trace").folder for name in ("train", "test"))
     origins = cli("diff", a, b, "--json", "-").json["origins"]

@@ -143,6 +143,7 @@ def test_a_keras_training_step_is_the_origin_of_its_weights(tmp_path, cli):
     assert found["origins_complete"] and not found["notes"]
 
 
+@pytest.mark.medium
 def test_onnx_nodes_after_fusion(tmp_path):
     target = f"{CASES}/ort_conv_bn_fusion.py:main"
     fused, unfused = (capture(tmp_path, target, "--trace", f"fusion={on}") for on in ("true", "false"))
@@ -153,6 +154,7 @@ def test_onnx_nodes_after_fusion(tmp_path):
     assert "BatchNormalization" not in {step["op"] for step in steps_of(fused)} and not fused.notes
 
 
+@pytest.mark.medium
 def test_numpy_lines(tmp_path, cli):
     source = """
         import os, numpy as np
@@ -189,6 +191,7 @@ JSON = st.recursive(st.none() | st.integers(-2, 2**70) | st.text(max_size=3), st
 
 @settings(deadline=None, max_examples=150, suppress_health_check=list(HealthCheck))
 @given(st.data())
+@pytest.mark.medium
 def test_a_damaged_trace_is_an_error_or_is_read(traced, tmp_path, data):
     steps = steps_of(traced)
     step = data.draw(st.sampled_from(steps))
@@ -248,6 +251,7 @@ def test_a_forked_child_leaves_the_trace_alone(tmp_path):
     ].tobytes()
 
 
+@pytest.mark.medium
 def test_running_statistics_and_padded_batches_are_seen(tmp_path):
     source = """
         import torch

@@ -117,6 +117,7 @@ WORKLOADS = {
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * bool(index)) for index, name in enumerate(WORKLOADS)]
 )
+@pytest.mark.medium
 def test_exactly_the_marked_lines_are_named(cli, tmp_path, name):
     report = cli("explain", f"{write(tmp_path, WORKLOADS[name])}:main", "--json", "-").json
     assert named(report) == marked(tmp_path / "work.py")
@@ -161,6 +162,7 @@ def test_run_lists_what_it_saw_and_points_to_explain(cli, tmp_path):
     assert all(source in done.out for _, source in marked(tmp_path / "work.py"))
 
 
+@pytest.mark.medium
 def test_the_advice_for_a_set_holds_without_repro_audit(cli, tmp_path):
     shutil.copy(CASES / "numpy_hash_seed.py", path := tmp_path / "work.py")
     sides = ("-a", "env.PYTHONHASHSEED=1", "-b", "env.PYTHONHASHSEED=2")
@@ -180,6 +182,7 @@ def shards(tmp_path):
     return line_of(tmp_path / "listdir_order.py", "os.listdir(")
 
 
+@pytest.mark.medium
 def test_another_machines_directory_order_is_replayed(cli, tmp_path, shards):
     # Python imports this before the worker starts, so the listing is in another order with no setting to show for it.
     (tmp_path / "host").mkdir()

@@ -46,6 +46,7 @@ def first_origin(found):
         ("through_bits", "numpy", "undecided", "no-shadow"),
     ],
 )
+@pytest.mark.medium
 def test_the_difference_is_found_at_its_line(verdict, function, needs, nature, reason):
     assert first_origin(verdict(function, needs)) == (nature, function, reason)
 
@@ -53,6 +54,7 @@ def test_the_difference_is_found_at_its_line(verdict, function, needs, nature, r
 @pytest.mark.parametrize(
     ("function", "needs"), [("half_precision", "numpy"), ("after_the_graph", "numpy"), ("integrated", "scipy")]
 )
+@pytest.mark.medium
 def test_a_correct_rewrite_is_rounding(verdict, function, needs):
     found = verdict(function, needs)
     assert found.nature == "rounding"
@@ -61,6 +63,7 @@ def test_a_correct_rewrite_is_rounding(verdict, function, needs):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.medium
 def test_data_that_equals_a_literal_equals_it_in_the_shadow_too(verdict, dtype):
     assert first_origin(verdict("exact_tie", dtype=dtype)) == ("logic", "exact_tie", "other-op")
 
@@ -69,6 +72,7 @@ def test_flipped_steps_do_not_hide_a_tiny_fault_in_float64(verdict):
     assert first_origin(verdict("binned"))[:2] == ("logic", "binned")
 
 
+@pytest.mark.medium
 def test_a_fault_in_a_function_that_a_solver_calls(verdict):
     assert first_origin(verdict("integrated", "scipy", rate=0.3001)) == ("logic", "integrated", "arguments")
 
@@ -80,11 +84,13 @@ def test_components_with_other_signs_and_order(verdict):
 
 
 @pytest.mark.parametrize("change", ["merge", "fillna", "sort", "rolling", "groupby"])
+@pytest.mark.medium
 def test_a_pandas_statement_is_an_origin(verdict, change):
     assert first_origin(verdict("report", "pandas", change=change)) == ("logic", change, "arguments")
 
 
 @pytest.mark.parametrize(("change", "lazy"), [("fill_null", False), ("polars_sort", True), ("window", True)])
+@pytest.mark.medium
 def test_a_polars_statement_is_an_origin(verdict, change, lazy):
     assert first_origin(verdict("polars_report", "polars", change=change, lazy=lazy)) == ("logic", change, "arguments")
 
@@ -131,6 +137,7 @@ def test_a_shuffle_that_is_the_same_on_both_sides_is_not_blamed(verdict):
 
 
 @pytest.mark.parametrize("function", ["huge", "tiny_beside_large", "cancelled_in_float64"])
+@pytest.mark.medium
 def test_a_bug_among_values_of_an_unusual_size_is_not_rounding(verdict, function):
     found, control = verdict(function), verdict(function, bug=False)
     assert found.nature in ("logic", "undecided") and not found.allowed
@@ -138,6 +145,7 @@ def test_a_bug_among_values_of_an_unusual_size_is_not_rounding(verdict, function
     assert 0 < control.gap < 1e-3
 
 
+@pytest.mark.medium
 def test_only_a_decomposition_excuses_columns_in_another_order(verdict):
     assert verdict("swapped_after_neighbours", "sklearn").nature == "logic"
 

@@ -25,6 +25,7 @@ def contents(capture):
         ("polars_tables", "polars"),
     ],
 )
+@pytest.mark.medium
 def test_shadows_are_what_the_program_gives_in_float64(runs, function, library):
     pytest.importorskip(library)
     narrow = runs.shadowed(PROGRAMS, function, {"dtype": "float32"})

@@ -19,6 +19,7 @@ def assert_near(got, expected):
 
 
 @pytest.mark.parametrize("name", OPS)
+@pytest.mark.medium
 def test_results_and_gradients_are_near_torchs_in_float64(name):
     function, *shapes = OPS[name]
     torch.manual_seed(1)
@@ -41,6 +42,7 @@ def test_results_and_gradients_are_near_torchs_in_float64(name):
     ],
 )
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.medium
 def test_layers_in_training_and_in_inference_mode(make):
     torch.manual_seed(0)
     module, x = make(), torch.randn(5, 3, 4)
@@ -71,6 +73,7 @@ def test_a_float16_function_is_not_rounded_through_float32(name):
 
 
 @pytest.mark.parametrize("name", workloads.OPTIMIZERS)
+@pytest.mark.medium
 def test_an_optimizer_has_one_formula(name):
     weight = torch.linspace(-1, 1, 54).reshape(6, 9)
     options = {

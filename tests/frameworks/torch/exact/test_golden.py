@@ -29,6 +29,7 @@ def run_golden(*args, before=(), env=None):
 
 
 @pytest.mark.parametrize("dtype", [" float32", " bfloat16", " float16"])
+@pytest.mark.medium
 def test_this_machine_gives_the_golden_digests(dtype):
     assert PROGRAMS.keys() == GOLDEN.keys()
     assert [name for name in GOLDEN if name.endswith(dtype) and golden.digest(PROGRAMS[name]) != GOLDEN[name]] == []

@@ -61,6 +61,7 @@ def test_an_unmodified_program_with_its_threads_loaders_and_numpy_calls(tmp_path
         ("onnxruntime", "onnxruntime.InferenceSession(b'')", "InferenceSession at work.py:3 has no exact form"),
     ],
 )
+@pytest.mark.medium
 def test_nothing_runs_natively_in_silence(cli, tmp_path, module, call, words):
     write(tmp_path, f"import {module}\ndef main():\n    return {call}")
     cli("run", "work.py:main", *EXACT).refused(words)
@@ -80,6 +81,7 @@ def test_a_script_that_imports_a_library_with_its_own_arithmetic_gets_a_note(tmp
         pytest.param(("--ops", "*.float32"), marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.medium
 def test_the_op_suite_is_the_same_in_every_framework(tmp_path, selection):
     got, digests = capture(tmp_path, *selection, *EXACT), collections.defaultdict(list)
     for entry in got.manifest["tensors"]:
