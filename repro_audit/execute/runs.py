@@ -78,7 +78,7 @@ class Runs:
 
     def start_servers(self, specs: Sequence[RunSpec]) -> None:
         """A server runs none of the workload's code, so it can import while a fresh run goes on."""
-        if self._forks and _cores() > 1 and not any(spec.settings.get("autotune") for spec in specs):
+        if self._forks and core_count() > 1 and not any(spec.settings.get("autotune") for spec in specs):
             self._forks.start_in_background(specs)
 
     def try_forks(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Bundle | None]:
@@ -194,10 +194,10 @@ def side_by_side(spec: RunSpec) -> int:
     """How many such runs may go at once. Scripts and programs write files, launchers take ports, GPUs fill up."""
     shared = spec.target.writes_results or spec.launcher or "cuda" in spec.device
     # Kernels that are chosen by timing them would depend on the load.
-    return 1 if shared or spec.settings.get("autotune") else min(_cores(), 4)
+    return 1 if shared or spec.settings.get("autotune") else min(core_count(), 4)
 
 
-def _cores() -> int:
+def core_count() -> int:
     return os.process_cpu_count() or 1
 
 

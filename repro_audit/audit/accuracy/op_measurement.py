@@ -10,12 +10,13 @@ from msgspec import Struct
 from repro_audit.audit.accuracy.domains import Bounds, Domain, domain_of
 from repro_audit.audit.accuracy.evaluator import Evaluator, OpFailed
 from repro_audit.audit.accuracy.op_selection import Subject, function_subjects, suite_subjects
-from repro_audit.audit.accuracy.parallel import core_count, tally_in_chunks
+from repro_audit.audit.accuracy.parallel import tally_in_chunks
 from repro_audit.audit.accuracy.references import REFERENCES
 from repro_audit.audit.accuracy.results import Accuracy, Gate, Measurement, Tally, Unit
 from repro_audit.audit.accuracy.sums import SUMS, ExactSums, exact_sums, tally_of_sums
 from repro_audit.audit.accuracy.tallies import confirmed, tally_of
 from repro_audit.errors import AuditError
+from repro_audit.execute.runs import core_count
 from repro_audit.execute.spec import RunSpec
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.formats import DType

@@ -1,20 +1,16 @@
 """Runs the chunks of a measurement on all cores. NumPy releases the GIL while it computes."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from repro_audit.audit.accuracy.results import Tally
 from repro_audit.audit.accuracy.tallies import merged
+from repro_audit.execute.runs import core_count
 from repro_audit.floats.formats import DType
 
 # Past this many threads, they mostly queue for the GIL.
 _MOST_THREADS = 16
-
-
-def core_count() -> int:
-    return os.process_cpu_count() or 1
 
 
 def tally_in_chunks(
