@@ -1,5 +1,7 @@
 """Dispatches to a command, and turns whatever happens into an exit code."""
 
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -86,6 +88,9 @@ def exit_code(args: list[str] | None = None) -> int:
 def main() -> NoReturn:
     # Unwinding stops the workers and removes their half-written files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Searching the imported modules for cycles, as they load and again at exit, is a quarter of a short command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     sys.exit(exit_code())
 
 

@@ -14,7 +14,7 @@ from repro_audit.protocol.digests import new_hasher
 from repro_audit.storage.tensor import Array, Tensor
 
 # Large enough that NumPy's time hides Python's, and small enough to stay in cache.
-BLOCK_ELEMENTS = 1 << 19
+BLOCK_ELEMENTS = 1 << 18
 # More threads than this only wait for the interpreter's lock.
 THREADS = min(4, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
@@ -70,6 +70,8 @@ class Pair:
 
         hash_a, hash_b = (new_hasher() if verify and side.stored_digest else None for side in (self.a, self.b))
         starts = range(0, self.size, self.step)
+        if len(starts) > 1:
+            _keep_freed_memory()
         for block, result in in_order(task, starts, min(self.threads, len(starts))):
             for hasher, stored in ((hash_a, block.stored_a), (hash_b, block.stored_b)):
                 if hasher:
