@@ -77,7 +77,7 @@ from peers import peer
 def main():
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval()
     seconds = {"plain": [], "traced": [], "hashing": []}
-    for way in ["plain", *["plain", "traced"] * 16, *["hashing"] * 3]:
+    for way in ["plain", *["plain", "traced"] * 40, *["hashing"] * 3]:
         os.environ["PEER"] = way
         with torch.no_grad(), contextlib.nullcontext() if way == "traced" else _disable_current_modes(), peer():
             start = time.perf_counter()

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from repro_audit.floats.dot import dot
 from repro_audit.storage.tensor import Array
-
-# A dot product this short is accurate in float32, and no BLAS starts threads for it.
-_SEGMENT = 1024
 
 
 class Moments(NamedTuple):
@@ -43,17 +41,17 @@ class Sized(NamedTuple):
 def moments_of(size: int, a: Sized, b: Sized | None, error: Sized | None) -> Moments:
     """`b` and `error` are None where B equals A."""
     unit_a, scaled_a = _scaled(a)
-    norm_a = math.sqrt(_dot(scaled_a, scaled_a))
+    norm_a = math.sqrt(dot(scaled_a, scaled_a))
     root = math.sqrt(size)
     if b is None or error is None:
         return Moments(size, norm_a / root * unit_a, norm_a / root * unit_a, 0.0, 1.0)
     (unit_b, scaled_b), (unit_error, scaled_error) = _scaled(b), _scaled(error)
-    norm_b, norm_error = math.sqrt(_dot(scaled_b, scaled_b)), math.sqrt(_dot(scaled_error, scaled_error))
+    norm_b, norm_error = math.sqrt(dot(scaled_b, scaled_b)), math.sqrt(dot(scaled_error, scaled_error))
     if unit_a == unit_b == unit_error == 1 and norm_error < min(norm_a, norm_b) / 16:
         # The law of cosines saves a pass over both sides. It loses no digits where they are this close.
         cosine = 1 - (norm_error**2 - (norm_a - norm_b) ** 2) / (2 * norm_a * norm_b)
     else:
-        cosine = _dot(scaled_a, scaled_b) / (norm_a * norm_b) if norm_a and norm_b else 0.0
+        cosine = dot(scaled_a, scaled_b) / (norm_a * norm_b) if norm_a and norm_b else 0.0
     return Moments(size, norm_a / root * unit_a, norm_b / root * unit_b, norm_error / root * unit_error, cosine)
 
 
@@ -62,11 +60,3 @@ def _scaled(sized: Sized) -> tuple[float, Array]:
     if 2.0**-40 < peak < 2.0**40 or peak in (0, math.inf):
         return 1.0, values
     return peak, values.astype(np.float64) / peak
-
-
-def _dot(x: Array, y: Array) -> float:
-    whole = x.size - x.size % _SEGMENT if x.size > _SEGMENT else 0
-    total = float(x[whole:].dot(y[whole:]))
-    if whole:
-        total += float((x[:whole].reshape(-1, 1, _SEGMENT) @ y[:whole].reshape(-1, _SEGMENT, 1)).sum(dtype=np.float64))
-    return total

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from repro_audit.floats.dot import dot
 from repro_audit.floats.formats import DType
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.floats.tables import Array, ladder, rounding_table, value_table
@@ -61,6 +62,11 @@ def all_finite(array: Array, dtype: DType) -> bool:
     if dtype.itemsize == 2 and dtype.inexact:
         # NumPy tests 16-bit floats one at a time.
         return int(np.max(array.view(np.uint16) & 0x7FFF, initial=0)) < infinity_bits(dtype)
+    if dtype.name in ("float32", "float64") and array.size >= 1 << 16 and array.flags.c_contiguous:
+        # A sum of squares takes half the time of `isfinite`. It decides unless it overflows.
+        with np.errstate(all="ignore"):
+            if math.isfinite(dot(flat := array.reshape(-1), flat)):
+                return True
     return bool(np.isfinite(decode(array, dtype)).all())
 
 

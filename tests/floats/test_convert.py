@@ -119,3 +119,12 @@ def test_subnormals_survive_flush_to_zero():
     finally:
         fpu.set_flushing(False)
     assert bits.tolist() == [1]
+
+
+@pytest.mark.parametrize("name", ["float32", "float64"])
+@pytest.mark.parametrize("at", [0, 70_000, -1])
+def test_one_nan_or_inf_in_a_large_array_is_counted_and_a_huge_value_is_not(name, at):
+    values = np.ones(100_003, name)
+    for value, counts in ((np.nan, (1, 0)), (-np.inf, (0, 1)), (np.finfo(name).max, (0, 0)), (2, (0, 0))):
+        values[at] = value
+        assert count_nonfinite(values, DTYPES[name]) == counts
