@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from repro_audit.compare.groups import group_bundles
+from repro_audit.compare.lookalikes import with_same_lookalikes
 from repro_audit.compare.named_tensors import bundles_agree, compare_bundles
 from repro_audit.compare.naming import renamed
 from repro_audit.compare.results import USUAL, Comparison, Detail, TensorDiff, Verdict, worst_of
@@ -68,6 +69,7 @@ def diff_bundles(
     bundles: Sequence[Bundle], rules: Rules = NO_RULES, detail: Detail = USUAL, *, allow_rounding: bool = False
 ) -> DiffResult:
     """The first is the reference."""
+    bundles = with_same_lookalikes(bundles)
     if len(bundles) == 2:
         comparison = compare_bundles(*_across_ranks(bundles[0], bundles[1], rules), rules, detail)
         result = DiffResult(

@@ -97,7 +97,8 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int, list_sources: bool = False) 
             notes += (
                 [] if unstable else ["Intercepting the ops for the shadows changed the outputs, which are that run's."]
             )
-    manifest = manifest_of(kept)
+    manifest = manifest_of(kept if pairs else runs.lookalikes.settled(kept, runs.attempt))
+    notes += runs.notes
     notes += _input_notes(*pairs[0]) if pairs else []
     manifest = replace(
         manifest,

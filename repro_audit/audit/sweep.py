@@ -60,7 +60,10 @@ class Sweep(Struct, kw_only=True):
 
 def sweep(spec: RunSpec, only: Sequence[str], progress: Progress) -> Sweep:
     with runs_in(Path() if spec.launcher else None, progress) as runs:
-        return replace(sweep_with(RunCache(runs, spec), only), runs=runs.count)
+        result = sweep_with(RunCache(runs, spec), only)
+        if runs.lookalikes.tell_sides_apart(runs.attempt):
+            result = sweep_with(RunCache(runs, spec), only)
+        return replace(result, runs=runs.count, notes=[*result.notes, *runs.notes])
 
 
 def sweep_with(cache: RunCache, only: Sequence[str]) -> Sweep:

@@ -53,11 +53,12 @@ class Observer:
         return FileWatcher(str(self._folder.parent), self._spec.folder, scan)
 
     def gather(self, finished: Finished, watcher: FileWatcher, manifest: Manifest) -> Gathered:
-        ranks = len(finished.manifests)
+        spec, ranks = self._spec, len(finished.manifests)
         # A launcher may have started workers on other machines.
         watcher.is_blind |= len(watcher.workers) < ranks
-        observed = Observed(finished.scratch, watcher, finished.pid, ranks)
-        spec = self._spec
+        # A replay may give the date of any earlier run.
+        days = range(0 if spec.watch else day.number, day.number + 1) if (day := spec.other_day) else ()
+        observed = Observed(finished.scratch, watcher, finished.pid, ranks, spec.lookalikes, days)
         scrubber = Scrubber(spec.target.args, spec.settings, spec.launcher)
         return gather(observed, manifest, self._folder, spec.settings, scrubber, self._source, spec.checkout)
 

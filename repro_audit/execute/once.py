@@ -51,6 +51,7 @@ def run_once(
         emulator=emulator(spec.cpu),
         checkout=spec.checkout,
         watch=spec.watch,
+        other_day=spec.other_day,
         listing_orders=spec.listing_orders,
         import_log=spec.import_log,
     )

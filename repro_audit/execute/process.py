@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from copy import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,6 +21,7 @@ import msgspec
 from repro_audit.errors import AuditError, UnsupportedError
 from repro_audit.execute.cleanup_guard import end_processes
 from repro_audit.execute.command import worker_command, worker_environment
+from repro_audit.execute.lookalikes import pausing
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.streams import Streams
 from repro_audit.execute.workspace import guarded
@@ -91,7 +92,8 @@ def run_worker(
             assert guard.stdin
             try:
                 guard.stdin.write(b"%d %s\n" % (worker.pid, marker))
-                finished = _wait(worker, spec.timeout, scratch / PROGRESS, progress, cancelled)
+                with pausing(worker.pid, spec.pause) if spec.pause else nullcontext():
+                    finished = _wait(worker, spec.timeout, scratch / PROGRESS, progress, cancelled)
             finally:
                 end_processes(worker.pid, marker)
                 worker.wait()

@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from repro_audit.errors import AuditError
+from repro_audit.execute.lookalikes import Lookalikes
 from repro_audit.execute.once import run_once
 from repro_audit.execute.spec import RunSpec
 from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.manifest import Manifest
+from repro_audit.protocol.outside import OtherDay
 from repro_audit.storage.tensor import Bundle
 
 if TYPE_CHECKING:
@@ -54,6 +56,12 @@ class Runs:
         self.forking = Forking.NEVER
         # How many runs were forks, and how many of those were set aside because a fresh run gave other bits.
         self.forked = self.set_aside = 0
+        self.lookalikes = Lookalikes()
+        # What the repeats have shown, for the report.
+        self.notes: list[str] = []
+        self.has_tried_other_days = False
+        # The lines that take a seed from the date. Each later run gets a date of its own there, so that they vary.
+        self.date_lines: list[str] = []
         self._forks: Forks | None = None
         self._fresh_bits: set[Bits] = set()
 
@@ -148,7 +156,11 @@ class Runs:
         label = f"run {number}: {purpose}"
         self._say(label)
         folder = self.folder / f"run-{number}"
-        return run_once(spec, folder, lambda status: self._say(f"{label}, {status}"), self._cancelled, server)
+        day = OtherDay(self.date_lines, number) if self.date_lines else spec.other_day
+        informed = replace(spec, lookalikes=self.lookalikes.decided, other_day=day)
+        capture = run_once(informed, folder, lambda status: self._say(f"{label}, {status}"), self._cancelled, server)
+        self.lookalikes.note(spec, manifest_of(capture))
+        return capture
 
     def _fork(self, spec: RunSpec, purpose: str) -> Bundle | None:
         """None if there is no server for it, or if it failed, since only a fresh run's failure is the workload's."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import Checkout, Tracing
 from repro_audit.protocol.manifest import Target
-from repro_audit.protocol.outside import Watch
+from repro_audit.protocol.outside import OtherDay, Watch
 from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
 
 
@@ -37,6 +37,11 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     checkout: Checkout | None = None
     # Log the reads of outside state, and replay some of them.
     watch: Watch | None = None
+    other_day: OtherDay | None = None
+    # Which of the numbers that look like timings are results, by earlier runs. None if no other run will keep to it.
+    lookalikes: dict[str, bool] | None = None
+    # Keep stopping the workload for about this many seconds, which changes its timings and not its results.
+    pause: float = 0
     # For a `Listing.id`, the `Listing.order` to give that listing.
     listing_orders: dict[str, str] = {}
     # A file in which to list the libraries that it imports, for a fork server.

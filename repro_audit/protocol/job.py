@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Manifest, Settings, Target
-from repro_audit.protocol.outside import Watch
+from repro_audit.protocol.outside import OtherDay, Watch
 
 if TYPE_CHECKING:
     from repro_audit.protocol.shadow import ShadowHints
@@ -127,6 +127,7 @@ class Job:
     emulator: tuple[str, ...] = ()
     checkout: Checkout | None = None
     watch: Watch | None = None
+    other_day: OtherDay | None = None
     # For a `Listing.id`, the `Listing.order` to give that listing.
     listing_orders: dict[str, str] = field(default_factory=dict)
     # A file for the run's `ImportLog`.

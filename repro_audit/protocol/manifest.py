@@ -36,6 +36,22 @@ class Entry:
 
 
 @dataclass
+class Lookalike:
+    """A printed series that looks like a timing, where no source says what it is."""
+
+    # None if it has turned out to be a result, and so is among the tensors.
+    values: Entry | None = None
+    # Its first values, for a report.
+    text: str = ""
+    # How many of its digits a timing would be unlikely to repeat.
+    digits: int = 0
+    # Whether it is longer than the run was, on all the cores together.
+    too_long: bool = False
+    # Whether the repeats gave other values.
+    varies: bool = False
+
+
+@dataclass
 class SettingReport:
     key: str
     value: Value
@@ -143,6 +159,9 @@ class Manifest:
     printed_decimals: int | None = None
     # What it printed or wrote that is not a result, with the reason.
     left_out: dict[str, str] = field(default_factory=dict)
+    lookalikes: dict[str, Lookalike] = field(default_factory=dict)
+    # Whether the target is a program, or a script that starts some.
+    runs_programs: bool = False
     # The variables among the `env.NAME` settings that the user's own code read.
     variables_read: list[str] = field(default_factory=list)
     # The data and source files that it read, and the order in which it got the names in folders.

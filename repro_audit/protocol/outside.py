@@ -120,6 +120,20 @@ class Watch:
     variants: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class OtherDay:
+    """Asks a worker to give an earlier date and time to the reads of the clock at these lines, each FILE:NUMBER."""
+
+    lines: list[str]
+    # Each number stands for another day.
+    number: int = 0
+
+
+def seconds_earlier(number: int) -> int:
+    """For an `OtherDay`. It is 5 to 20 years ago, so that no file looks old enough to be cleaned up."""
+    return (7351 - number * 383 % 5500) * 86_400 + (number + 1) * 3661
+
+
 def file_id(path: str) -> str:
     """The name by which `Watch.held` asks for a file's content to be replayed."""
     return f"file@{path}"

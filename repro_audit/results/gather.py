@@ -4,6 +4,7 @@ import importlib
 import os
 import re
 import time
+from collections.abc import Sequence
 from copy import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,10 @@ from repro_audit.errors import AuditError
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.job import CHILDREN, DRAWN_IDS, STREAMS, Checkout
 from repro_audit.protocol.manifest import Manifest, Settings, Target
+from repro_audit.protocol.outside import seconds_earlier
+from repro_audit.registry import FRAMEWORKS, frameworks_in
+from repro_audit.results.printed.lookalikes import Lookalikes
+from repro_audit.results.printed.native_clocks import reads_no_clock
 from repro_audit.results.printed.source import Source
 from repro_audit.results.printed.terminal import blocks_of, launchers_part
 from repro_audit.results.printed.transcript import Reading, Transcript
@@ -36,6 +41,10 @@ class Observed(NamedTuple):
     watcher: FileWatcher
     pid: int
     ranks: int
+    # As in `RunSpec`.
+    lookalikes: dict[str, bool] | None = None
+    # The `OtherDay.number` of each date that it may have been given.
+    other_days: Sequence[int] = ()
 
 
 class Gathered(NamedTuple):
@@ -72,11 +81,13 @@ def gather(
     facts = RunFacts(
         watcher.started, finished, observed.pid, newest, watcher.temporary, ids, manifest.environment | settings
     )
+    facts.seconds_earlier = [0, *map(seconds_earlier, observed.other_days)]
     volatile = Volatile(facts, source.flow.time_formats(), source.habits.takes_addresses)
     store, selection = ResultStore(folder, manifest, settings), Selection(target, declared)
-    reading = Reading(
-        store, selection, volatile, source, _Cleaner(scrubber, watcher.working_folder, checkout), observed.scratch
-    )
+    no_clock = not target.runs_in_worker and reads_no_clock(_program(target, watcher.working_folder))
+    lookalikes = Lookalikes(store, _seconds(manifest, facts) * observed.ranks, observed.lookalikes, no_clock)
+    cleaner = _Cleaner(scrubber, watcher.working_folder, checkout)
+    reading = Reading(store, selection, volatile, source, cleaner, observed.scratch, lookalikes)
     for stream in STREAMS:
         own, children = observed.scratch / stream, observed.scratch / f"{CHILDREN}-{stream}"
         if declared and not target.keep:
@@ -104,8 +115,20 @@ def gather(
         observed_names=[name for name in names if name not in recorded],
         printed_decimals=min(reading.decimals or reading.scientific_decimals, default=None),
         left_out=selection.left_out(),
+        lookalikes=lookalikes.found,
+        runs_programs=source.runs_programs or not (target.runs_in_worker or no_clock),
     )
     return Gathered(manifest, reading.has_result)
+
+
+def _program(target: Target, folder: str) -> str:
+    return os.path.join(folder, target.args[0]) if os.sep in target.args[0] else target.args[0]
+
+
+def _seconds(manifest: Manifest, facts: RunFacts) -> float:
+    """The longest that the workload can have timed. Its own time leaves out the imports of frameworks."""
+    imports_one = any(not FRAMEWORKS[name].always_loaded for name in frameworks_in(manifest.environment))
+    return manifest.seconds if manifest.seconds and not imports_one else facts.finished - facts.started
 
 
 def _add_files(files: dict[str, WrittenFile], working_folder: str, target: Target, reading: Reading) -> None:

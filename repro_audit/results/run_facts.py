@@ -33,14 +33,16 @@ class RunFacts:
     ids: Collection[str] = ()
     # The manifest's, with the settings.
     environment: Mapping[str, object] = field(default_factory=dict)
+    # How far back the date may have been set for a line.
+    seconds_earlier: Collection[int] = (0,)
 
     def is_now(self, seconds: float) -> bool:
-        return self.started - 2 <= seconds <= self.finished + 2
+        return any(self.started - 2 <= seconds + back <= self.finished + 2 for back in self.seconds_earlier)
 
     def minutes(self) -> list[datetime.datetime]:
         """Each minute of the run, in local time and in UTC."""
-        first, last = int(self.started - 2) // 60, int(self.finished + 2) // 60
-        moments = range(first * 60, last * 60 + 1, 60)
+        spans = ((int(self.started - 2 - back), int(self.finished + 2 - back)) for back in self.seconds_earlier)
+        moments = (at for first, last in spans for at in range(first // 60 * 60, last + 1, 60))
         return [datetime.datetime.fromtimestamp(at, zone) for at in moments for zone in (None, datetime.UTC)]
 
     def is_this_minute(self, hour: int, minute: int) -> bool:
@@ -49,8 +51,7 @@ class RunFacts:
 
     def could_be_measured(self, duration: str) -> bool:
         """Whether the run lasted long enough to have measured `1.5 s` or `2h 5min`."""
-        amounts = _AMOUNT.findall(duration.lower())
-        return sum(float(n.replace(",", "")) * _SECONDS.get(unit, 1) for n, unit in amounts) <= self._longest
+        return seconds_in(duration) <= self._longest
 
     def could_be_clock(self, text: str) -> bool:
         """Whether `12:30:15` is a time of day during the run, or a duration that it could have measured."""
@@ -112,6 +113,11 @@ class RunFacts:
             word if length >= 6 else rf"(?<=[/_-]){word}(?![\w.])|(?<![\w.]){word}(?=/)" for word, length in others
         ]
         return re.compile("|".join(words[-_MAX_WORDS:]) or "(?!)"), parts
+
+
+def seconds_in(duration: str) -> float:
+    amounts = _AMOUNT.findall(duration.lower())
+    return sum(float(amount.replace(",", "")) * _SECONDS.get(unit, 1) for amount, unit in amounts)
 
 
 def last_pid() -> int:

@@ -25,6 +25,11 @@ class ResultStore:
     def add_tensor(self, name: str, tensor: Tensor) -> None:
         self._outputs.add(Bundle(name, {self._free(name): tensor}))
 
+    def set_aside(self, name: str, tensor: Tensor) -> Entry:
+        """Store the values of something that is not a result so far."""
+        self.add_tensor(name, tensor)
+        return self._outputs.tensors.entries.popitem()[1]
+
     def add_text(self, name: str, text: str) -> None:
         self.others[self._free(name)] = text
 

@@ -118,6 +118,11 @@ def write_recorded(
     inputs = [input_writer.add(e.name, source.capture.inputs[e.name]) if e.file else e for e in manifest.inputs]
     trace = _write_trace(draft / TRACE, steps) if steps else None
     digests = digests_in(steps) if steps else manifest.trace_digests
+    lookalikes = {
+        name: replace(found, values=found.values and replace(found.values, file=None))
+        for name, found in manifest.lookalikes.items()
+    }
+    manifest = replace(manifest, lookalikes=lookalikes)
     write_manifest(draft, replace(manifest, tensors=tensors, inputs=inputs, trace=trace, trace_digests=digests))
     (draft / RECORD).write_bytes(msgspec.json.format(msgspec.json.encode(source.record), indent=1) + b"\n")
 

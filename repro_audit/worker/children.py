@@ -97,7 +97,8 @@ class _AliasFinder:
 
 
 def _needs_session(job: Job) -> bool:
-    return bool(job.watch or job.listing_orders) or not all(key.startswith(("env.", "ascend.")) for key in job.settings)
+    has_hooks = bool(job.watch or job.listing_orders or job.other_day)
+    return has_hooks or not all(key.startswith(("env.", "ascend.")) for key in job.settings)
 
 
 def _set_up_spawned(session: Host, name: str) -> None:

@@ -52,6 +52,10 @@ class AuditRun:
                     self.disagreement, repeats = comparison, number
                     break
             captures.append(again)
+        if not self.disagreement:
+            captures = [runs.lookalikes.settled(each, runs.attempt) for each in captures]
+        for each in captures:
+            manifest_of(each).notes += runs.notes
         failed = [tensor.name for tensor in self.disagreement.moved] if self.disagreement else []
         fingerprint = prober.class_of(spec, manifest_of(first))
         record = Record(format=FORMAT, audit=audit.name, fingerprint=fingerprint, repeatable=not self.disagreement)

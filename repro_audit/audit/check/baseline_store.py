@@ -28,12 +28,13 @@ from repro_audit.audit.check.setup_differences import (
     other_class,
 )
 from repro_audit.compare.files_read import differing_files
+from repro_audit.compare.lookalikes import with_same_lookalikes
 from repro_audit.compare.named_tensors import bundles_agree, compare_bundles
 from repro_audit.compare.results import Comparison, Detail
 from repro_audit.compare.tolerance import matches
 from repro_audit.errors import AuditError, suggest
 from repro_audit.execute.workspace import workspace
-from repro_audit.protocol.manifest import Manifest
+from repro_audit.protocol.manifest import Lookalike, Manifest
 from repro_audit.protocol.trace import Step
 from repro_audit.shadow.summary import ShadowSummary
 from repro_audit.storage.baseline import (
@@ -51,7 +52,7 @@ from repro_audit.storage.baseline import (
 )
 from repro_audit.storage.capture import read_manifest
 from repro_audit.storage.excerpts import WHOLE
-from repro_audit.storage.trace import needs_whole_digests, read_trace
+from repro_audit.storage.trace import read_trace
 
 
 class BaselineStore:
@@ -124,14 +125,14 @@ class BaselineStore:
         named = (path for path in self.folder.glob("*") if re.fullmatch(f"{ANY_CLASS}|{CLASS_NAME}", path.name))
         return sorted(path for path in named if any(files_of(path)))
 
-    def has_whole_digests(self) -> bool:
-        """Whether a run has to digest large tensors whole, so that its trace can be paired with a baseline's."""
+    def manifests(self) -> list[Manifest]:
+        """Those of the baselines, which say how a run has to be captured so that it can be compared with them."""
+        manifests = []
         for folder in self.folders():
             # A baseline that cannot be read is reported when a run is judged against it.
             with suppress(AuditError, OSError):
-                if needs_whole_digests(read_manifest(folder)):
-                    return True
-        return False
+                manifests.append(read_manifest(folder))
+        return manifests
 
     def _refuse_idle_globs(self, run: Recorded) -> None:
         """An `only` that matches no output is an error, since a misspelt name would leave its tensor unchecked."""
@@ -166,6 +167,12 @@ class BaselineStore:
             others={name: text for name, text in manifest.others.items() if selects(name)},
             trace_digests=manifest.trace_digests,
             observed=manifest.observed,
+            # After a single run, nothing says that those which are not results will be the same next time.
+            lookalikes={
+                name: Lookalike(found.values, found.text)
+                for name, found in manifest.lookalikes.items()
+                if selects(name) and not found.varies and (manifest.repeats > 1 or not found.values)
+            },
             # A file outside the project is in another place on each machine.
             files=[replace(file, source="") for file in manifest.files if not file.path.startswith(("/", "~/"))],
         )
@@ -183,6 +190,7 @@ class BaselineStore:
         return (
             baseline.record.format == FORMAT
             and trace_fits
+            and all(name in baseline.capture.tensors for name in filter(policy.rules.selects, with_values))
             and all(map(policy.rules.selects, (*baseline.capture.tensors, *manifest.others)))
             and all(bool(entry.file) == policy.needs_values(entry.name) for entry in tensors)
             and (not policy.allow_rounding or self._has_every_shadow(baseline, run))
@@ -225,8 +233,8 @@ class BaselineStore:
 
     def _compare(self, baseline: Recorded, run: Recorded) -> Comparison:
         # The manifests are not compared, because a baseline stores only a part of its manifest.
-        a = replace(baseline.capture, manifest=None)
-        b = replace(covered_capture(baseline, run), manifest=None, label="this run")
+        a, b = with_same_lookalikes([baseline.capture, covered_capture(baseline, run)])
+        a, b = replace(a, manifest=None), replace(b, manifest=None, label="this run")
         return compare_bundles(a, b, self._policy.rules, Detail(rows=WHOLE))
 
     def _without_baseline(self, run: Recorded) -> Outcome:

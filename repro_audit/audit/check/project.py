@@ -25,7 +25,7 @@ from repro_audit.execute.runs import Progress, runs_in
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.manifest import digests_comparable
 from repro_audit.storage.baseline import Recorded, open_recorded
-from repro_audit.storage.trace import OTHER_DIGESTS, digests_in, has_trace, read_trace
+from repro_audit.storage.trace import OTHER_DIGESTS, digests_in, has_trace, needs_whole_digests, read_trace
 
 
 def check(
@@ -40,8 +40,11 @@ def check(
         prober = Prober(probe_runs)
 
         def run(audit: Audit) -> Outcome:
-            spec = replace(audit.spec(worker), whole_digests=_store(config, audit).has_whole_digests())
+            stored = _store(config, audit).manifests()
+            spec = replace(audit.spec(worker), whole_digests=any(map(needs_whole_digests, stored)))
             with runs_in(None, progress) as runs:
+                for manifest in stored:
+                    runs.lookalikes.adopt(manifest)
                 return _conclude(config, audit, AuditRun(audit, spec, runs, prober), update)
 
         outcomes = [replace(_guarded(audit, run), source=definition_line(config, audit)) for audit in audits]

@@ -53,7 +53,13 @@ def explain(
         # A pass rests on fresh processes alone, and so does the closer look that `repeats` asks for.
         runs.only_fresh = bool(repeats)
         may_fork = not (alone or allow_rounding or repeats)
-        result = Pipeline(cache_for(runs, base), sides, repeats or REPEATS[len(sides)], emit_to, may_fork).run()
+        for capture in filter(None, (a.capture, b.capture)):
+            runs.lookalikes.adopt(manifest_of(capture))
+        options = sides, repeats or REPEATS[len(sides)], emit_to, may_fork
+        result = Pipeline(cache_for(runs, base), *options).run()
+        if result.verdict == "identical" and runs.lookalikes.tell_sides_apart(runs.attempt):
+            result = Pipeline(cache_for(runs, base), *options).run()
+        result.notes += runs.notes
         if emit_to and not result.emitted:
             problem = "there is no difference" if result.verdict == "identical" else "no op was found"
             result.emitted = Emitted(None, problem)

@@ -41,6 +41,8 @@ class Field(NamedTuple):
     reason: Reason | None
     # As for a Span.
     fits: Callable[[str], bool] | None = None
+    # Whether nothing but its look says that it is a duration or a rate.
+    is_lookalike: bool = False
 
 
 class Column(NamedTuple):
@@ -97,8 +99,8 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
 
     spans = volatile.spans(line, is_result) if len(line) <= MAX_EXAMINED and not _ONLY_NUMBERS.fullmatch(line) else []
     spans = [
-        span._replace(fits=None)
-        if span.fits and _needs_no_check(span, [*(slots or ()), *phrased], line, source)
+        span._replace(fits=None, doubtful=False)
+        if span.doubtful and _needs_no_check(span, [*(slots or ()), *phrased], line, source)
         else span
         for span in spans
     ]
@@ -120,7 +122,8 @@ def layout_of(line: str, volatile: Volatile, source: Source, columns: tuple[Colu
         if span:
             digits = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?").finditer(line, span.start, span.end)
             numbers = [slice(*match.span()) for match in digits]
-            fields.append(Field(span.start, span.end, numbers, span.reason, span.fits))
+            is_lookalike = span.doubtful and span.reason in (Reason.DURATION, Reason.RATE)
+            fields.append(Field(span.start, span.end, numbers, span.reason, span.fits, is_lookalike))
             done = span.end
     edges = [0, *(edge for field in fields for edge in field[:2]), len(line)]
     pieces = [line[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from repro_audit.floats.formats import DTYPES
-from repro_audit.results.store import ResultStore
-from repro_audit.storage.tensor import ArrayTensor, FileTensor
+from repro_audit.storage.tensor import ArrayTensor, FileTensor, Tensor
 
 
 class Series:
@@ -25,13 +24,13 @@ class Series:
                     values.tofile(out)
                 del values[:]
 
-    def store(self, name: str, store: ResultStore) -> None:
+    def tensor(self, name: str) -> Tensor:
+        """Call this once, when the series is complete."""
         if file := self._spilled.get(name):
             with file.open("ab") as out:
                 self.values[name].tofile(out)
-            store.add_tensor(name, FileTensor(file, DTYPES["float64"], (file.stat().st_size // 8,)))
-        else:
-            store.add_tensor(name, ArrayTensor(np.array(self.values[name]).squeeze(), DTYPES["float64"]))
+            return FileTensor(file, DTYPES["float64"], (file.stat().st_size // 8,))
+        return ArrayTensor(np.array(self.values[name]).squeeze(), DTYPES["float64"])
 
     def remove_files(self) -> None:
         for file in self._spilled.values():

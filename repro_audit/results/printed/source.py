@@ -68,6 +68,7 @@ class Source:
         names = NameFlow(trees)
         calls = set(map(called_name, names.calls))
         self._runs_others = bool(self.imports & {"subprocess", "ctypes", "cffi"} or calls & {"system", "savetxt"})
+        self.runs_programs = bool("subprocess" in self.imports or calls & {"system", "popen"})
         self.flow = ClockFlow(names, self.imports)
         self.habits = Habits(names, self.flow)
         self.fixed_text = names.fixed_text

@@ -19,11 +19,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from repro_audit.protocol.digests import new_hasher
-from repro_audit.results.printed.line_fields import MAX_FIELDS, Column, Layout, is_row, layout_of, timing_columns
+from repro_audit.results.printed.line_fields import MAX_FIELDS, Column, Field, Layout, is_row, layout_of, timing_columns
+from repro_audit.results.printed.lookalikes import Lookalikes
 from repro_audit.results.printed.series import Series
 from repro_audit.results.printed.source import Source
 from repro_audit.results.printed.terminal import ZEROS, shown_lines
-from repro_audit.results.printed.volatile import DECISIVE, Volatile
+from repro_audit.results.printed.volatile import DECISIVE, Volatile, says_measured
+from repro_audit.results.run_facts import seconds_in
 from repro_audit.results.selection import Reason, Selection
 from repro_audit.results.store import ResultStore
 
@@ -47,6 +49,7 @@ class Reading:
     # Hides secrets, and makes paths the same on every machine.
     clean: Callable[..., str]
     scratch: Path
+    lookalikes: Lookalikes
     names: int = 0
     # Whether anything was seen that could be a result.
     has_result: bool = False
@@ -89,6 +92,8 @@ class Transcript:
         self._series, self._suspects = Series(reading.scratch / "series"), Series(reading.scratch / "suspects")
         self._suspected: dict[str, Reason] = {}
         self._cleared: set[str] = set()
+        # For each lookalike: the longest time that it has given, and whether its label says that it was measured.
+        self._lookalikes: dict[str, tuple[float, bool]] = {}
         self._lines: Counter[str] = Counter()
         self._hasher, self._has_text = new_hasher(), False
         self._context = _Context()
@@ -111,10 +116,12 @@ class Transcript:
     def close(self) -> None:
         store = self._reading.store
         for name in self._series.values:
-            self._series.store(name, store)
+            store.add_tensor(name, self._series.tensor(name))
         for name, reason in self._suspected.items():
+            values, evidence = self._suspects.tensor(name), self._lookalikes.get(name)
             if name in self._cleared:
-                self._suspects.store(name, store)
+                store.add_tensor(name, values)
+            if name in self._cleared or (evidence and self._reading.lookalikes.add(name, values, *evidence)):
                 self._reading.has_result = True
             else:
                 self._reading.selection.accepts(name, reason, self._label[:-1])
@@ -173,11 +180,9 @@ class Transcript:
                 if not has_words:
                     own = f"{context.series.removesuffix('{}')}{own}" if part.reason else context.series
                 name = f"{self._label} {own}"
-            if part.reason and part.fits and self._is_suspect(name, part.reason):
+            if part.reason and (part.fits or part.is_lookalike) and self._is_suspect(name, part.reason):
                 suspects += [(self._suspects.values.setdefault(name, array("d")), place) for place in part.numbers]
-                longest = re.sub(r"\d", "9", line[part.start : part.end])
-                if part.reason is not Reason.DURATION or ":" in longest or "e-" in longest or not part.fits(longest):
-                    checks.append((name, slice(part.start, part.end), part.fits))
+                checks += self._checks(name, line, part)
             elif selection.accepts(name, part.reason, self._label[:-1]):
                 values, last = self._values(name), name.removeprefix(f"{self._label} ")
                 numbers += [(values, place) for place in part.numbers]
@@ -195,6 +200,18 @@ class Transcript:
         return _Plan(
             numbers, text, name, long, verbatim, self._next_context(line, layout, context, last), suspects, checks
         )
+
+    def _checks(self, name: str, line: str, part: Field) -> list[tuple[str, slice, Callable[[str], bool]]]:
+        """What to test in each later line of this layout, to see whether the suspect can be what it looks like."""
+        text = line[part.start : part.end]
+        if part.is_lookalike:
+            measured = says_measured(line, part.start)
+            seconds = seconds_in(text) if part.fits and not measured else 0
+            self._lookalikes[name] = max(self._lookalikes.get(name, (0, measured)), (seconds, measured))
+        longest = re.sub(r"\d", "9", text)
+        if part.fits and (part.reason is not Reason.DURATION or re.search(":|e-", text) or not part.fits(longest)):
+            return [(name, slice(part.start, part.end), part.fits)]
+        return []
 
     def _is_suspect(self, name: str, reason: Reason) -> bool:
         """Not if the user has decided, either way."""

@@ -165,6 +165,15 @@ def reason_for_name(name: str, *, loosely: bool = False) -> Reason | None:
     return next((reason for pattern, reason in _NAMES if pattern.search(name)), fallback)
 
 
+def says_measured(line: str, start: int) -> bool:
+    """Whether the label before this place calls it a measurement, as `took` and `done in` do."""
+    return bool(_MEASURED.search(_label_before(line, start)))
+
+
+def _label_before(line: str, start: int) -> str:
+    return re.split(r"[|;,\d]", line[max(0, start - 80) : start])[-1]
+
+
 def _is_distinctive(form: str) -> bool:
     """Whether a time in this format is unlikely to be in the data by chance, as `%H:%M` or `%Y` could be."""
     fields = re.findall(r"%-?[a-zA-Z]", form)
@@ -250,7 +259,7 @@ class Volatile:
                 start, end = match.span(match.lastindex or 0 if look.reason else 0)
                 fits = functools.partial(look.fits, self.facts) if look.fits else None
                 if look.reason is Reason.DURATION:
-                    label = re.split(r"[|;,\d]", line[max(0, start - 80) : start])[-1]
+                    label = _label_before(line, start)
                     if _is_modelled(label):
                         continue
                     fits = None if _NOT_ELAPSED.search(label + line[end : end + 12]) else fits

@@ -19,6 +19,10 @@ def set_up_outside(job: Job, scratch: str, rank: int, imports: Imports) -> None:
         reorder_directories(order, job.listing_orders)
     if "threads" in job.settings:
         _limit_joblib_threads(imports, int(job.settings["threads"]))
+    if job.other_day:
+        from repro_audit.worker.outside.clock import set_date_back
+
+        set_date_back(job.other_day)
     if job.watch:
         from repro_audit.worker.outside.watching import watch_reads
 

@@ -1,0 +1,66 @@
+"""A seed from the date changes more slowly than runs follow each other."""
+
+import pytest
+
+from repro_audit.execute.date_reads import date_reads
+from repro_audit.protocol.manifest import Manifest, Target
+from repro_audit.protocol.outside import FileRead
+from tests.conftest import run_cli
+from tests.support import write
+
+DATED = """
+    import datetime, sys
+    import numpy as np
+    today = datetime.date.today()
+    seed = int(sys.argv[1]) if sys.argv[1:] else today.toordinal()
+    print("report of", today)
+    print("mean", np.random.default_rng(seed).normal(size=9).mean())
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "seeding", "computing"),
+    [
+        ("random.seed(int(date.today().strftime('%Y%m%d')))", [1], []),
+        ("day = time.time() // 86400\nstart = time.time()\nsplit(x, random_state=int(day))", [1], []),
+        ("parser.add_argument('--seed', default=datetime.now().day)", [1], []),
+        ("def daily():\n    return time.localtime().tm_yday\nkey = jax.random.key(daily())", [2], []),
+        ("now = datetime.now()\nage = now.year - born", [], [1]),
+        ("cfg = {'seed': 3, 'at': time.time()}\nrandom.seed(cfg['seed'])", [], []),
+        ("random.seed(0)\nnow = datetime.now()\nprint(f'{now.year}-{now.month}', time.time() - start)", [], []),
+    ],
+)
+def test_the_lines_where_the_date_may_matter(tmp_path, source, seeding, computing):
+    manifest = Manifest(
+        format=1, tool="", target=Target("script"), tensors=[], files=[FileRead(write(tmp_path, source))]
+    )
+    expected = tuple([f"work.py:{line}" for line in lines] for lines in (seeding, computing))
+    assert date_reads(manifest, str(tmp_path)) == expected
+
+
+def test_a_seed_from_the_date_is_not_repeatable(tmp_path):
+    done = run_cli("run", write(tmp_path, DATED), "--json", "-", cwd=tmp_path)
+    assert done.json["unstable"] == ["stdout: mean {}"] and any("work.py:4" in note for note in done.json["notes"])
+
+
+@pytest.mark.medium
+def test_a_date_that_is_not_used_as_the_seed_is_not_blamed(tmp_path):
+    done = run_cli("run", write(tmp_path, DATED), "--json", "-", "--", "7", cwd=tmp_path)
+    assert done.code == 0 and not any("work.py" in note for note in done.json["notes"])
+
+
+@pytest.mark.medium
+def test_a_result_that_is_computed_from_the_date_gets_a_note(tmp_path):
+    script = write(tmp_path, "import datetime\nprint('age', datetime.datetime.now().year - 1980)")
+    done = run_cli("run", script, "--json", "-", cwd=tmp_path)
+    assert done.code == 0 and any("work.py:2" in note for note in done.json["notes"])
+
+
+@pytest.mark.slow
+def test_explain_names_the_line_and_check_refuses_it(tmp_path):
+    found = run_cli("explain", write(tmp_path, DATED), "--json", "-", cwd=tmp_path).json
+    assert [(each["kind"], each["source"], each["verified"]) for each in found["sources"]] == [
+        ("clock", "work.py:4", True)
+    ]
+    write(tmp_path, '[audits.a]\ntarget = "work.py"', "repro-audit.toml")
+    assert run_cli("check", "--update", "--json", "-", cwd=tmp_path).json["audits"][0]["verdict"] == "not-repeatable"
