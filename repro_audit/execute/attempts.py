@@ -81,6 +81,11 @@ class Attempts:
 
             collector = Collector(self._spec)
         watcher = observer.new_watcher() if observer else None
+        if not watcher and self._spec.checkout and self._spec.checkout.linked:
+            from repro_audit.execute.observe_results import file_watcher
+
+            # It keeps native code from writing through the links to the user's own files.
+            watcher = file_watcher(self._spec, self._folder)
         with run_worker(self._spec, self._job, self._progress, self._cancelled, watcher, self._server) as finished:
             manifest = with_outside_state(merged(finished.manifests, self._folder), self._spec, finished.scratch)
             manifest = collector.added_to(manifest, self._folder) if collector else manifest

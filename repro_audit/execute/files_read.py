@@ -12,14 +12,14 @@ from pathlib import Path
 
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import Scrubber
-from repro_audit.protocol.digests import file_digest, short_hex
-from repro_audit.protocol.outside import FileRead
+from repro_audit.protocol.digests import WHOLE_BYTES, file_digest, short_hex
+from repro_audit.protocol.outside import SAMPLED, FileRead
 
 MAX_ENTRIES = 500
 # A folder from which more data files than this were read gets one entry for them all.
 MANY_FILES = 32
-# Once this much has been digested, and in a folder of many files, larger files than SMALL_BYTES are only sampled.
-BUDGET_BYTES = 1 << 30
+# A file that would take the total past this is only sampled, unless it has at most SMALL_BYTES.
+BUDGET_BYTES = WHOLE_BYTES
 SMALL_BYTES = 1 << 16
 # The content of a file this short could be found from its digest by trying candidates, so it gets only 16 bits.
 GUESSABLE_BYTES = 128
@@ -70,8 +70,8 @@ class _Digester:
             status = os.stat(file.path)
             if not stat.S_ISREG(status.st_mode) or (status.st_ctime_ns > self._started_ns and not file.digest):
                 return ""
-            self._bytes_left -= status.st_size
-            sampled = one_of_many or self._bytes_left < 0
+            sampled = status.st_size > self._bytes_left
+            self._bytes_left -= 0 if sampled else status.st_size
             digest = _digest(file.path, status.st_size, status.st_ctime_ns, sampled, not one_of_many)
         except OSError:
             return ""
@@ -113,7 +113,9 @@ def _as_one(parent: str, files: list[FileRead]) -> FileRead:
     """The names are part of the method, since another choice of files says nothing about their content."""
     names = short_hex(os.fsencode("\0".join(os.path.basename(file.path) for file in files)))
     digests = short_hex(" ".join(file.digest for file in files).encode())
-    return FileRead(os.path.join(parent, "*"), f"files-{names}:{digests}", files[0].source)
+    sampled = sum(file.digest.startswith(SAMPLED) for file in files)
+    method = f"{SAMPLED}-{sampled}-of-{names}" if sampled else f"folder-{names}"
+    return FileRead(os.path.join(parent, "*"), f"{method}:{digests}", files[0].source)
 
 
 def _shown(path: str, folder: str) -> str:

@@ -48,9 +48,7 @@ class Observer:
 
     def new_watcher(self) -> FileWatcher:
         threading.Thread(target=prepare).start()
-        words = [*self._spec.launcher.split(), *self._spec.target.args[:1]]
-        scan = any(os.path.basename(word) in _PRIVILEGED for word in words)
-        return FileWatcher(str(self._folder.parent), self._spec.folder, scan)
+        return file_watcher(self._spec, self._folder)
 
     def gather(self, finished: Finished, watcher: FileWatcher, manifest: Manifest) -> Gathered:
         spec, ranks = self._spec, len(finished.manifests)
@@ -108,6 +106,11 @@ class Observer:
         else:
             lines += ["Have it print or save its result" + ", or call repro_audit.record()" * target.is_script + "."]
         return AuditError("\n".join(lines))
+
+
+def file_watcher(spec: RunSpec, capture: Path) -> FileWatcher:
+    scan = any(os.path.basename(word) in _PRIVILEGED for word in (*spec.launcher.split(), *spec.target.args[:1]))
+    return FileWatcher(str(capture.parent), spec.folder, scan, spec.checkout)
 
 
 def _locked(descriptor: int) -> bool:

@@ -10,7 +10,7 @@ from repro_audit.execute.files_read import digested
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.manifest import Manifest
-from repro_audit.protocol.outside import LOG, LogLine, Read
+from repro_audit.protocol.outside import LOG, SAMPLED, LogLine, Read
 
 _DECODER = msgspec.json.Decoder(LogLine)
 
@@ -32,9 +32,13 @@ def with_outside_state(manifest: Manifest, spec: RunSpec, scratch: Path) -> Mani
             reads[read.id] = read
     listings = {line.listing.id: line.listing for line in reversed(lines) if line.listing}
     scrubber = Scrubber(spec.target.args, spec.settings)
+    files = digested([line.file for line in lines if line.file], spec, (scratch / "job").stat().st_ctime_ns)
+    sampled = [file.path for file in files if file.digest.startswith(SAMPLED)]
+    note = f"Too large to digest whole, so a report may not say that it changed: {', '.join(sampled[:3])}."
     return replace(
         manifest,
-        files=digested([line.file for line in lines if line.file], spec, (scratch / "job").stat().st_ctime_ns),
+        files=files,
+        notes=[*manifest.notes, *[note] * bool(sampled)],
         listings=[replace(each, folder=scrubber.text(each.folder)) for each in reversed(listings.values())],
         reads=list(reads.values()),
         tables=[line.table for line in lines if line.table],

@@ -10,6 +10,9 @@ if is_borrowed("xxhash._xxhash"):
 else:
     import xxhash as _xxhash
 
+# The most that is read to digest the files that one run has read. That takes a few seconds, from the page cache.
+WHOLE_BYTES = 16 << 30
+
 
 def new_hasher(data: Any = b"") -> Any:
     """XXH3-128, with `update` and `hexdigest`. Like the others here, it takes bytes or any contiguous buffer."""
@@ -27,7 +30,7 @@ def xxh64(data: Any) -> int:
     return digest
 
 
-def file_digest(path: str, whole_up_to: int = 256 << 20) -> str:
+def file_digest(path: str, whole_up_to: int = WHOLE_BYTES) -> str:
     """METHOD:HEX. A file of more than `whole_up_to` bytes is known by its size and 16 evenly spaced blocks."""
     with open(path, "rb", buffering=0) as file:
         size = file.seek(0, 2)

@@ -37,7 +37,7 @@ class Entry:
 
 @dataclass
 class Lookalike:
-    """A printed series that looks like a timing, where no source says what it is."""
+    """A series that looks like a timing, where no source says what it is."""
 
     # None if it has turned out to be a result, and so is among the tensors.
     values: Entry | None = None

@@ -10,6 +10,8 @@ Kind = Literal["entropy", "clock", "directory-order", "file", "hash-order", "wor
 LOG = "outside"
 # In place of a `Listing.order`, the order of the sorted names.
 SORTED = "sorted"
+# How the method of a `FileRead.digest` starts if it covers only some blocks of the content.
+SAMPLED = "sampled"
 
 
 class Stage(IntEnum):

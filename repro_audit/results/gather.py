@@ -150,7 +150,7 @@ def _add_files(files: dict[str, WrittenFile], working_folder: str, target: Targe
         objection = reading.selection.objection(name, reason)
         if objection is None or (objection is Reason.UNDECLARED and has_kept_part):
             try:
-                add_file(Path(path), name, files[path].appended_at, reading)
+                add_file(Path(path), name, files[path], reading)
             except OSError as error:
                 raise AuditError(f"could not read {name}, which the workload wrote: {error.strerror}.") from None
         else:

@@ -59,6 +59,10 @@ class Selection:
         is_blanket = re.fullmatch(r"(\w+: ?)?\*", glob) or (within and matches(glob, within))
         return reason if is_blanket else None
 
+    def is_undecided(self, name: str, reason: Reason, within: str) -> bool:
+        """Whether only this reason keeps it from being a result, so that evidence may overrule it."""
+        return self.objection(name, reason, within) is reason and not self.objection(name, None, within)
+
     def is_kept(self, name: str) -> bool:
         """Whether the user has said that this is a result."""
         return any(keep and matches(glob, name) for glob, keep in self._globs)

@@ -10,6 +10,7 @@ from typing import Any
 from repro_audit.errors import AuditError
 from repro_audit.protocol.job import Checkout
 from repro_audit.worker import user_code
+from repro_audit.worker.copy_on_write import detach_before_writing
 
 
 def enter_checkout(checkout: Checkout) -> None:
@@ -19,7 +20,7 @@ def enter_checkout(checkout: Checkout) -> None:
     _pass_to_children([entry for entry in sys.path if entry.startswith(checkout.copy)])
     sys.meta_path.insert(0, _CopyFinder(checkout))
     if checkout.linked:
-        sys.addaudithook(_CopyOnWrite(checkout))
+        sys.addaudithook(functools.partial(detach_before_writing, checkout))
     if checkout.changed_sources:
         sys.addaudithook(functools.partial(_check_native_code, checkout))
 
@@ -79,40 +80,3 @@ class _CopyFinder:
                 f"{name} is imported from an installed copy, {location}, which git= cannot change.\n"
                 "Install the project as editable: pip install -e ."
             )
-
-
-class _CopyOnWrite:
-    """Large untracked files and folders are links to the user's own. A write replaces the link with a copy first."""
-
-    def __init__(self, checkout: Checkout) -> None:
-        self._checkout = checkout
-
-    def __call__(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "open" and not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR):
-            self._detach(args[0], with_contents=not args[2] & os.O_TRUNC)
-        elif event in ("os.mkdir", "os.remove", "os.rmdir", "os.rename"):
-            for path in args[: 2 if event == "os.rename" else 1]:
-                self._detach(os.path.dirname(os.path.abspath(path)), with_contents=True)
-
-    def _detach(self, given: Any, with_contents: bool) -> None:
-        """Each linked folder on the way to this path becomes a folder of links."""
-        path = self._checkout.copy
-        steps = os.path.relpath(os.fsdecode(given), path).split(os.sep)
-        for number, step in enumerate(steps if steps[0] != os.pardir else (), 1):
-            path = os.path.join(path, step)
-            original = os.readlink(path) if os.path.islink(path) else ""
-            if original.startswith(self._checkout.copy + os.sep):
-                # This is one of the user's own links, and what it leads to may be one of ours.
-                self._detach(os.path.join(original, *steps[number:]), with_contents)
-                return
-            if not original.startswith(self._checkout.project + os.sep):
-                continue
-            os.unlink(path)
-            if os.path.isdir(original):
-                os.mkdir(path)
-                for name in os.listdir(original):
-                    os.symlink(os.path.join(original, name), os.path.join(path, name))
-            elif with_contents:
-                import shutil
-
-                shutil.copy2(original, path)

@@ -286,5 +286,5 @@ def _linked_note(paths: tuple[str, ...]) -> str:
     names = ", ".join(paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
     return (
         f"These untracked paths are too large to copy, so each revision has links to your own: {names}. "
-        "Python's writes to them go to a copy, but a write from native code would reach your files."
+        "A write to one goes to a copy."
     )

@@ -38,7 +38,7 @@ class ClockFlow:
         self._known: dict[str, bool] = {}
         self._reach = Reach(names, self._measures)
         self.reads_clock, self._reached = not self._reach.is_empty, self._reach.names
-        self._stores_clock = self.reads_clock and any(map(self._may_store_clock, names.nodes))
+        self.stores_clock = self.reads_clock and any(map(self._may_store_clock, names.nodes))
         is_open = set(map(called_name, names.calls)) & {"system", "popen", "exec"} or names.keys & {"verbose", "disp"}
         # Whether every timing in the run is one that the script's own code took.
         self._takes_all = bool(names.nodes) and imports <= _UNTIMED_MODULES and not is_open
@@ -46,7 +46,7 @@ class ClockFlow:
         self.labels = {
             _label(call) for call in names.calls if called_name(call) in _SHOWING and self.may_be_clock(call)
         }
-        self.labels_all = self._takes_all and not self._stores_clock and "" not in self.labels
+        self.labels_all = self._takes_all and not self.stores_clock and "" not in self.labels
         spelt = " ".join([names.fixed_text, *names.values, *map(name_of, names.nodes)])
         self._words = set(_WORD.findall(spelt.lower()))
 
@@ -84,7 +84,7 @@ class ClockFlow:
 
     def key_may_be_clock(self, key: str, *, in_file: bool = False) -> bool:
         """The same for a heading or a key. With `in_file`, a timing that is only ever printed does not count."""
-        if in_file and not self._stores_clock:
+        if in_file and not self.stores_clock:
             return False
         if key in self._values:
             return key in self._reached

@@ -5,6 +5,7 @@ the others'. So the loss is `epoch # loss {} (#)`. Numbers with only spaces, com
 printed array, are one field.
 """
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -55,6 +56,8 @@ class Column(NamedTuple):
     # Where its title stands in the heading.
     start: int
     end: int
+    # Whether nothing but its title says so.
+    doubtful: bool
 
 
 class Layout(NamedTuple):
@@ -141,8 +144,9 @@ def timing_columns(heading: str, source: Source) -> tuple[Column, ...]:
     columns = []
     for index, cell in enumerate(cells if is_table else ()):
         reason = Reason.DURATION if source.flow.key_is_clock(cell[0]) else reason_for_name(cell[0])
+        doubtful = not (SURELY_TIMED.search(cell[0]) or source.flow.key_is_clock(cell[0]))
         if reason and (SURELY_TIMED.search(cell[0]) or source.flow.key_may_be_clock(cell[0])):
-            columns.append(Column(len(cells) - index, len(cells), reason, *cell.span()))
+            columns.append(Column(len(cells) - index, len(cells), reason, *cell.span(), doubtful))
     return tuple(columns)
 
 
@@ -167,7 +171,7 @@ def _row_cells(columns: tuple[Column, ...], line: str) -> list[re.Match[str]]:
 
 def _cells_in(columns: tuple[Column, ...], line: str) -> list[Span]:
     pairs = zip(_row_cells(columns, line), columns, strict=False)
-    return [Span(*cell.span(), column.reason) for cell, column in pairs if NUMBER.fullmatch(cell[0])]
+    return [Span(*cell.span(), column.reason, column.doubtful) for cell, column in pairs if NUMBER.fullmatch(cell[0])]
 
 
 def _number_fields(line: str, start: int, end: int) -> list[Field]:
@@ -202,7 +206,13 @@ def _is_computed(span: Span, slots: list[Slot], line: str) -> bool:
 def _may_be_measured(span: Span, line: str, source: Source) -> bool:
     """In a script that labels all its timings: whether this may be one of them, or a library's or a log's own."""
     is_logged = ":" in line[span.start : span.end] and re.search(r"%[HITX]", source.fixed_text)
-    return bool(is_logged or SURELY_TIMED.search(line)) or any(label in line for label in source.flow.labels)
+    return bool(is_logged) or _has_timings_label(line, source)
+
+
+@functools.lru_cache(maxsize=1)
+def _has_timings_label(line: str, source: Source) -> bool:
+    """It is asked for each span of a line."""
+    return bool(SURELY_TIMED.search(line)) or any(label in line for label in source.flow.labels)
 
 
 def _needs_no_check(span: Span, slots: list[Slot], line: str, source: Source) -> bool:

@@ -1,12 +1,10 @@
-"""Numbers that look like timings, where no source says what they are, as in a native program's `latency 0.5 s`.
+"""Numbers that look like timings where no source says what they are, as in a native program's `latency 0.5 s`.
 
 One run gives what evidence it can here. `execute/lookalikes.py` adds that of the repeats.
 """
 
 import os
 from collections.abc import Mapping
-
-import numpy as np
 
 from repro_audit.protocol.manifest import Lookalike
 from repro_audit.results.store import ResultStore
@@ -27,14 +25,10 @@ class Lookalikes:
         self._longest = seconds * (os.process_cpu_count() or 1)
         self._longest_sum = max(self._longest, seconds * _WAITING_WORKERS)
 
-    def add(self, name: str, values: Tensor, seconds: float, says_measured: bool) -> bool:
+    def add(self, name: str, values: Tensor, seconds: float = 0, says_measured: bool = False) -> bool:
         """Whether it is a result. `seconds` is the longest time that it gives, or 0 for a rate or an estimate."""
         first = values.read(0, min(values.size, _VALUES_EXAMINED))
-        # Zeros do not count, since a timing round a `sleep` is a round number with a little added.
-        lengths = (
-            len(np.format_float_positional(value).replace("0", "").strip(".").replace(".", "")) for value in {*first}
-        )
-        digits = sum(max(0, length - _STEADY_DIGITS) for length in lengths)
+        digits = sum(max(0, _telling_digits(text) - _STEADY_DIGITS) for text in {f"{value:.5e}" for value in first})
         is_far_too_long = self._decided is not None and seconds > self._longest_sum
         if self._no_clock or (self._decided or {}).get(name, is_far_too_long):
             self._store.add_tensor(name, values)
@@ -44,3 +38,8 @@ class Lookalikes:
             text = ", ".join(f"{value:g}" for value in first[:_VALUES_SHOWN]) + ", ..." * (values.size > _VALUES_SHOWN)
             self.found[name] = Lookalike(self._store.set_aside(name, values), text, digits, seconds > self._longest)
         return False
+
+
+def _telling_digits(number: str) -> int:
+    """Zeros do not count, since the timing of a `sleep` is a round number with a little added."""
+    return sum(digit in "123456789" for digit in number.partition("e")[0])

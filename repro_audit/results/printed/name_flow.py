@@ -5,6 +5,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from repro_audit.results.printed.sql_columns import inserted_cells
+
 _KEYWORDS_ARE_KEYS = ("dict", "SimpleNamespace", "Namespace", "savez", "savez_compressed", "assign")
 _SEPARATOR = r" *[,;\t] *"
 
@@ -34,7 +36,7 @@ class NameFlow:
         for node in nodes:
             for name, value, exact in self._bindings(node):
                 self.values[name].append((value, exact))
-        for title, cell in _table_cells(nodes):
+        for title, cell in (*_table_cells(nodes), *inserted_cells(nodes)):
             self.values[title].append((cell, True))
         self.values.pop("", None)
         # `model.fit()` has nothing to do with a key or a variable called `fit`.

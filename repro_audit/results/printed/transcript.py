@@ -215,9 +215,7 @@ class Transcript:
 
     def _is_suspect(self, name: str, reason: Reason) -> bool:
         """Not if the user has decided, either way."""
-        selection, within = self._reading.selection, self._label[:-1]
-        undecided = selection.objection(name, reason, within) is reason and not selection.objection(name, None, within)
-        if undecided and len(self._suspected) < MAX_NAMES:
+        if self._reading.selection.is_undecided(name, reason, self._label[:-1]) and len(self._suspected) < MAX_NAMES:
             self._suspected.setdefault(name, reason)
         return name in self._suspected
 

@@ -11,6 +11,7 @@ from repro_audit.results.printed.terminal import blocks_of
 from repro_audit.results.printed.transcript import Reading, Transcript
 from repro_audit.results.printed.volatile import SURELY_TIMED, reason_for_name
 from repro_audit.results.selection import Reason
+from repro_audit.results.written.databases import LOG_SUFFIXES, Snapshot, is_database, read_database
 from repro_audit.results.written.digests import content_digest
 from repro_audit.results.written.pickled import read_pickle
 from repro_audit.results.written.watcher import WrittenFile
@@ -38,7 +39,7 @@ def with_checkpoints_whole(files: dict[str, WrittenFile]) -> dict[str, WrittenFi
     return {outermost(path): written for path, written in files.items()} if folders else files
 
 
-def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -> None:
+def add_file(path: Path, name: str, written: WrittenFile, reading: Reading) -> None:
     """Of a file that the run appended to, only what it added is its own."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -46,6 +47,10 @@ def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -
     except IsADirectoryError:
         _add_bundle(open_bundle(str(path)), name, False, reading)
         return
+    if is_database(head):
+        _add_database(path, name, written.database, reading)
+        return
+    appended_at = written.appended_at
     offset = appended_at or 0
     size -= offset
     if not size:
@@ -62,12 +67,21 @@ def add_file(path: Path, name: str, appended_at: int | None, reading: Reading) -
             transcript = Transcript(f"{name}:", reading)
             transcript.read(["\n".join(comments)])
             transcript.close()
-    elif appended_at is None and (bundle := read_pickle(path, head)):
+    elif appended_at is None and (bundle := read_pickle(path, head, reading.source.flow.stores_clock)):
         _add_pickle(bundle, name, reading)
     elif is_text and size <= MAX_TEXT_BYTES:
         _add_lines(path, name, appended_at, head, reading)
     elif reading.selection.accepts(name):
         reading.store.add_digest(name, content_digest(path, reading.volatile, offset))
+        reading.has_result = True
+
+
+def _add_database(path: Path, name: str, before: Snapshot | None, reading: Reading) -> None:
+    if bundle := read_database(path, before, reading.scratch):
+        _add_bundle(bundle, name, False, reading)
+    elif reading.selection.accepts(name):
+        parts = filter(Path.is_file, (Path(f"{path}{suffix}") for suffix in ("", *LOG_SUFFIXES)))
+        reading.store.add_digest(name, "".join(content_digest(part, reading.volatile) for part in parts))
         reading.has_result = True
 
 
@@ -127,7 +141,11 @@ def _add_pickle(bundle: Bundle, file: str, reading: Reading) -> None:
 def _results_in(bundle: Bundle, file: str, is_text: bool, reading: Reading) -> Iterator[tuple[str, Tensor | str]]:
     for key, tensor in bundle.tensors.items():
         name = file if bundle.bare else f"{file}:{reading.clean(key)}"
-        if reading.selection.accepts(name, None if bundle.bare else _reason(key, tensor, is_text, reading), file):
+        reason = None if bundle.bare else _reason(key, tensor, is_text, reading)
+        is_open = reason and reading.selection.is_undecided(name, reason, file)
+        if is_open and _is_lookalike(key, tensor, reason, reading) and reading.lookalikes.add(name, tensor):
+            reading.has_result = True
+        elif reading.selection.accepts(name, reason, file):
             yield name, tensor
     for key, text in bundle.others.items():
         # A column of text is long, and is stored as a digest. Its first cell shows whether it holds timestamps or ids.
@@ -142,6 +160,13 @@ def _results_in(bundle: Bundle, file: str, is_text: bool, reading: Reading) -> I
             yield name, masked
 
 
+def _is_lookalike(key: str, tensor: Tensor, reason: Reason | None, reading: Reading) -> bool:
+    """Whether nothing but its name says that it is a timing."""
+    is_known = SURELY_TIMED.search(key) or any(map(reading.source.flow.key_is_clock, key.split(".")))
+    is_readable = tensor.dtype.native and tensor.dtype.kind != "complex" and tensor.size > 0
+    return reason in (Reason.DURATION, Reason.RATE) and is_readable and not is_known
+
+
 def _reason(key: str, tensor: Tensor | None, is_text: bool, reading: Reading) -> Reason | None:
     """Why a column, or an entry of a JSON file or a checkpoint, is not a result."""
     if tensor and tensor.size and tensor.dtype.name in ("float64", "int64"):
@@ -154,7 +179,7 @@ def _reason(key: str, tensor: Tensor | None, is_text: bool, reading: Reading) ->
     if flow.key_is_clock(last) or (any(map(flow.key_is_clock, parts[:-1])) and not flow.has_key(last)):
         return Reason.DURATION
     # An array called `time` in a binary file is an axis far more often than a timing.
-    is_small = is_text or tensor is None or tensor.size == 1
+    is_small = is_text or tensor is None or tensor.is_column or tensor.size == 1
     reason = reason_for_name(key, loosely=flow.reaches(last))
     if reason and (SURELY_TIMED.search(last) or (is_small and flow.key_may_be_clock(last, in_file=True))):
         return reason

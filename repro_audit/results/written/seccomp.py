@@ -30,6 +30,9 @@ _OPENAT, _MKDIRAT = Call("open", (0, 1), 2), Call("mkdir", (0, 1), 2)
 _MOVEAT, _MOVE = Call("move", (2, 3), source=(0, 1)), Call("move", (None, 1), source=(None, 0))
 # Its flags are in a structure, which a filter cannot read.
 _OPENAT2 = Call("openat2", (0, 1), 2)
+# These change no file's content, but they could reach through a link into a folder that has to stay as it is.
+_ENTER, _NAME, _NAMEAT = Call("enter", (None, 0)), Call("name", (None, 0)), Call("name", (0, 1))
+_TRUNCATE, _SYMLINKAT = Call("truncate", (None, 0)), Call("name", (1, 2))
 # For each machine: its AUDIT_ARCH, the number of `seccomp`, and the calls to watch. `link` counts as a move.
 _MACHINES = {
     "x86_64": (
@@ -37,9 +40,15 @@ _MACHINES = {
         317,
         {2: Call("open", (None, 0), 1), 85: Call("creat", (None, 0)), 257: _OPENAT, 437: _OPENAT2}
         | {82: _MOVE, 86: _MOVE, 264: _MOVEAT, 265: _MOVEAT, 316: _MOVEAT}
-        | {83: Call("mkdir", (None, 0), 1), 258: _MKDIRAT},
+        | {83: Call("mkdir", (None, 0), 1), 258: _MKDIRAT}
+        | {76: _TRUNCATE, 80: _ENTER, 84: _NAME, 87: _NAME, 263: _NAMEAT, 88: Call("name", (None, 1)), 266: _SYMLINKAT},
     ),
-    "aarch64": (0xC00000B7, 277, {56: _OPENAT, 437: _OPENAT2, 37: _MOVEAT, 38: _MOVEAT, 276: _MOVEAT, 34: _MKDIRAT}),
+    "aarch64": (
+        0xC00000B7,
+        277,
+        {56: _OPENAT, 437: _OPENAT2, 37: _MOVEAT, 38: _MOVEAT, 276: _MOVEAT, 34: _MKDIRAT}
+        | {45: _TRUNCATE, 49: _ENTER, 35: _NAMEAT, 36: _SYMLINKAT},
+    ),
 }
 _LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
@@ -53,7 +62,7 @@ _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 
 
 class Event(NamedTuple):
-    # "open", "move" or "mkdir".
+    # "open", "move", "mkdir", "enter" for a change of working folder, or "name" where one is added or removed.
     action: str
     path: str
     flags: int = 0
@@ -114,8 +123,10 @@ class Paused(NamedTuple):
             path = self._path(memory, *call.path)
             if call.source:
                 return Event("move", path, source=self._path(memory, *call.source))
+            if call.action in ("enter", "name"):
+                return Event(call.action, path)
             if call.flags is None:
-                return Event("open", path, os.O_WRONLY | os.O_TRUNC)
+                return Event("open", path, os.O_WRONLY | os.O_TRUNC * (call.action == "creat"))
             flags, mode = self.arguments[call.flags : call.flags + 2]
             if call is _OPENAT2:
                 return Event("open", path, *struct.unpack("=QQ", os.pread(memory, 16, flags)))

@@ -13,9 +13,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from repro_audit.errors import AuditError
+from repro_audit.protocol.job import Checkout
 from repro_audit.results.written import seccomp
+from repro_audit.results.written.databases import LOG_SUFFIXES, Snapshot, is_database_file, snapshot_of
+from repro_audit.worker.copy_on_write import detach
 
 MAX_FILES = 200_000
+# SQLite opens a database for writing even to read it, so a run may open many.
+MAX_SNAPSHOTS = 8
 _NOT_FILES = ("/proc/", "/sys/", "/dev/fd/", "/dev/std")
 _TEMPORARY_NAME = re.compile(r"tmp[a-z0-9_]{8}")
 
@@ -25,10 +30,14 @@ class WrittenFile(NamedTuple):
     before: tuple[int, int, int] | None = None
     # If the run only added to it, the size that it had.
     appended_at: int | None = None
+    # If it was a database, what it held.
+    database: Snapshot | None = None
 
 
 class FileWatcher:
-    def __init__(self, own_folder: str, working_folder: str, scan: bool = False) -> None:
+    def __init__(
+        self, own_folder: str, working_folder: str, scan: bool = False, checkout: Checkout | None = None
+    ) -> None:
         """`own_folder` holds the capture and the worker's other files, which are not the workload's."""
         self.started = time.time()
         # The files and folders that were made as `tempfile` and `mktemp` make them.
@@ -43,6 +52,8 @@ class FileWatcher:
         self._project = (working_folder + os.sep,) if working_folder.startswith(self._own) else ()
         self._files: dict[str, WrittenFile] = {}
         self._overflowed = False
+        self._snapshots = 0
+        self._checkout = checkout if checkout and checkout.linked else None
         # The kernel's clock for files is coarser than `time.time`, so the start is read from a file.
         with tempfile.TemporaryFile(dir=own_folder) as file:
             self._started_ns = os.fstat(file.fileno()).st_ctime_ns
@@ -83,7 +94,13 @@ class FileWatcher:
             )
         scanned = self._changed_under(self.working_folder) if self.is_blind else ()
         found = dict.fromkeys(scanned, WrittenFile()) | self._files
-        return {path: written for path, written in found.items() if _stamp(path) not in (None, written.before)}
+        changed = {path: written for path, written in found.items() if _stamp(path) not in (None, written.before)}
+        # A database that was not closed has its last changes in its log.
+        for log in [path for path in changed if path.endswith(LOG_SUFFIXES)]:
+            if (database := log[: -len("-wal")]) in found and is_database_file(database):
+                del changed[log]
+                changed |= {database: found[database]} if os.path.getsize(log) else {}
+        return changed
 
     def _serve(self, listener: int, stop: int) -> None:
         poll = select.poll()
@@ -112,6 +129,8 @@ class FileWatcher:
     def _note(self, event: seccomp.Event) -> None:
         if event.path.startswith(_NOT_FILES):
             return
+        if self._checkout:
+            self._protect_links(self._checkout, event)
         # Links to folders are kept in the name: `outputs/` is the same result wherever it points.
         path = os.path.normpath(event.path) if ".." not in event.path else os.path.realpath(event.path)
         if path.startswith(self._own) and not path.startswith(self._project):
@@ -126,6 +145,14 @@ class FileWatcher:
         elif event.flags & seccomp.WRITING:
             self._open(path, event.flags, event.mode)
 
+    def _protect_links(self, checkout: Checkout, event: seccomp.Event) -> None:
+        """The call is still paused, so it will find a copy in place of any link to the user's own files."""
+        if event.action == "enter" or event.flags & seccomp.WRITING:
+            detach(checkout, event.path, with_contents=not event.flags & os.O_TRUNC)
+        elif event.action != "open":
+            for path in filter(None, (event.path, event.source)):
+                detach(checkout, os.path.dirname(os.path.normpath(path)), with_contents=True)
+
     def _open(self, path: str, flags: int, mode: int) -> None:
         if flags & os.O_EXCL and mode & 0o777 == 0o600 and _is_temporary_name(path):
             self._add_temporary(path)
@@ -133,7 +160,10 @@ class FileWatcher:
             self._add(path, WrittenFile())
         elif path not in self._files:
             before = _stamp(path)
-            self._add(path, WrittenFile(before, (before[1] if before else 0) if flags & os.O_APPEND else None))
+            database = snapshot_of(path) if before and self._snapshots < MAX_SNAPSHOTS else None
+            self._snapshots += bool(database)
+            appended_at = (before[1] if before else 0) if flags & os.O_APPEND else None
+            self._add(path, WrittenFile(before, appended_at, database))
 
     def _move(self, source: str, destination: str) -> None:
         """A file that the run only renamed, as when it backs up an earlier run's output, is not its result."""

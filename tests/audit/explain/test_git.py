@@ -119,6 +119,24 @@ def main():
     assert repository.state() == before
 
 
+def test_native_code_and_other_programs_write_to_copies_of_linked_files(repository, monkeypatch, run_at):
+    monkeypatch.setattr(untracked, "COPY_BYTES", 0)
+    monkeypatch.setattr(untracked, "COPY_FILES", 0)
+    source = """
+import ctypes, os
+def main():
+    os.system("echo 4 >> big.txt; echo 5 > data/deep/x.txt; rm data/old.txt; cd more && mv y.txt z.txt")
+    ctypes.CDLL(None).truncate(b"data/cut.txt", ctypes.c_long(1))
+    return sum(int(open(name).read()) for name in ("big.txt", "data/deep/x.txt", "data/cut.txt", "more/z.txt"))
+"""
+    commit = repository.commit({"work.py": source})
+    names = ("big.txt", "data/deep/x.txt", "data/old.txt", "data/cut.txt", "more/y.txt")
+    repository.write(dict.fromkeys(names, "10"))
+    before = repository.state()
+    assert run_at(commit) == [104 + 5 + 1 + 10]
+    assert repository.state() == before
+
+
 def test_submodules_are_at_their_pinned_commits_even_once_removed(repository, tmp_path):
     inner = Repository(tmp_path / "inner")
     inner.commit({"value.txt": "old"})
