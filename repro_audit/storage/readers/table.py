@@ -8,7 +8,7 @@ import itertools
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -20,6 +20,7 @@ from repro_audit.storage.reading.comments import HOLDS_A_VALUE
 from repro_audit.storage.reading.dialect import sniff
 from repro_audit.storage.reading.lines import Line, SkippedLines, is_comment, ragged
 from repro_audit.storage.reading.numbers import BATCH, Numbers
+from repro_audit.storage.reading.rows import Row, RowReader
 from repro_audit.storage.reading.text_tensor import INTEGER_PAIR, Matrix
 from repro_audit.storage.tensor import Bundle
 from repro_audit.storage.values import BARE_NAME
@@ -30,20 +31,17 @@ MIN_SAMPLE_ROWS = 12
 SAMPLE_CHARACTERS = 1 << 17
 MAX_CELL_CHARACTERS = 1 << 24
 
+# Larger batches are twice as slow, since Python hands their memory back to the system and asks for it again.
+_CELLS_AT_ONCE = 1 << 11
 _COMMA_OR_TWO_POINTS = re.compile(r",|\.\d{3}\.")
-
-
-class _Row(NamedTuple):
-    line: Line
-    cells: list[str]
 
 
 class _Layout(NamedTuple):
     width: int
     # The rows above the table, and those of its header. pandas writes one for each level of its columns.
-    above: list[_Row]
-    header: list[_Row]
-    body: list[_Row]
+    above: list[Row]
+    header: list[Row]
+    body: list[Row]
 
 
 def read_table(file: TextIO, path: Path) -> Bundle | None:
@@ -57,7 +55,8 @@ def read_table(file: TextIO, path: Path) -> Bundle | None:
         return None
     dialect = sniff(sample, path.suffix.lower())
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    first_rows = list(itertools.islice(_rows(file, path, dialect, lambda line: is_comment(line.text)), len(sample)))
+    rows = RowReader(file, path, dialect, lambda line: is_comment(line.text)).rows()
+    first_rows = list(itertools.islice(rows, len(sample)))
     if not first_rows:
         return None
     layout = _find_layout(first_rows)
@@ -70,46 +69,15 @@ def read_table(file: TextIO, path: Path) -> Bundle | None:
     return table.finish()
 
 
-def _rows(
-    file: TextIO, path: Path, dialect: dict[str, Any], skip: Callable[[Line], bool], keep_blank: bool = False
-) -> Iterator[_Row]:
-    """`skip` sees only the lines that start a row, not those that continue a quoted cell."""
-    start: Line | None = None
-    spaced = dialect["delimiter"] == " "
-
-    def lines() -> Iterator[str]:
-        nonlocal start
-        for number, text in enumerate(file, 1):
-            if "\0" in text:
-                raise NotTensors(f"{path}, line {number:,}: it holds a null byte, so it is not text.")
-            if start is None:
-                line = Line(number, text)
-                if (text.lstrip().startswith(("#", "sep=", "`")) and skip(line)) or not (
-                    keep_blank or text.strip(" \n\x1a")
-                ):
-                    continue
-                start = line
-            yield text.strip() if spaced else text
-
-    file.seek(0)
-    try:
-        for cells in csv.reader(lines(), **dialect):
-            assert start is not None
-            yield _Row(start, cells or [""])
-            start = None
-    except csv.Error as error:
-        raise NotTensors(f"{path}, {start}: {error}.") from None
-
-
-def _find_layout(rows: list[_Row]) -> _Layout:
+def _find_layout(rows: list[Row]) -> _Layout:
     counts = Counter(len(row.cells) for row in rows)
     width = max(counts, key=lambda length: (counts[length], length))
     full = next(index for index, row in enumerate(rows) if len(row.cells) >= width)
     if full and len((short := rows[full - 1]).cells) == width - 1 and _is_header(short, []):
         if not any(row.cells[-1] for row in rows[full:]):  # each row but the header ends with a separator
-            rows[full := full - 1] = _Row(short.line, [*short.cells, ""])
+            rows[full := full - 1] = Row(short.line, [*short.cells, ""])
         elif not _is_header(rows[full], rows[full + 1 :]) and (width > 2 or short.line.text.startswith('"')):
-            rows[full := full - 1] = _Row(short.line, ["", *short.cells])  # R gives its row names no title
+            rows[full := full - 1] = Row(short.line, ["", *short.cells])  # R gives its row names no title
     # A spreadsheet pads a title, and the empty row below it, to the width of the table.
     wide = next((index for index, row in enumerate(rows) if index >= full and any(row.cells[1:])), full)
     padded = not any(parse.is_value(row.cells[0]) for row in rows[full:wide])
@@ -121,7 +89,7 @@ def _find_layout(rows: list[_Row]) -> _Layout:
     return _Layout(width, rows[:start], rows[start:end], rows[end:])
 
 
-def _numeric_columns(rows: list[_Row]) -> list[int]:
+def _numeric_columns(rows: list[Row]) -> list[int]:
     columns = zip(*(row.cells for row in rows), strict=False)
     return [
         index
@@ -130,7 +98,7 @@ def _numeric_columns(rows: list[_Row]) -> list[int]:
     ]
 
 
-def _is_header(row: _Row, below: list[_Row]) -> bool:
+def _is_header(row: Row, below: list[Row]) -> bool:
     """It has words and no numbers, or a word above a column of numbers, or is pandas' default: `,0,1,2`."""
     if not any(map(parse.is_value, row.cells)):
         return any(map(parse.is_word, row.cells))
@@ -139,7 +107,7 @@ def _is_header(row: _Row, below: list[_Row]) -> bool:
     return any(parse.is_word(row.cells[index]) for index in _numeric_columns(below) if index < len(row.cells))
 
 
-def _continues_header(row: _Row, below: list[_Row]) -> bool:
+def _continues_header(row: Row, below: list[Row]) -> bool:
     """It has no numbers, and a word above each column of numbers, apart from the index."""
     if any(map(parse.is_value, row.cells)):
         return False
@@ -164,15 +132,26 @@ class _Table:
     def read_rows(self, file: TextIO) -> None:
         # In a table of one column, Polars and Excel write a missing value as a blank line.
         lone = self._layout.width == 1 and bool(self._layout.header) and self._path.suffix.lower() != ".txt"
-        rows = (
-            row for row in _rows(file, self._path, self._dialect, self._skip, lone) if row.line.number > self._above
-        )
-        for batch in itertools.batched(
-            _without_last_blanks(rows) if lone else rows, max(100, BATCH // self._layout.width), strict=False
-        ):
-            self.line_numbers.extend(row.line.number for row in batch)
-            for column, cells in zip(self._columns, zip(*map(self._fitted, batch), strict=True), strict=True):
-                column.append("\0".join(cells))
+        reader = RowReader(file, self._path, self._dialect, self._skip, keep_blank=lone)
+        size = max(100, _CELLS_AT_ONCE // self._layout.width)
+        if lone:
+            rows = _without_last_blanks(row for row in reader.rows() if row.line.number > self._above)
+            for batch in itertools.batched(rows, size, strict=False):
+                self._add_rows(batch)
+            return
+        for numbers, lines in reader.batches(size):
+            if numbers[0] > self._above and (columns := reader.plain_columns(lines, self._layout.width)):
+                self._add_columns(numbers, columns)
+            elif below := [row for row in reader.rows_from(numbers, lines) if row.line.number > self._above]:
+                self._add_rows(below)
+
+    def _add_rows(self, rows: Sequence[Row]) -> None:
+        self._add_columns((row.line.number for row in rows), zip(*map(self._fitted, rows), strict=True))
+
+    def _add_columns(self, line_numbers: Iterable[int], columns: Iterable[Sequence[str]]) -> None:
+        self.line_numbers.extend(line_numbers)
+        for column, cells in zip(self._columns, columns, strict=True):
+            column.append("\0".join(cells))
 
     def _skip(self, line: Line) -> bool:
         """Below the header of a table whose first column is text, a line that starts with # and fits is a row."""
@@ -185,7 +164,7 @@ class _Table:
         self._skipped.add(line)
         return True
 
-    def _fitted(self, row: _Row) -> list[str]:
+    def _fitted(self, row: Row) -> list[str]:
         width = self._layout.width
         if not any(row.cells):
             self._empty_row = self._empty_row or row.line
@@ -193,7 +172,8 @@ class _Table:
         if len(row.cells) == width:
             return row.cells
         if len(row.cells) < width or any(row.cells[width:]):
-            model = next(other for other in (*self._layout.header, *self._layout.body) if len(other.cells) == width)
+            sampled = *self._layout.header, *self._layout.body, *self._layout.above
+            model = next(other for other in sampled if len(other.cells) == width)
             raise ragged(self._path, row.line, len(row.cells), model.line, width)
         return row.cells[:width]
 
@@ -285,8 +265,8 @@ class _Table:
             put(self._bundle, "(above the table)", brief(repr(compared)))
 
 
-def _without_last_blanks(rows: Iterator[_Row]) -> Iterator[_Row]:
-    blanks: list[_Row] = []
+def _without_last_blanks(rows: Iterator[Row]) -> Iterator[Row]:
+    blanks: list[Row] = []
     for row in rows:
         if row.line.text.strip():
             yield from blanks

@@ -63,7 +63,11 @@ def parse_column(cells: list[str], line_numbers: Sequence[int], table_mark: str 
     For a column that is mostly numbers, it is the index of the first cell that is not one. `table_mark` is
     the decimal mark of the whole table, for a column that does not show its own.
     """
-    words = ["nan" if word in MISSING else word for word in map(str.strip, cells)]
+    if is_word(cells[0]) and not _is_mostly_numbers(cells):
+        return None
+    words = list(map(str.strip, cells))
+    if not MISSING.isdisjoint(words):
+        words = ["nan" if word in MISSING else word for word in words]
     joined = "\0" + "\0".join(words) + "\0"
     if _ZERO_PADDED.search(joined):
         return None
@@ -74,12 +78,15 @@ def parse_column(cells: list[str], line_numbers: Sequence[int], table_mark: str 
         if not numbers.add_ordinary(batch):
             for index, word in enumerate(batch, start):
                 if not numbers.add(word, Line(line_numbers[index], "")):
-                    mostly_numbers = 2 * sum(map(is_value, cells[:BATCH])) >= len(cells[:BATCH])
-                    return index if mostly_numbers else None
+                    return index if _is_mostly_numbers(cells) else None
     # Long identifiers that no integer type holds, or that a missing value would turn into rounded floats.
     if numbers.too_precise and numbers.integers is None and "." not in joined:
         return None
     return numbers
+
+
+def _is_mostly_numbers(cells: list[str]) -> bool:
+    return 2 * sum(map(is_value, cells[:BATCH])) >= len(cells[:BATCH])
 
 
 def parse_plain(columns: list[list[str]]) -> list[Numbers] | None:

@@ -211,3 +211,19 @@ def test_the_columns_of_a_wide_table_keep_their_own_types(tmp_path):
 def test_a_repeated_title_hides_no_column(tmp_path):
     (path := tmp_path / "titles.csv").write_text("a,a,a.1,a\n1,2,3,4\n")
     assert [tensor.load().item() for tensor in open_bundle(str(path)).tensors.values()] == [1, 2, 3, 4]
+
+
+def test_a_longer_last_row_in_a_column_of_words_is_named():
+    with pytest.raises(AuditError, match="line 201: 'c,d' has 2 columns, but line 1 has 1"):
+        open_bundle(save("label\n\n" + "cat\n" * 198 + "c,d\n" + "dog\n" * 5))
+
+
+@pytest.mark.parametrize("odd", ["two\nlines\n\n# more", "#1", "", 'a "quote", too'])
+@pytest.mark.parametrize("row", [1021, 1022, 1023, 2047, 2999])
+def test_an_odd_cell_at_the_end_of_a_batch_is_read_as_it_was_written(odd, row):
+    frame = pd.DataFrame({"name": [f"n{number}" for number in range(3000)], "x": np.arange(3000) / 7})
+    frame.loc[row, "name"] = odd
+    frame.to_csv("a.csv", index=False)
+    bundle = open_bundle("a.csv")
+    assert json.loads(bundle.text_columns[bundle.others["name"]]) == frame.name.tolist()
+    assert bundle.tensors["x"].load().tolist() == frame.x.tolist()
