@@ -13,7 +13,7 @@ from repro_audit.floats.distance import distance
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.floats.tables import spacing
 from repro_audit.protocol.trace import Gap
-from repro_audit.storage.tensor import Tensor
+from repro_audit.storage.tensor import Array, Tensor
 
 BLOCK = 1 << 15
 
@@ -67,6 +67,10 @@ def gap_between(a: Tensor, b: Tensor) -> Gap:
     return Gap(pair.size, mismatches, max_ulp, median, scale_ulp)
 
 
+def _sums_of_squares(arrays: list[Array]) -> list[float]:
+    return [float(np.einsum("i,i", each, each, dtype=np.float64)) for each in arrays]
+
+
 @keep_subnormals()
 def _rms_errors(a: Tensor, b: Tensor, exact: Tensor) -> tuple[float, float] | None:
     """Over the elements where both are finite."""
@@ -74,10 +78,12 @@ def _rms_errors(a: Tensor, b: Tensor, exact: Tensor) -> tuple[float, float] | No
     with np.errstate(all="ignore"):
         for start in range(0, exact.size, BLOCK):
             span = start, min(start + BLOCK, exact.size)
-            errors = np.abs([decode(side.read(*span), side.dtype) - exact.read(*span) for side in (a, b)])
-            finite = np.isfinite(errors).all(axis=0)
-            squares += np.square(errors).sum(axis=1, where=finite)
-            count += int(np.count_nonzero(finite))
+            wide = exact.read(*span)
+            errors = [np.abs(decode(side.read(*span), side.dtype) - wide) for side in (a, b)]
+            if not np.isfinite(sums := _sums_of_squares(errors)).all():
+                finite = np.isfinite(errors).all(axis=0)
+                sums = _sums_of_squares(errors := [each[finite] for each in errors])
+            squares, count = squares + sums, count + errors[0].size
     return (
         (math.sqrt(squares[0] / count), math.sqrt(squares[1] / count)) if count and np.isfinite(squares).all() else None
     )

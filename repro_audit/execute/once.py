@@ -54,6 +54,7 @@ def run_once(
         other_day=spec.other_day,
         listing_orders=spec.listing_orders,
         import_log=spec.import_log,
+        stored_outputs=spec.stored_outputs,
     )
     folder.mkdir()
     try:

@@ -1,7 +1,8 @@
 """Experiments on one target: run it with other choices, and remember what came out."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from copy import replace
 from typing import Any
 
@@ -43,6 +44,7 @@ class RunCache:
         self._bits: dict[Key, Bits | None] = {}
         self._kept: dict[Bits | None, Bundle] = {}
         self._seconds: defaultdict[Key, list[float]] = defaultdict(list)
+        self._ahead: defaultdict[Key, deque[Future[Bundle | AuditError]]] = defaultdict(deque)
 
     def spec(self, choices: Settings, **changes: Any) -> RunSpec:
         return replace(self._apply(self.base, choices), **changes)
@@ -59,15 +61,25 @@ class RunCache:
         self, many: Sequence[Settings], purpose: str, use: Forking | None = None
     ) -> list[Bundle | AuditError]:
         """New runs, side by side where that is safe. They are fresh unless forks are trusted for `use`."""
-        refused: dict[int, AuditError] = {}
+        known: dict[int, Future[Bundle | AuditError] | AuditError] = {}
         runs = []
         for index, choices in enumerate(many):
+            if (ahead := self._ahead[key_of(choices)]) and not (started := ahead.popleft()).cancel():
+                known[index] = started
+                continue
             try:
                 runs.append((self.spec(choices), f"{purpose} {self.describe(choices)}"))
             except AuditError as error:
-                refused[index] = error
+                known[index] = error
         outcomes = iter(self.runs.attempt_all(runs, use))
-        return [refused.get(index) or next(outcomes) for index in range(len(many))]
+        found = (known.get(index) or next(outcomes) for index in range(len(many)))
+        return [each.result() if isinstance(each, Future) else each for each in found]
+
+    def run_ahead(self, many: Sequence[Settings], purpose: str) -> None:
+        """Start fresh runs on the spare cores. Nobody looks at one until `attempt_each` asks for such a run."""
+        runs = [(self.spec(choices), f"{purpose} {self.describe(choices)}") for choices in many]
+        for choices, future in zip(many, self.runs.start_on_spare_cores(runs), strict=False):
+            self._ahead[key_of(choices)].append(future)
 
     def seconds(self, before: Settings, after: Settings) -> tuple[float, float]:
         """The best times of two choices that have been `run`."""

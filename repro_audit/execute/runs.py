@@ -6,7 +6,7 @@ import os
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import replace
 from enum import IntEnum
@@ -17,6 +17,7 @@ from repro_audit.errors import AuditError
 from repro_audit.execute.lookalikes import Lookalikes
 from repro_audit.execute.once import run_once
 from repro_audit.execute.spec import RunSpec
+from repro_audit.execute.stored_outputs import StoredOutputs
 from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.outside import OtherDay
@@ -64,6 +65,8 @@ class Runs:
         self.date_lines: list[str] = []
         self._forks: Forks | None = None
         self._fresh_bits: set[Bits] = set()
+        self._stored = StoredOutputs()
+        self._spare_cores: ThreadPoolExecutor | None = None
 
     def run(self, spec: RunSpec, purpose: str) -> Bundle:
         """In a fresh process."""
@@ -150,6 +153,24 @@ class Runs:
         """Side by side where they cannot affect each other's bits. Their timings mean nothing."""
         return self._each(functools.partial(self.attempt, use=use), runs)
 
+    def start_on_spare_cores(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Future[Bundle | AuditError]]:
+        """Fresh runs that go on beside the caller's next ones. There are none unless they may go side by side."""
+        self.free_spare_cores()
+        if (spare := _width(runs) - 1) < 1:
+            return []
+        self._spare_cores = ThreadPoolExecutor(spare)
+        return [self._spare_cores.submit(self.attempt, *each) for each in runs]
+
+    def free_spare_cores(self) -> None:
+        """Cancel the runs there that have not started, and wait for the others."""
+        if self._spare_cores:
+            self._spare_cores.shutdown(cancel_futures=True)
+
+    def close(self) -> None:
+        self._cancelled.set()
+        self.free_spare_cores()
+        self.stop_forking()
+
     def _run(self, spec: RunSpec, purpose: str, server: ForkServer | None = None) -> Bundle:
         number = next(self._numbers)
         self.count = max(self.count, number)
@@ -157,9 +178,12 @@ class Runs:
         self._say(label)
         folder = self.folder / f"run-{number}"
         day = OtherDay(self.date_lines, number) if self.date_lines else spec.other_day
-        informed = replace(spec, lookalikes=self.lookalikes.decided, other_day=day)
+        informed = replace(
+            spec, lookalikes=self.lookalikes.decided, other_day=day, stored_outputs=self._stored.still_there()
+        )
         capture = run_once(informed, folder, lambda status: self._say(f"{label}, {status}"), self._cancelled, server)
         self.lookalikes.note(spec, manifest_of(capture))
+        self._stored.add(folder, manifest_of(capture))
         return capture
 
     def _fork(self, spec: RunSpec, purpose: str) -> Bundle | None:
@@ -178,8 +202,7 @@ class Runs:
         self._progress(f"{self.known}; {message}" if self.known else message)
 
     def _each[T](self, run: Callable[[RunSpec, str], T], runs: Sequence[tuple[RunSpec, str]]) -> list[T]:
-        width = min(map(side_by_side, (spec for spec, _ in runs)), default=1)
-        with self._pool(width) as pool:
+        with self._pool(_width(runs)) as pool:
             return list(pool.map(lambda each: run(*each), runs))
 
     @contextmanager
@@ -199,7 +222,11 @@ def runs_in(parent: Path | None, progress: Progress) -> Iterator[Runs]:
         try:
             yield runs
         finally:
-            runs.stop_forking()
+            runs.close()
+
+
+def _width(runs: Sequence[tuple[RunSpec, str]]) -> int:
+    return min((side_by_side(spec) for spec, _ in runs), default=1)
 
 
 def side_by_side(spec: RunSpec) -> int:

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import Checkout, Tracing
-from repro_audit.protocol.manifest import Target
+from repro_audit.protocol.manifest import Entry, Target
 from repro_audit.protocol.outside import OtherDay, Watch
 from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
 
@@ -46,6 +46,8 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     listing_orders: dict[str, str] = {}
     # A file in which to list the libraries that it imports, for a fork server.
     import_log: str = ""
+    # As in `Job`.
+    stored_outputs: tuple[Entry, ...] = ()
 
     @property
     def folder(self) -> str:

@@ -27,6 +27,11 @@ MARK = "C"
 
 def chunked_digest(data: Any) -> str:
     """Of a contiguous buffer with at least `CHUNK_BYTES`."""
+    return digest_of_summary(summary_of(data))
+
+
+def summary_of(data: Any) -> bytes:
+    """The summaries of a tensor's pieces can be joined, if each but the last is a whole number of chunks."""
     from repro_audit.protocol.xxhash_library import xxh3_64_with_secret_at
 
     values = np.frombuffer(data, np.uint8)
@@ -34,7 +39,7 @@ def chunked_digest(data: Any) -> str:
     secret, secret_bytes = SECRET, len(SECRET)
     starts = range(address, address + whole, CHUNK_BYTES)
     chunks = [xxh3_64_with_secret_at(start, CHUNK_BYTES, secret, secret_bytes) for start in starts]
-    return digest_of_summary(np.array(chunks, "<u8").tobytes() + values[whole:].tobytes())
+    return np.array(chunks, "<u8").tobytes() + values[whole:].tobytes()
 
 
 def digest_of_summary(summary: Any) -> str:

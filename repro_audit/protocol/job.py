@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from repro_audit.errors import AuditError
-from repro_audit.protocol.manifest import Manifest, Settings, Target
+from repro_audit.protocol.manifest import Entry, Manifest, Settings, Target
 from repro_audit.protocol.outside import OtherDay, Watch
 
 if TYPE_CHECKING:
@@ -132,6 +132,8 @@ class Job:
     listing_orders: dict[str, str] = field(default_factory=dict)
     # A file for the run's `ImportLog`.
     import_log: str = ""
+    # Large outputs of earlier runs, with absolute paths. One that comes out again is linked to, and not written.
+    stored_outputs: tuple[Entry, ...] = ()
 
 
 @dataclass

@@ -12,7 +12,8 @@ from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol import shadow as records
 from repro_audit.protocol.shadow import Header, Kind, Step, StoredCall, StoredValue
-from repro_audit.storage.tensor import Array, Bundle
+from repro_audit.storage.mapped import mapped
+from repro_audit.storage.tensor import Array, Bundle, FileTensor
 
 _NODE = np.dtype([(name, f"<{code}") for name, code in records.NODE_FIELDS])
 _NUMBER = np.dtype([(name, f"<{code}") for name, code in records.NUMBER_FIELDS])
@@ -201,12 +202,9 @@ class Graph:
 
 def read_values(folder: Path, stored: StoredValue) -> Array:
     try:
-        values = np.fromfile(folder / stored.file, stored.dtype, stored.size, offset=stored.offset)
-    except (OSError, ValueError, MemoryError, OverflowError) as error:
-        raise AuditError(f"the shadows in {folder} are damaged: {error}.\nCapture it again.") from None
-    if values.size != stored.size:
-        raise AuditError(f"{folder / stored.file} is truncated.\nCapture it again.")
-    return values
+        return mapped(FileTensor(folder / stored.file, DTYPES[stored.dtype], (stored.size,), offset=stored.offset))
+    except (AuditError, OSError, ValueError, MemoryError, OverflowError) as error:
+        raise AuditError(f"the shadows in {folder} are damaged: {str(error).rstrip('.')}.\nCapture it again.") from None
 
 
 def _starts(counts: Array | list[int]) -> Array:

@@ -6,8 +6,9 @@ import numpy as np
 from msgspec import Struct
 
 from repro_audit.shadow.graph import FLOAT32_UNIT, FLOAT64_UNIT
-from repro_audit.shadow.outputs import Output, compressed, finite_rms, relative_gap, rms
+from repro_audit.shadow.outputs import Output
 from repro_audit.shadow.python_numbers import UNKNOWN
+from repro_audit.shadow.rms import Values
 from repro_audit.shadow.small_elements import ElementGaps, element_gaps
 from repro_audit.storage.tensor import Array
 
@@ -106,33 +107,32 @@ def measure(a: Output, b: Output) -> OutputGap:
     if not same_shape or a.actual is None or b.actual is None or a.actual.size != b.actual.size:
         return found
     found.values = (a.actual.item(), b.actual.item()) if a.actual.size == 1 else None
-    if a.is_float and b.is_float:
-        # Each measure below would otherwise widen them again.
-        a, b = (side._replace(actual=np.asarray(side.actual, np.float64)) for side in (a, b))
-    assert a.actual is not None and b.actual is not None
-    found.gap = relative_gap(a.actual, b.actual)
+    actual_a, actual_b = Values(a.actual), Values(b.actual)
+    found.gap = actual_a.relative_gap(actual_b)
     if a.shadow is None or b.shadow is None:
         return found
     first, second = _closest(a, b)
     # A number that came from no tensor has no shadow. If the sides have the same, that is all there is to know.
     unknown = _unknown(a) | _unknown(b)
-    if (found.same_bits and found.from_python) or (unknown & (a.actual != b.actual)).any():
+    if (found.same_bits and found.from_python) or (unknown.any() and (unknown & (a.actual != b.actual)).any()):
         found.nodes = [], []
         return found
     second = np.where(unknown, first, second) if unknown.any() else second
-    scale = scale_of(a.actual, first) or scale_of(b.actual, second)
-    found.shadow_gap = relative_gap(first, second, finite_rms(a.actual))
-    found.distance = rms(compressed(first) - compressed(second)) / scale if scale else 0.0
+    shadow_a, shadow_b = Values(first), Values(second)
+    scale = scale_of(actual_a, shadow_a) or scale_of(actual_b, shadow_b)
+    found.shadow_gap = shadow_a.relative_gap(shadow_b, actual_a.finite_rms)
+    found.distance = shadow_a.compressed_distance(shadow_b) / scale if scale else 0.0
     if not found.is_float:
         found.distance = float(not np.array_equal(first, second))
     if a.is_series or b.is_series:
         gaps = (
             np.nan_to_num(np.abs(x - y) / np.abs(x), posinf=np.inf).tolist()
-            for x, y in ((a.actual, b.actual), (first, second))
+            for x, y in ((np.asarray(a.actual, np.float64), b.actual), (first, second))
         )
         found.points = list(zip(range(len(first)), *gaps, strict=True))
-    found.a, found.b = accuracy_of(a, scale), accuracy_of(b, scale)
-    if found.is_float and not (found.from_python or found.beyond_constants):
+    found.a, found.b = accuracy_of(a, actual_a, shadow_a, scale), accuracy_of(b, actual_b, shadow_b, scale)
+    # Shadows that are equal have no elements apart.
+    if found.is_float and not (found.from_python or found.beyond_constants) and shadow_a.distance(shadow_b):
         found.elements = element_gaps(a, b)
     return found
 
@@ -145,21 +145,19 @@ def _unknown(output: Output) -> Array:
     return np.array([each[0].node == UNKNOWN for each in output.candidates] if output.candidates else False)
 
 
-def scale_of(actual: Array, shadow: Array) -> float:
+def scale_of(actual: Values, shadow: Values) -> float:
     """The size of the values. A gradient that should be zero has a shadow of 1e-17, so the program's own counts too."""
-    return max(rms(compressed(shadow)), min(finite_rms(actual), 1.0))
+    return max(shadow.compressed_rms, min(actual.finite_rms, 1.0))
 
 
-def accuracy_of(output: Output, scale: float) -> Accuracy:
-    assert output.actual is not None and output.shadow is not None
-    # A printed number has lost digits, which is no error of the arithmetic.
-    actual = np.array([each[0].actual for each in output.candidates]) if output.candidates else output.actual
-    finite = np.isfinite(actual) & np.isfinite(output.shadow)
-    kept = slice(None) if finite.all() else finite
-    distance = rms(compressed(actual[kept]) - compressed(output.shadow[kept]))
-    return Accuracy(
-        relative_gap(output.shadow, actual, finite_rms(actual)), distance / scale if scale else 0.0, output.unit
-    )
+def accuracy_of(output: Output, actual: Values, shadow: Values, scale: float) -> Accuracy:
+    """`actual` and `shadow` are the output's own, with what has been measured of them."""
+    if output.candidates:
+        assert output.shadow is not None
+        # A printed number has lost digits, which is no error of the arithmetic.
+        actual, shadow = Values(np.array([each[0].actual for each in output.candidates])), Values(output.shadow)
+    distance = shadow.compressed_distance(actual, only_finite=True)
+    return Accuracy(shadow.relative_gap(actual, actual.finite_rms), distance / scale if scale else 0.0, output.unit)
 
 
 def _closest(a: Output, b: Output) -> tuple[Array, Array]:

@@ -1,7 +1,6 @@
 """One side's outputs, each beside its shadow."""
 
 import functools
-import math
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -15,15 +14,11 @@ from repro_audit.shadow.graph import FLOAT32_UNIT, Graph, read_values, unit_of
 from repro_audit.shadow.output_pairing import rank_of, series_of
 from repro_audit.shadow.python_numbers import UNKNOWN, Found, Numbers, printed_slack
 from repro_audit.storage.capture import DigestTensor
+from repro_audit.storage.mapped import mapped
 from repro_audit.storage.tensor import Array, Bundle, digest_of
 
 # A longer output is not looked for among the numbers that Python read.
 _MAX_SERIES = 100_000
-# Above this, values are compared by their logarithm, so that a mask of -1e9 cannot drown the values beside it.
-_LINEAR = 1e3
-_MASK = 1e30
-# What programs mask with: 1e30, the largest bfloat16 or float32, two of those added up, and the largest float64.
-_MASKS = (_MASK, 3.3895314e38, 3.4028235e38, 6.7790628e38, 6.805647e38, float(np.finfo(np.float64).max))
 _MEMBER = re.compile(r"(^|\.)[0-9]+$")
 
 
@@ -79,7 +74,7 @@ class Run:
         is_float = tensor.dtype.inexact
         if isinstance(tensor, DigestTensor):
             return Output(name, tensor.shape, digest, is_float, None, None, [], 0.0)
-        actual = _flat(decode(tensor.load(), tensor.dtype))
+        actual = _flat(decode(mapped(tensor), tensor.dtype))
         rank, own_name = rank_of(name) if self.graph.ranks > 1 else (0, name)
         stored = self._by_name.get((rank, own_name)) or list(filter(None, [self._by_digest.get((digest, tensor.size))]))
         shadow, candidates, nodes = None, None, [value.node for _, value in stored]
@@ -128,59 +123,6 @@ class Run:
             if tensor.size == 1 and tensor.dtype.kind != "complex" and not isinstance(tensor, DigestTensor):
                 series[_MEMBER.sub("", series_of(name)[0])].append(name)
         return series
-
-
-def compressed(values: Array) -> Array:
-    """Finite float64 values, in which the sides' shadows are runs."""
-    values = values.astype(np.float64, copy=False)
-    if peak_of(values) <= _LINEAR:
-        return values
-    size = np.abs(values)
-    # One mask is as good as another. Any other large value is a result, such as a mass in kilograms.
-    if (huge := np.flatnonzero(size > _MASK)).size:
-        sizes = np.minimum(size[huge], _MASKS[-1])
-        size[huge[functools.reduce(np.logical_or, (np.abs(sizes / mask - 1) < 1e-7 for mask in _MASKS))]] = _MASK
-    large = _LINEAR * (1 + np.log(np.maximum(size, _LINEAR) / _LINEAR))
-    return np.nan_to_num(np.where(size <= _LINEAR, values, np.copysign(large, values)), nan=100 * _LINEAR)
-
-
-def peak_of(values: Array) -> float:
-    """The largest magnitude, or NaN if there is a NaN. Unlike `abs`, it makes no copy of a large output."""
-    return abs(float(np.maximum(float(values.max(initial=0)), -float(values.min(initial=0)))))
-
-
-def rms(values: Array) -> float:
-    flat = values.astype(np.float64, copy=False).reshape(-1)
-    # Scaling is needed only where the squares overflow or underflow.
-    if 1e-200 < (total := float(np.einsum("i,i", flat, flat))) < np.inf:
-        return math.sqrt(total / flat.size)
-    peak = peak_of(values)
-    return peak * float(np.sqrt(np.mean(np.square(values / peak)))) if 0 < peak < np.inf else peak
-
-
-def finite_rms(values: Array) -> float:
-    values = values.astype(np.float64, copy=False)
-    return rms(values if peak_of(values) < 1e30 else values[np.abs(values) < 1e30])
-
-
-def relative_gap(x: Array, y: Array, scale: float = 0.0) -> float:
-    """The RMS of the difference, relative to that of `x`. A NaN or an Inf on one side only makes it infinite."""
-    x, y = x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)
-    if peak_of(x) < _MASK and peak_of(y) < _MASK:
-        return _relative(x, y, scale)
-    if (huge := ~((np.abs(x) < _MASK) | (np.abs(y) < _MASK))).any():
-        masked = compressed(x[huge]) == compressed(y[huge])
-        # The rounding of a few huge values would drown the others.
-        rest = relative_gap(x[~huge], y[~huge], scale)
-        x, y = x[huge][~masked], y[huge][~masked]
-        return max(rest, _relative(x, y, 0.0))
-    gap = _relative(x, y, scale)
-    return gap if gap < 1 else np.inf
-
-
-def _relative(x: Array, y: Array, scale: float) -> float:
-    distance = rms(x - y)
-    return distance and (distance / (max(rms(x), scale) or rms(y)) if distance < np.inf else np.inf)
 
 
 def _flat(values: Array) -> Array:

@@ -17,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from repro_audit.shadow.graph import FLOAT32_UNIT
-from repro_audit.shadow.outputs import Output, finite_rms
+from repro_audit.shadow.outputs import Output
+from repro_audit.shadow.rms import Values, spans
 from repro_audit.storage.tensor import Array
 
 _BAND_BITS = 16
@@ -54,7 +55,8 @@ class ElementGaps(NamedTuple):
 
 def element_gaps(a: Output, b: Output) -> ElementGaps:
     assert a.shadow is not None and b.shadow is not None
-    at = np.flatnonzero(np.abs(a.shadow - b.shadow) > _RELATIVE_FLOOR * np.abs(a.shadow))
+    blocks = ((span.start, a.shadow[span], b.shadow[span]) for span in spans(a.shadow.size or 1))
+    at = np.concatenate([start + np.flatnonzero(np.abs(x - y) > _RELATIVE_FLOOR * np.abs(x)) for start, x, y in blocks])
     at = at[np.maximum(np.abs(a.shadow[at]), np.abs(b.shadow[at])) < _MASK]
     if not at.size:
         return ElementGaps()
@@ -79,7 +81,7 @@ def bands_of(output: Output, scale: float, weights: Iterator[tuple[slice, Array]
     """Those that are centred at `scale` or below. `weights` gives each block of elements a column for each sum."""
     assert output.actual is not None and output.shadow is not None
     count = 1 - 2 * _LOWEST_BAND
-    sums, cancelled = np.zeros((3, count)), _CANCELLED * finite_rms(output.actual)
+    sums, cancelled = np.zeros((3, count)), _CANCELLED * Values(output.actual).finite_rms
     for block, weight in weights:
         size = np.abs(output.shadow[block])
         kept = np.flatnonzero((size > 0) & (size < min(scale * 2.0**_BAND_BITS, _MASK)))
@@ -127,7 +129,7 @@ def _allowance(output: Output, at: Array, margin: float, cancelled: float | None
     """How far rounding may have moved these elements of the shadow."""
     assert output.actual is not None and output.shadow is not None
     actual, shadow = output.actual[at], output.shadow[at]
-    cancelled = _CANCELLED * finite_rms(output.actual) if cancelled is None else cancelled
+    cancelled = _CANCELLED * Values(output.actual).finite_rms if cancelled is None else cancelled
     has_no_digits = (actual == 0) & (np.abs(shadow) < (cancelled or np.inf))
     allowance: Array = np.nan_to_num(np.abs(actual - shadow)) * np.where(has_no_digits, max(margin, 2), margin)
     return allowance

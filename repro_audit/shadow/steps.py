@@ -10,8 +10,8 @@ from repro_audit.protocol.shadow import Kind, Step, StepKind
 from repro_audit.shadow.graph import Graph
 from repro_audit.shadow.output_distance import AGREEMENT, OutputGap
 from repro_audit.shadow.output_pairing import series_of
-from repro_audit.shadow.outputs import relative_gap
 from repro_audit.shadow.result import Curve, Judgement
+from repro_audit.shadow.rms import Values
 from repro_audit.storage.tensor import Array
 
 # Shadows jump, rather than creep, if their gap grows this many times in one step.
@@ -83,7 +83,9 @@ class Steps:
         probes = [[_values(text) for text in (a.actual, b.actual, a.shadow, b.shadow)] for a, b in self._pairs]
         if not probes or any(len({part.size for part in parts}) > 1 for parts in probes):
             return None
-        gaps, shadow_gaps = ([relative_gap(parts[at], parts[at + 1]) for parts in probes] for at in (0, 2))
+        gaps, shadow_gaps = (
+            [Values(parts[at]).relative_gap(Values(parts[at + 1])) for parts in probes] for at in (0, 2)
+        )
         return Curve("", list(range(self.start, self.end)), gaps, shadow_gaps) if gaps[0] < 1 else None
 
 

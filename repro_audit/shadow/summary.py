@@ -22,9 +22,10 @@ from repro_audit.shadow.output_distance import (
     scale_of,
     unseen_text,
 )
-from repro_audit.shadow.outputs import Output, Run, compressed
+from repro_audit.shadow.outputs import Output, Run
 from repro_audit.shadow.precision import less_accurate
 from repro_audit.shadow.result import Judgement, undecided
+from repro_audit.shadow.rms import Values, compressed
 from repro_audit.shadow.small_elements import Band, ElementGaps, bands_differ, bands_of
 from repro_audit.storage.tensor import Array, Bundle
 
@@ -116,11 +117,13 @@ def _summary_of(output: Output) -> OutputSummary:
     if output.actual is None:
         return summary
     summary.actual = _projections(output.actual)
-    summary.scale = scale_of(output.actual, output.actual if output.shadow is None else output.shadow)
+    actual = Values(output.actual)
+    shadow = actual if output.shadow is None else Values(output.shadow)
+    summary.scale = scale_of(actual, shadow)
     if output.shadow is not None:
         summary.shadow = _projections(output.shadow)
         summary.shadow_digest = "" if output.is_float else short_hex(output.shadow.astype(np.int64).data)
-        error, finite_error, unit = accuracy_of(output, summary.scale)
+        error, finite_error, unit = accuracy_of(output, actual, shadow, summary.scale)
         summary.accuracy = Accuracy(float(f"{min(error, _LARGEST):.3g}"), float(f"{finite_error:.3g}"), unit)
         if summary.lacks_bands:
             summary.bands = bands_of(output, summary.scale, _weights(output.shadow.size))

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ Array = NDArray[Any]
 CHUNK_BYTES = 1 << 22
 # Up to this size, copying a tensor's bytes costs less than making an array of them.
 SMALL_BYTES = 1 << 12
+_TILE = 128
 
 
 class Tensor(ABC):
@@ -51,6 +52,13 @@ class Tensor(ABC):
         for start in range(0, self.size, step):
             yield self.read(start, min(start + step, self.size))
 
+    def pieces(self) -> Iterable[bytes | memoryview]:
+        """All its bytes, unverified: in one piece, or in chunks where one piece would be a large copy."""
+        return [self.raw()]
+
+    def chunks_in_any_order(self) -> Iterator[Array]:
+        return self.chunks()
+
     def load(self) -> Array:
         """The whole tensor in memory, in its shape, verified."""
         values = self.read(0, self.size)
@@ -83,10 +91,45 @@ class ArrayTensor(Tensor):
 
     def __init__(self, values: Array, dtype: DType) -> None:
         super().__init__(dtype, values.shape)
-        self._values = np.ascontiguousarray(values, dtype.storage).reshape(-1)
+        # A large array that is not stored as it is read is put in order a range at a time.
+        self._is_flat = self.nbytes <= CHUNK_BYTES or (values.flags.c_contiguous and values.dtype == dtype.storage)
+        self._values = np.ascontiguousarray(values, dtype.storage).reshape(-1) if self._is_flat else np.asarray(values)
 
     def read(self, start: int, stop: int) -> Array:
-        return self._values[start:stop]
+        if self._is_flat:
+            return self._values[start:stop]
+        start, stop, _ = slice(start, stop).indices(self.size)
+        values = np.empty(max(stop - start, 0), self.dtype.storage)
+        _copy_range(self._values, start, values)
+        return values
+
+    def pieces(self) -> Iterable[bytes | memoryview]:
+        return super().pieces() if self._is_flat else (chunk.data for chunk in self.chunks())
+
+    def chunks_in_any_order(self) -> Iterator[Array]:
+        if self._is_flat:
+            return self.chunks()
+        as_in_memory = np.argsort([-abs(stride) for stride in self._values.strides], kind="stable")
+        return ArrayTensor(self._values.transpose(as_in_memory), self.dtype).chunks()
+
+
+def _copy_range(source: Array, start: int, out: Array) -> None:
+    """Fill the flat array `out` with the elements of `source` in C order, from `start` on."""
+    row_size = math.prod(source.shape[1:])
+    while out.size:
+        row, offset = divmod(start, row_size)
+        if offset or out.size < row_size:
+            count = min(row_size - offset, out.size)
+            _copy_range(source[row], offset, out[:count])
+        else:
+            rows = source[row : row + out.size // row_size]
+            count, target = rows.size, out[: rows.size].reshape(rows.shape)
+            # Where each column lies in another part of memory, only so many of them fit in the cache together.
+            is_transposed = rows.size >= 16 * rows.shape[-1] and abs(rows.strides[-1]) > _TILE
+            width = _TILE if is_transposed else rows.shape[-1]
+            for column in range(0, rows.shape[-1], width):
+                target[..., column : column + width] = rows[..., column : column + width]
+        start, out = start + count, out[count:]
 
 
 class FileTensor(Tensor):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.job import MARKER, PROGRESS
+from repro_audit.protocol.manifest import Entry
 from repro_audit.storage.tensor import Array, Bundle, Tensor
 from repro_audit.storage.values import bundle_of
 from repro_audit.storage.writer import TensorWriter
@@ -26,9 +27,14 @@ if TYPE_CHECKING:
 
 class Outputs:
     def __init__(
-        self, capture: Path, prefix: str, settings: Settings, suspend_hooks: Callable[[], AbstractContextManager[None]]
+        self,
+        capture: Path,
+        prefix: str,
+        settings: Settings,
+        suspend_hooks: Callable[[], AbstractContextManager[None]],
+        earlier: Sequence[Entry] = (),
     ) -> None:
-        self.tensors = TensorWriter(capture, "tensors")
+        self.tensors = TensorWriter(capture, "tensors", earlier=earlier)
         self.inputs = TensorWriter(capture, "inputs")
         self.others: dict[str, str] = {}
         self.skipped: dict[str, str] = {}

@@ -70,7 +70,7 @@ class Session:
         require_numpy()
         from repro_audit.worker.outputs import Outputs
 
-        self.outputs = Outputs(Path(job.capture), rank.prefix, self.settings, self.suspend_hooks)
+        self.outputs = Outputs(Path(job.capture), rank.prefix, self.settings, self.suspend_hooks, job.stored_outputs)
 
     def attach(self) -> None:
         """Have the settings follow the workload into its frameworks, threads and processes."""

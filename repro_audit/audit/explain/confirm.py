@@ -3,12 +3,23 @@
 from collections import Counter
 from copy import replace
 
-from repro_audit.audit.explain.causes import moved
-from repro_audit.audit.explain.chance import LIMIT_IN_DOUBT, Contrast, runs_needed
+from repro_audit.audit.explain.causes import differing_keys, moved
+from repro_audit.audit.explain.chance import LIMIT, LIMIT_IN_DOUBT, Contrast, runs_needed
 from repro_audit.audit.explain.control import Control
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import Key, RunCache, key_of
 from repro_audit.execute.runs import Forking, bits_of, discard, side_by_side
+
+
+def start_confirming(cache: RunCache, a: Control, b: Control, repeats_to_come: int) -> None:
+    """Where only one key differs, it is known which runs `confirm` needs at least, so they can use the spare cores.
+
+    Each side is about to get `repeats_to_come` other runs that count.
+    """
+    if len(differing_keys(a.choices, b.choices)) == 1 and not cache.runs.forking:
+        with_cause, without = key_of(b.choices), key_of(a.choices)
+        done = Counter({without: a.agreeing + repeats_to_come, with_cause: b.agreeing - 1 + repeats_to_come})
+        cache.run_ahead([dict(key) for key in runs_needed([[(with_cause, without)]], done, LIMIT)], "confirming")
 
 
 def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: float) -> Control | None:

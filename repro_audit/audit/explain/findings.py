@@ -72,6 +72,7 @@ def explain_nondeterminism(
     """`name` is empty unless the runs that disagreed were those of one of two sides."""
     assert side.disagreement
     cache.runs.stop_forking()
+    cache.runs.free_spare_cores()
     cache.runs.known = f"{name or 'the workload'} disagrees with itself"
     result.comparison = compared(*side.disagreement)
     if side.traced is None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from repro_audit.align.origins import origins_between
 from repro_audit.audit.explain import locate
 from repro_audit.audit.explain.causes import differing_keys
+from repro_audit.audit.explain.confirm import start_confirming
 from repro_audit.audit.explain.control import Control, add_repeats, add_trace
 from repro_audit.audit.explain.findings import (
     compared,
@@ -170,6 +171,8 @@ class Pipeline:
                 found = self._result.judgement = undecided(NOT_IN_SHADOWS)
         runs.known = f"the sides differ (nature: {found.nature})"
         if self._needs_traces():
+            if self._repeats == REPEATS[2]:
+                start_confirming(self._cache, a, b, repeats_to_come=1)
             self._trace_both()
         if forking:
             a.forked, b.forked = a.agreeing - agreeing[0], b.agreeing - agreeing[1]

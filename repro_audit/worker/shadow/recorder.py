@@ -28,12 +28,12 @@ from typing import BinaryIO
 
 import numpy as np
 
-from repro_audit.floats.formats import DType
+from repro_audit.floats.formats import DTYPES, DType
 from repro_audit.protocol import shadow as records
 from repro_audit.protocol.digests import short_hex
 from repro_audit.protocol.records import to_json
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Loader, Place, ShadowHints, StepKind, StoredValue
-from repro_audit.storage.tensor import Array, digest_of
+from repro_audit.storage.tensor import Array, ArrayTensor, digest_of
 from repro_audit.storage.values import BARE_NAME, as_tensor, leaves
 from repro_audit.worker.shadow import measure
 from repro_audit.worker.shadow.graph import MAX_NODES, GraphWriter
@@ -223,7 +223,7 @@ class ShadowRecorder:
 
     def _store(self, file: BinaryIO, name: str, digest: str, shadow: Array, node: int) -> StoredValue:
         stored = StoredValue(name, digest, Path(file.name).name, file.tell(), shadow.dtype.name, shadow.size, node)
-        file.write(np.ascontiguousarray(shadow).reshape(-1).view(np.uint8).data)
+        file.writelines(ArrayTensor(shadow, DTYPES[shadow.dtype.name]).pieces())
         return stored
 
     def _flush(self) -> None:

@@ -10,6 +10,8 @@ from repro_audit.storage.tensor import Array
 
 # How many last bits of a float64 result its shadow drops.
 PERTURBED_BITS = 4
+# Temporaries of this many elements stay in the cache.
+_BLOCK = 1 << 14
 
 
 class Value(NamedTuple):
@@ -44,6 +46,11 @@ def perturb(shadow: Array) -> None:
     Such a program has no wider arithmetic, so its shadow is a slightly narrower one, and the distance between the two
     measures its noise. Unlike random noise, rounding keeps whole numbers whole and equal values equal.
     """
+    if shadow.size > _BLOCK and (shadow.flags.c_contiguous or shadow.flags.f_contiguous):
+        flat = shadow.ravel("K")
+        for start in range(0, flat.size, _BLOCK):
+            perturb(flat[start : start + _BLOCK])
+        return
     for part in (shadow.real, shadow.imag) if shadow.dtype.kind == "c" else (shadow,):
         bits = part.view(np.uint64)
         # Ties go to even. Sums of rounded values often tie, so rounding those up would make the shadow drift.

@@ -30,6 +30,7 @@ from repro_audit.worker.user_code import is_users, shown
 # A statement in a hot loop is traced until it has used up one of these.
 MAX_RUNS = 10_000
 MAX_BYTES = 4 << 30
+_BLOCK_BYTES, _FEWEST_ROWS = 1 << 18, 32
 _ALLOCATORS = frozenset(map(id, (np.empty, np.empty_like, np.ndarray)))
 _READS_FILES = re.compile(r"\b(load|fromfile|genfromtxt|memmap|read|imread)")
 
@@ -184,7 +185,7 @@ class _Run:
         elif isinstance(old, Columns):
             old.overwrite(values)
         elif isinstance(old, np.ndarray) and old.flags.writeable:
-            np.asarray(old)[...] = values.view(old.dtype.newbyteorder("="))
+            _copy_by_rows(values.view(old.dtype.newbyteorder("=")), np.asarray(old))
 
     def _written(self, returned: Any) -> list[tuple[Any, Tensor]]:
         node = self.statement.node
@@ -249,6 +250,16 @@ def _tell_caller(tracer: LineTracer, frame: types.FrameType, value: Any) -> None
         caller = caller.f_back
     if caller is not None and (run := tracer.frames[caller].run) and len(run.returned) < 1000:
         run.returned.append(value)
+
+
+def _copy_by_rows(source: Array, target: Array) -> None:
+    """Into another layout, a block that stays in the cache is copied several times as fast as a large array is."""
+    if target.flags.c_contiguous:
+        target[...] = source
+        return
+    step = max(_BLOCK_BYTES // target[0].nbytes, _FEWEST_ROWS)
+    for start in range(0, len(target), step):
+        target[start : start + step] = source[start : start + step]
 
 
 def _widened(value: Any) -> Any:

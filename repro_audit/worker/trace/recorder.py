@@ -176,4 +176,4 @@ class _ValueStore:
                 self._room = 0
                 continue
             output.offset = self.file.tell()
-            self.file.write(tensor.read(0, tensor.size).data)
+            self.file.writelines(tensor.pieces())

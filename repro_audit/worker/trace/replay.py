@@ -11,7 +11,7 @@ from repro_audit.align.step_figures import worst_gap
 from repro_audit.floats.convert import decode, encode
 from repro_audit.floats.fpu import keep_subnormals
 from repro_audit.protocol.trace import Output, Step, checked_steps
-from repro_audit.storage.tensor import Array, Tensor
+from repro_audit.storage.tensor import Array, FileTensor, Tensor
 from repro_audit.storage.trace_values import stored_values
 from repro_audit.worker.trace.batches import Batches
 from repro_audit.worker.trace.reduction.compiled_step_selection import Inspector
@@ -98,6 +98,7 @@ class Replay:
 
 
 def _converted(values: Tensor, like: Tensor) -> Array:
-    return (
-        values.load().copy() if values.dtype == like.dtype else encode(decode(values.load(), values.dtype), like.dtype)
-    )
+    if values.dtype != like.dtype:
+        return encode(decode(values.load(), values.dtype), like.dtype)
+    # What was read from a file is a copy already.
+    return values.load() if isinstance(values, FileTensor) else values.load().copy()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from repro_audit.floats.convert import all_finite, count_nonfinite
-from repro_audit.protocol.chunked_digest import CHUNK_BYTES, chunked_digest
+from repro_audit.protocol.chunked_digest import CHUNK_BYTES, digest_of_summary, summary_of
 from repro_audit.protocol.digests import short_hex
 from repro_audit.storage.tensor import SMALL_BYTES, Tensor
 from repro_audit.worker.trace.compiled_graph import Graph
@@ -60,7 +60,7 @@ class DigestKind:
 
 def short_digest(tensor: Tensor) -> str:
     is_chunked = tensor.nbytes >= CHUNK_BYTES and DigestKind.is_chunked()
-    return chunked_digest(tensor.raw()) if is_chunked else short_hex(tensor.raw())
+    return digest_of_summary(b"".join(map(summary_of, tensor.pieces()))) if is_chunked else short_hex(tensor.raw())
 
 
 def args_text(text: str) -> str:
@@ -75,7 +75,7 @@ def specials(tensors: Iterable[Tensor]) -> Specials:
             tensor.nbytes <= SMALL_BYTES and is_plainly_finite(bytes(tensor.raw()), tensor.dtype.name)
         ):
             continue
-        for values in tensor.chunks():
+        for values in tensor.chunks_in_any_order():
             if not all_finite(values, tensor.dtype):
                 nans, infs = count_nonfinite(values, tensor.dtype)
                 nan, inf = nan + nans, inf + infs

@@ -98,10 +98,10 @@ class Calls:
             ForeignCall(self.store, callee, None, operands, Kind.LOST).finish(result)
         return result
 
-    def returned_to_library(self, code: CodeType, value: Any) -> None:
+    def returned_to_library(self, code: CodeType, value: Any, is_result: bool) -> None:
         thread = self.store.thread
         if thread.running is None:
-            self.outgoing.lend(value)
+            self.outgoing.lend(value, is_result)
             return
         # The first call of each function shows a fault in it. Later ones would only show its effects.
         thread.paused = code in thread.running.returned

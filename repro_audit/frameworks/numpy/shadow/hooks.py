@@ -24,6 +24,7 @@ from repro_audit.worker.user_code import is_users
 
 _OPERATORS = (*rewrite.BINARY.values(), *rewrite.IN_PLACE.values(), *rewrite.COMPARISONS.values())
 _WHOLE_ARRAY = frozenset({"T", "mT", "real", "imag"})
+_RUNS_THE_TARGET = "repro_audit.worker.targets.function"
 _GETATTR = operator_callee("getattr")._replace(parameters=("self", "name"))
 _SETATTR = operator_callee("setattr")._replace(parameters=("self", "name", "value"))
 
@@ -158,7 +159,8 @@ def hooks_for(calls: Calls) -> Hooks:
             is_number = isinstance(value, np.ndarray | np.generic | float | list | tuple)
             return inner_operands(store).widen(value) if is_number else value
         if calls.is_following():
-            calls.returned_to_library(frame.f_code, value)
+            is_result = frame.f_back is not None and frame.f_back.f_globals.get("__name__") == _RUNS_THE_TARGET
+            calls.returned_to_library(frame.f_code, value, is_result)
         return value
 
     def has_effects() -> None:

@@ -76,7 +76,7 @@ def set_item(store: Store, array: Any, key: Any, value: Any) -> None:
         array[key] = value
         return
     operands = Operands(store)
-    wide = operands.widen(value)
+    wide, seen = operands.widen(value), block.seen(region)
     array[key] = value
     shadow = block.shadow(region)
     with np.errstate(all="ignore"):
@@ -85,7 +85,7 @@ def set_item(store: Store, array: Any, key: Any, value: Any) -> None:
         except (ValueError, TypeError, OverflowError):
             operands.repeatable = False
         if operands.repeatable and not store.recorder.recording:
-            block.seen(region)[...] = region
+            seen[...] = region
             block.written(region, UNRECORDED)
             return
         arguments = (("key", key_text(key)), *arguments_of(store, _SET, (), {"value": value}))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from repro_audit.floats.formats import DTYPES, DType
+from repro_audit.frameworks.numpy.shadow.seen_bits import copy_as_seen, digests_of, is_large, memory_of
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow.recorder import ShadowRecorder
@@ -50,7 +51,8 @@ def same_bits(first: Any, second: Any) -> bool:
 class Block:
     """What is kept for the memory of one array and of all its views."""
 
-    def __init__(self, root: Array, forget: Callable[[Any], object]) -> None:
+    def __init__(self, root: Array, forget: Callable[[Any], object], shadow: Array | None = None) -> None:
+        """`shadow` is laid out as `root` is, and becomes the block's own."""
         self._root = weakref.ref(root, forget)
         known = format_of(root.dtype)
         assert known
@@ -61,13 +63,17 @@ class Block:
         self._start = _address(root) - self._root_offset
         self._bytes = sum(map(abs, extents)) + root.itemsize if root.size else 0
         self._scale = wide_dtype(root.dtype).itemsize // root.itemsize
-        self._shadow: Array = np.zeros(self._bytes * self._scale, np.uint8)
+        self._shadow: Array = np.zeros(self._bytes * self._scale, np.uint8) if shadow is None else memory_of(shadow)
         # The program's own bits at the last write that the hooks saw. They show any other write.
-        self._seen = np.zeros(self._bytes, np.uint8)
+        # A large array has digests in their place, until a part of it is read or written.
+        self._digests = digests_of(root) if is_large(root) else None
+        self._seen: Array = np.zeros(0 if self._digests else self._bytes, np.uint8)
         # Views of the two in the root's own shape, which most calls ask for.
         self._whole_shadow = self._mirror(root, self._shadow, wide_dtype(root.dtype), self._scale, 1)
-        self._whole_seen = self._mirror(root, self._seen, root.dtype, 1, 1)
-        self._whole_seen[...] = root
+        self._whole_seen = np.empty(0, root.dtype)
+        if not self._digests:
+            self._whole_seen = self._mirror(root, self._seen, root.dtype, 1, 1)
+            self._whole_seen[...] = root
         self.node = UNRECORDED
         # After a write to a part: the node of each element, and that write.
         self._nodes: Array | None = None
@@ -93,7 +99,23 @@ class Block:
         return self._mirror(array, self._shadow, wide_dtype(array.dtype), self._scale, 1)
 
     def seen(self, array: Array) -> Array:
+        """Ask for this before the program writes to a part of the block, or its neighbours would seem changed too."""
+        if self._digests:
+            root = _root_of(array)
+            self._seen, self._digests = copy_as_seen(root, self._digests), None
+            self._whole_seen = np.ndarray(self._geometry[0], self._whole_seen.dtype, self._seen, 0, self._geometry[1])
         return self._whole_seen if self._is_whole(array) else self._mirror(array, self._seen, array.dtype, 1, 1)
+
+    def is_unchanged(self, array: Array) -> bool:
+        if self._digests and self._is_all_of_it(array):
+            return digests_of(array) == self._digests
+        return same_bits(array, self.seen(array))
+
+    def remember(self, array: Array) -> None:
+        if self._digests and self._is_all_of_it(array):
+            self._digests = digests_of(array)
+        else:
+            self.seen(array)[...] = array
 
     def nodes(self, array: Array) -> Array:
         if self._nodes is None:
@@ -127,6 +149,9 @@ class Block:
         if len(self.views) >= _REMEMBERED_VIEWS:
             self.views.pop(next(iter(self.views)), None)
         self.views[self.key(view)] = node
+
+    def _is_all_of_it(self, array: Array) -> bool:
+        return array.nbytes == self._bytes and is_large(array)
 
     def _is_whole(self, array: Array) -> bool:
         same_layout = (array.shape, array.strides) == self._geometry
@@ -163,12 +188,12 @@ class Memory:
             self.find(root.base) if isinstance(root.base, np.ndarray) and _has_format(root.base) else None
         )
         value, node = self._adopt(root, [owner.node] if owner else None)
-        return self.write(root, value.shadow, node)
+        return self.write(root, value.shadow, node, is_spare=True)
 
     def read(self, array: Array) -> tuple[Array, int]:
         """The shadow, which shares memory as the array does, and its node."""
         block = self.block(array)
-        if not same_bits(array, block.seen(array)):
+        if not block.is_unchanged(array):
             value, node = self._adopt(array, [self.node_of(block, array)])
             self.write(array, value.shadow, node)
         return block.shadow(array), self.node_of(block, array)
@@ -177,17 +202,21 @@ class Memory:
         shadow, node = self.read(array)
         return Tracked(value_of(array, shadow), node)
 
-    def write(self, array: Array, shadow: Array | float, node: int) -> Block:
-        """`array` has new values."""
+    def write(self, array: Array, shadow: Array | float, node: int, is_spare: bool = False) -> Block:
+        """`array` has new values. If nothing else holds on to `shadow`, it `is_spare`, and need not be copied."""
+        taken = None
         if (block := self.find(array)) is not None:
-            block.seen(array)[...] = array
+            block.remember(array)
         else:
             root = _root_of(array)
-            block = self._blocks[id(root)] = Block(root, functools.partial(self._blocks.pop, id(root)))
+            if is_spare and isinstance(shadow, np.ndarray) and _can_serve(shadow, array, root):
+                taken = shadow
+            block = self._blocks[id(root)] = Block(root, functools.partial(self._blocks.pop, id(root)), taken)
             if array.size != root.size:
                 block.shadow(root)[...] = value_of(root).shadow
             block.node = node
-        block.shadow(array)[...] = shadow
+        if taken is None:
+            block.shadow(array)[...] = shadow
         block.written(array, node)
         return block
 
@@ -203,6 +232,15 @@ class Memory:
                 node = self._recorder.add(call, value_of(array, block.shadow(array)), parts)
             block.viewed(array, node)
         return block.node if node is None else node
+
+
+def _can_serve(shadow: Array, array: Array, root: Array) -> bool:
+    """Whether `shadow` has memory of its own, in the order of the memory that `array` and `root` both cover."""
+    if not (is_large(array) and is_large(root) and (array.size, array.nbytes) == (root.size, root.nbytes)):
+        return False
+    same_order = shadow.flags.c_contiguous if array.flags.c_contiguous else shadow.flags.f_contiguous
+    same_form = shadow.shape == array.shape and shadow.dtype == wide_dtype(array.dtype)
+    return same_order and same_form and shadow.flags.owndata and shadow.flags.writeable
 
 
 def _has_format(array: Array) -> bool:

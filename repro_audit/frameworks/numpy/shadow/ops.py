@@ -15,7 +15,6 @@ import numpy as np
 from repro_audit.frameworks.numpy.shadow import decisions
 from repro_audit.frameworks.numpy.shadow.callees import Callee, Route, operator_callee
 from repro_audit.frameworks.numpy.shadow.data_frames import is_table
-from repro_audit.frameworks.numpy.shadow.memory import same_bits
 from repro_audit.frameworks.numpy.shadow.object_shadows import Twin
 from repro_audit.frameworks.numpy.shadow.operands import Materialised, Operands, arguments_of
 from repro_audit.frameworks.numpy.shadow.replay import MUTATORS, NO_SHADOW, Randomness, inner_op, repeat
@@ -178,7 +177,7 @@ class Op:
 
     def _is_unchanged(self, array: Any) -> bool:
         block = self._store.memory.find(array)
-        return block is None or same_bits(array, block.seen(array))
+        return block is None or block.is_unchanged(array)
 
     def _changes_object(self, result: Any) -> bool:
         if not self._args or id(self._args[0]) not in self._store.twins.entries:

@@ -16,6 +16,7 @@ from repro_audit.frameworks.numpy.shadow.object_shadows import Number, Twin
 from repro_audit.frameworks.numpy.shadow.operands import Operands
 from repro_audit.frameworks.numpy.shadow.replay import NO_SHADOW
 from repro_audit.frameworks.numpy.shadow.results import Results
+from repro_audit.frameworks.numpy.shadow.seen_bits import LARGE_BYTES
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, arrays_in, has_twins, parts_of
 from repro_audit.protocol.shadow import Call, Kind
 from repro_audit.registry import FRAMEWORKS
@@ -109,10 +110,13 @@ class OutgoingValues:
                 self._hand_over(each, convert=False)
             self._recorder.saved_values(os.path.abspath(path) if path else str(next(self._unnamed_files)), tracked)
 
-    def lend(self, nest: Any) -> Operands | None:
+    def lend(self, nest: Any, is_result: bool = False) -> Operands | None:
         """These values go to code that is not followed. None if they have no shadows."""
         operands = None
         for member in self.members(nest, _MEMBERS):
+            # The target's result is stored at once, so a large one needs no copy by which to know it again.
+            if is_result and type(member) is np.ndarray and member.nbytes >= LARGE_BYTES:
+                continue
             operands = operands or Operands(self._store)
             if twin := self._store.twins.get(member):
                 operands.add(twin.node)

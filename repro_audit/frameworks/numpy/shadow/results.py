@@ -105,7 +105,9 @@ class Results:
         is_attribute = self._name in ("getattr", "to_numpy") and isinstance(shadow, np.ndarray) and operands.objects
         if is_attribute and block:
             block.on_write = None
-        block = memory.write(actual, value.shadow, node)
+        # An object or the user's code may hold on to what the repeated call gave.
+        is_spare = not (operands.objects or operands.calls_back) and (shadow is NO_SHADOW or bool(operands.arrays))
+        block = memory.write(actual, value.shadow, node, is_spare)
         if is_attribute and shadow.flags.writeable and shadow.shape == actual.shape:
             block.on_write = partial(
                 self._pass_on, self._recorder, block.shadow(actual), shadow, operands.objects[0][1]

@@ -63,9 +63,10 @@ def set_element(store: Store, array: Any, key: Any, value: Any) -> bool:
     number = store.numbers.entries.get(id(value))
     if not (number and _is_operand(store, value, number)) or (block := _block_for(store, array, key)) is None:
         return False
+    seen = block.seen(array)
     array[key] = value
     stored, node = array[key], UNRECORDED
-    block.seen(array)[key], block.shadow(array)[key] = stored, number.shadow
+    seen[key], block.shadow(array)[key] = stored, number.shadow
     if store.recorder.recording:
         block.last_write = Call("numpy.setitem", Kind.MOVE, place_here(), (("key", _text(key)),))
         node = store.recorder.add(block.last_write, _value(stored, number.shadow), (number.node,))
