@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
@@ -14,16 +14,16 @@ from repro_audit.audit.explain.outside_reads import Source
 from repro_audit.audit.seed_check import SeedCheck
 from repro_audit.audit.tracing import checked_trace
 from repro_audit.audit.unconfirmed_sources import sources_seen
-from repro_audit.compare.named_tensors import compare_bundles
-from repro_audit.compare.results import FEW_ROWS, Comparison, Detail
 from repro_audit.execute.repeats import differing_repeats
 from repro_audit.execute.runs import POISONS, Progress, Runs, bits_of, discard, manifest_of, runs_in
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.shadow import FOLDER as SHADOW_FOLDER
 from repro_audit.storage.atomic_move import check_destination, place, place_beside
-from repro_audit.storage.capture import open_capture, write_manifest
-from repro_audit.storage.tensor import Bundle
+
+if TYPE_CHECKING:
+    from repro_audit.compare.results import Comparison
+    from repro_audit.storage.tensor import Bundle
 
 CAPTURES = Path("captures")
 
@@ -59,6 +59,11 @@ def repeat(runs: Runs, spec: RunSpec, repeats: int, list_sources: bool = False) 
     shadowed = runs.run(replace(spec, tracing=None), "capturing with shadows") if spec.shadow else None
     plain = replace(spec, tracing=None, shadow=False)
     first = kept = shadowed if shadowed and repeats == 1 and not spec.tracing else runs.run(plain, "capturing")
+    # These import NumPy, which the first run has no need to wait for.
+    from repro_audit.compare.named_tensors import compare_bundles
+    from repro_audit.compare.results import FEW_ROWS, Detail
+    from repro_audit.storage.capture import write_manifest
+
     notes: list[str] = []
     pairs: list[tuple[Bundle, Bundle]] = []
     done = 1
@@ -126,6 +131,8 @@ def _input_notes(a: Bundle, b: Bundle) -> list[str]:
 
 def _with_trace_of(plain: Bundle, traced: Bundle) -> Bundle:
     """The real outputs, with the best trace there is."""
+    from repro_audit.storage.capture import open_capture, write_manifest
+
     assert plain.folder and traced.folder
     for path in traced.folder.glob("*trace*"):
         path.rename(plain.folder / path.name)

@@ -5,10 +5,13 @@ run counts as a repeat. This works for every library's generator, since none has
 """
 
 from copy import replace
+from typing import TYPE_CHECKING
 
 from repro_audit.execute.runs import POISONS, Runs, bits_of, discard
 from repro_audit.execute.spec import RunSpec
-from repro_audit.storage.tensor import Bundle
+
+if TYPE_CHECKING:
+    from repro_audit.storage.tensor import Bundle
 
 
 class SeedCheck:

@@ -1,12 +1,14 @@
 """Gets a trace that can be trusted, since intercepting ops can change what a framework computes."""
 
 from copy import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from repro_audit.execute.runs import POISONS, Runs, bits_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
-from repro_audit.storage.tensor import Bundle
+
+if TYPE_CHECKING:
+    from repro_audit.storage.tensor import Bundle
 
 COARSER = "Tracing each op changed the outputs, so this trace is by module and source line, which did not."
 UNFAITHFUL = "Even a coarse trace changed the outputs, so the trace is of a slightly different calculation."

@@ -46,11 +46,12 @@ def command(
     from repro_audit.audit.repeat import run
     from repro_audit.execute.spec import RunSpec
     from repro_audit.protocol.job import Tracing
-    from repro_audit.report.views import run as view
 
     tracing = Tracing(values=trace_values) if trace or trace_values else None
     spec = RunSpec(target=target, settings=settings, profiles=profiles, tracing=tracing, shadow=shadow, **worker)
     with progress() as say:
         result = run(spec, repeat, output, force, say)
+    from repro_audit.report.views import run as view
+
     outputs.emit(view, result)
     return int(result.verdict == "not-repeatable")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from repro_audit.execute.outside import with_outside_state
 from repro_audit.execute.process import Progress, run_worker
-from repro_audit.execute.ranks import merged
 from repro_audit.execute.spec import RunSpec
 from repro_audit.interface.setting import Way
 from repro_audit.profiles.settings import meanings_of
@@ -87,6 +86,8 @@ class Attempts:
             # It keeps native code from writing through the links to the user's own files.
             watcher = file_watcher(self._spec, self._folder)
         with run_worker(self._spec, self._job, self._progress, self._cancelled, watcher, self._server) as finished:
+            from repro_audit.execute.ranks import merged
+
             manifest = with_outside_state(merged(finished.manifests, self._folder), self._spec, finished.scratch)
             manifest = collector.added_to(manifest, self._folder) if collector else manifest
             declared = any(entry.file for entry in manifest.tensors)

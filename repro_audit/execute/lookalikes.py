@@ -12,12 +12,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import replace
+from typing import TYPE_CHECKING
 
 from repro_audit.errors import AuditError
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.manifest import Lookalike, Manifest
-from repro_audit.storage.capture import open_capture, write_manifest
-from repro_audit.storage.tensor import Bundle
+
+if TYPE_CHECKING:
+    from repro_audit.storage.tensor import Bundle
 
 # The evidence that is needed: one for each of a `Lookalike`'s digits, and one for each paused run that it survives.
 ENOUGH = 4
@@ -25,7 +27,7 @@ ENOUGH = 4
 LONGEST_PAUSED_SECONDS = 60
 _SHORTEST_PAUSE_SECONDS, _PATIENCE_SECONDS = 0.003, 120
 
-Attempt = Callable[[RunSpec, str], Bundle | AuditError]
+type Attempt = Callable[[RunSpec, str], Bundle | AuditError]
 
 
 class Lookalikes:
@@ -63,6 +65,8 @@ class Lookalikes:
 
     def settled(self, capture: Bundle, attempt: Attempt) -> Bundle:
         """After its repeats: the capture, with those that have turned out to be results among its tensors."""
+        from repro_audit.storage.capture import open_capture, write_manifest
+
         manifest, folder = capture.manifest, capture.folder
         assert manifest and folder
         entries = {name: found.values for name, found in manifest.lookalikes.items() if found.values}

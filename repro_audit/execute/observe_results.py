@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from repro_audit.errors import AuditError
 from repro_audit.execute.process import Finished
@@ -18,9 +19,12 @@ from repro_audit.profiles.secrets import Scrubber, shown_target
 from repro_audit.protocol.job import MARKER, Job
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.registry import FRAMEWORKS
-from repro_audit.results.gather import Gathered, Observed, gather, prepare
 from repro_audit.results.printed.source import Source
+from repro_audit.results.written.seccomp import open_mark
 from repro_audit.results.written.watcher import FileWatcher
+
+if TYPE_CHECKING:
+    from repro_audit.results.gather import Gathered
 
 # These gain privileges when they start, which a watched process cannot.
 _PRIVILEGED = {"sudo", "doas", "su", "pkexec", "singularity", "apptainer", "podman", "firejail"}
@@ -44,13 +48,16 @@ class Observer:
     def watching_prints(self, job: Job) -> Job:
         """Watching slows every `print` a little, so it is asked for only where the source calls for it."""
         uses_threads = bool(self._source.imports & _THREADED_MODULES)
-        return replace(job, uses_threads=uses_threads, bare_timings=self._source.bare_timings)
+        # A write through a link to the user's files has to be paused.
+        mark = 0 if job.checkout and job.checkout.linked else open_mark()
+        return replace(job, uses_threads=uses_threads, bare_timings=self._source.bare_timings, open_mark=mark)
 
     def new_watcher(self) -> FileWatcher:
-        threading.Thread(target=prepare).start()
         return file_watcher(self._spec, self._folder)
 
     def gather(self, finished: Finished, watcher: FileWatcher, manifest: Manifest) -> Gathered:
+        from repro_audit.results.gather import Observed, gather
+
         spec, ranks = self._spec, len(finished.manifests)
         # A launcher may have started workers on other machines.
         watcher.is_blind |= len(watcher.workers) < ranks

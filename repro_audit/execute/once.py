@@ -23,11 +23,10 @@ from repro_audit.profiles.secrets import Scrubber, shown_settings, shown_target
 from repro_audit.protocol.job import Job
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.registry import frameworks_in
-from repro_audit.storage.capture import open_capture, write_manifest
-from repro_audit.storage.tensor import Bundle
 
 if TYPE_CHECKING:
     from repro_audit.execute.fork_server import ForkServer
+    from repro_audit.storage.tensor import Bundle
 
 
 def run_once(
@@ -66,6 +65,8 @@ def run_once(
                 staging = stack.enter_context(workspace(folder.parent))
                 job.inputs, notes = stage_inputs(spec.target, staging, lambda: _model_dtypes(spec, job))
             manifest = Attempts(spec, job, progress, cancelled, server).manifest()
+        from repro_audit.storage.capture import open_capture, write_manifest
+
         manifest.notes = [*notes, *manifest.notes]
         if not manifest.tensors:
             raise AuditError(f"{spec.target} gave no tensor.")

@@ -1,6 +1,7 @@
 """Starts one worker, waits for it, and leaves no process of it behind."""
 
 import functools
+import importlib
 import mmap
 import os
 import pickle
@@ -92,6 +93,7 @@ def run_worker(
             assert guard.stdin
             try:
                 guard.stdin.write(b"%d %s\n" % (worker.pid, marker))
+                _import_meanwhile(job.observed)
                 with pausing(worker.pid, spec.pause) if spec.pause else nullcontext():
                     finished = _wait(worker, spec.timeout, scratch / PROGRESS, progress, cancelled)
             finally:
@@ -108,6 +110,17 @@ def run_worker(
         except AuditError as error:
             raise type(error)(*(_shown(text, spec) for text in (str(error), error.brief))) from None
         yield Finished(manifests, scratch, worker.pid)
+
+
+@functools.cache
+def _import_meanwhile(observed: bool) -> None:
+    """Load what is needed after a run, NumPy above all, while the first worker starts."""
+    importlib.import_module("repro_audit.storage.capture")
+    importlib.import_module("repro_audit.compare.named_tensors")
+    if observed:
+        from repro_audit.results.gather import prepare
+
+        prepare()
 
 
 def _shown(message: str, spec: RunSpec) -> str:

@@ -4,14 +4,16 @@ import datetime
 import time
 from collections.abc import Iterator, Sequence
 from copy import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from repro_audit.errors import AuditError
 from repro_audit.execute.date_reads import date_reads
 from repro_audit.execute.runs import POISONS, Runs, bits_of, discard, manifest_of
 from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.outside import OtherDay
-from repro_audit.storage.tensor import Bundle
+
+if TYPE_CHECKING:
+    from repro_audit.storage.tensor import Bundle
 
 
 class Repeat(NamedTuple):

@@ -21,11 +21,11 @@ from repro_audit.execute.stored_outputs import StoredOutputs
 from repro_audit.execute.workspace import workspace
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.outside import OtherDay
-from repro_audit.storage.tensor import Bundle
 
 if TYPE_CHECKING:
     from repro_audit.execute.fork_server import ForkServer
     from repro_audit.execute.forks import Forks
+    from repro_audit.storage.tensor import Bundle
 
 Progress = Callable[[str], None]
 Bits = frozenset[tuple[object, ...]]

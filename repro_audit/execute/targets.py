@@ -7,7 +7,7 @@ from pathlib import Path
 from repro_audit.errors import AuditError
 from repro_audit.protocol.manifest import Target
 from repro_audit.registry import MODEL_KINDS, framework_named, model_framework
-from repro_audit.storage.readers import ReadOptions
+from repro_audit.storage.reading.options import ReadOptions
 
 # The kinds of target that each option is for, and how to say so.
 _FOR = {

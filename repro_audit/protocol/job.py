@@ -28,6 +28,8 @@ TIMING_START, TIMING_END = "\x02", "\x03"
 WORKER_STARTS = "\x1f"
 # The file to which the run's processes add each random id that they draw.
 DRAWN_IDS = "drawn-ids"
+# The file to which a worker adds the path of each file that it creates with the job's `open_mark`, and a zero byte.
+WRITTEN = "written"
 
 
 class WorkloadError(AuditError):
@@ -117,6 +119,8 @@ class Job:
     observed: bool = False
     # For the inode of each of its streams, the pipe that its child processes print to.
     child_streams: dict[int, str] = field(default_factory=dict)
+    # Bits of a file's mode that the kernel ignores. The parent does not pause an `open` that has them.
+    open_mark: int = 0
     # Whether the script's threads may print.
     uses_threads: bool = False
     # For the real path and the line of each `print` that has a timing and no label: which arguments are timings.

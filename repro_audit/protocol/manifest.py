@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from repro_audit.protocol.outside import FileRead, Listing, Read, TableRows
 
+MANIFEST = "manifest.json"
 # The newest format. A capture is of format 1 unless its trace has chunked digests.
 FORMAT = 2
 
@@ -15,6 +16,8 @@ Status = Literal["applied", "emulated", "not-applicable", "overridden", "unsuppo
 # chunked: large tensors are digested in chunks, data frames are values, and timings are not. whole: as in the first
 # release, none of that holds. either: the trace came across no such value, so it goes with a trace of any kind.
 TraceDigests = Literal["whole", "chunked", "either"]
+
+_DIGEST = re.compile("[0-9a-f]{32}")
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Entry:
     def __post_init__(self) -> None:
         if len(self.shape) > 64 or min(self.shape, default=0) < 0:
             raise ValueError("a shape has at most 64 lengths, none of them negative")
-        if not re.fullmatch("[0-9a-f]{32}", self.digest):
+        if not _DIGEST.fullmatch(self.digest):
             raise ValueError("a digest is 32 hexadecimal digits")
 
 

@@ -8,12 +8,9 @@ import shutil
 from pathlib import Path
 
 from repro_audit.errors import AuditError
+from repro_audit.protocol.manifest import MANIFEST
 from repro_audit.protocol.shadow import FOLDER as SHADOWS
 from repro_audit.protocol.trace import TRACE, VALUES
-from repro_audit.protocol.trace_index import INDEX
-from repro_audit.storage.capture import MANIFEST, is_capture
-
-_OURS = (MANIFEST, "tensors", "inputs", TRACE, INDEX, SHADOWS)
 
 
 def check_destination(folder: Path, force: bool) -> None:
@@ -22,9 +19,14 @@ def check_destination(folder: Path, force: bool) -> None:
         raise AuditError(f"{folder} is the current folder, or holds it. Give the capture a folder of its own.")
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
+    # These import NumPy, which a run into a new folder need not wait for.
+    from repro_audit.protocol.trace_index import INDEX
+    from repro_audit.storage.capture import is_capture
+
     if not is_capture(folder):
         raise AuditError(f"{folder} exists and is not a capture, so it is never replaced. Choose another folder.")
-    if extra := [path.name for path in folder.iterdir() if path.name not in _OURS and not path.name.endswith(VALUES)]:
+    ours = (MANIFEST, "tensors", "inputs", TRACE, INDEX, SHADOWS)
+    if extra := [path.name for path in folder.iterdir() if path.name not in ours and not path.name.endswith(VALUES)]:
         raise AuditError(f"{folder} holds {extra[0]} beside its capture, so it is never replaced. Move that out first.")
     if not force:
         raise AuditError(f"{folder} already holds a capture. Pass --force to replace it, or choose another folder.")
@@ -34,7 +36,7 @@ def place(draft: Path, folder: Path, force: bool) -> None:
     """Move `draft`, which is on the same file system, to `folder`."""
     try:
         check_destination(folder, force)
-        if force and is_capture(folder):
+        if force and (folder / MANIFEST).exists():
             swap_in(draft, folder.resolve())
         elif not _moved(draft, folder.resolve()):
             raise AuditError(f"another command has just written {folder}.")

@@ -13,11 +13,11 @@ from msgspec import Meta, Struct
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
 from repro_audit.protocol.manifest import FORMAT as CAPTURE_FORMAT
-from repro_audit.protocol.manifest import Entry, Manifest
+from repro_audit.protocol.manifest import MANIFEST, Entry, Manifest
 from repro_audit.protocol.records import to_json
 from repro_audit.protocol.trace import TRACE, Step
 from repro_audit.storage.atomic_move import swap_in
-from repro_audit.storage.capture import MANIFEST, is_capture, open_capture, write_manifest
+from repro_audit.storage.capture import is_capture, open_capture, write_manifest
 from repro_audit.storage.config import read_text
 from repro_audit.storage.excerpts import write_excerpts
 from repro_audit.storage.tensor import Bundle, FileTensor

@@ -10,12 +10,11 @@ import msgspec
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES
-from repro_audit.protocol.manifest import FORMAT, Entry, Manifest
+from repro_audit.protocol.manifest import FORMAT, MANIFEST, Entry, Manifest
 from repro_audit.protocol.records import fields_of, to_json
 from repro_audit.storage.excerpts import Excerpt, read_excerpts
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, FileTensor, Tensor
 
-MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 1 << 28
 
 

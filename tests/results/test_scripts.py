@@ -134,3 +134,34 @@ def test_the_tracer_runs_none_of_the_workloads_methods(tmp_path):
             return np.ones(3) * n * len(things) * len(text) * len(pair)
     """
     assert capture(tmp_path, write(tmp_path, source) + ":main", "--trace")["output"].tolist() == [18] * 3
+
+
+@pytest.mark.medium
+def test_every_file_is_seen_when_there_are_too_many_to_pause_for(tmp_path):
+    source = """
+        import os, pathlib, pickle
+        os.mkdir("sub"), os.chdir("sub")
+        for index in range(150):
+            with open(f"{index}.txt", "w") as file:
+                print(index, file=file)
+        assert file.name == "149.txt" and pickle.loads(pickle.dumps(open)) is open
+        pathlib.Path("../draft").write_text("1000")
+        os.rename("../draft", "../final.txt"), os.remove("0.txt"), os.system("echo 2000 > child.txt")
+        open(b"bytes.txt", mode="wb").write(b"3000")
+    """
+    got = capture(tmp_path, write(tmp_path, source))
+    assert sorted(value.item() for value in got.values()) == [*range(1, 150), 1000, 2000, 3000]
+    assert (tmp_path / "final.txt").stat().st_mode == (tmp_path / "sub/1.txt").stat().st_mode
+
+
+def test_the_worker_starts_before_numpy_is_imported(tmp_path):
+    source = f"""if True:
+        import os, sys
+        from repro_audit.cli.main import exit_code
+        def started(event, args):
+            if event == "subprocess.Popen" and args[1][-1].endswith("job"):
+                os._exit(7 + ("numpy" in sys.modules))
+        sys.addaudithook(started)
+        exit_code(["run", {write(tmp_path, "print(0.5)")!r}])
+    """
+    assert subprocess.run([sys.executable, "-c", source], cwd=tmp_path).returncode == 7

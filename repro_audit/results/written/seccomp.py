@@ -30,27 +30,28 @@ _OPENAT, _MKDIRAT = Call("open", (0, 1), 2), Call("mkdir", (0, 1), 2)
 _MOVEAT, _MOVE = Call("move", (2, 3), source=(0, 1)), Call("move", (None, 1), source=(None, 0))
 # Its flags are in a structure, which a filter cannot read.
 _OPENAT2 = Call("openat2", (0, 1), 2)
-# These change no file's content, but they could reach through a link into a folder that has to stay as it is.
+_TRUNCATE = Call("truncate", (None, 0))
+# These change no file's content. They are watched only where they could reach through a link to the user's own files.
 _ENTER, _NAME, _NAMEAT = Call("enter", (None, 0)), Call("name", (None, 0)), Call("name", (0, 1))
-_TRUNCATE, _SYMLINKAT = Call("truncate", (None, 0)), Call("name", (1, 2))
+_SYMLINK, _SYMLINKAT = Call("name", (None, 1)), Call("name", (1, 2))
 # For each machine: its AUDIT_ARCH, the number of `seccomp`, and the calls to watch. `link` counts as a move.
 _MACHINES = {
     "x86_64": (
         0xC000003E,
         317,
-        {2: Call("open", (None, 0), 1), 85: Call("creat", (None, 0)), 257: _OPENAT, 437: _OPENAT2}
+        {2: Call("open", (None, 0), 1), 85: Call("creat", (None, 0)), 257: _OPENAT, 437: _OPENAT2, 76: _TRUNCATE}
         | {82: _MOVE, 86: _MOVE, 264: _MOVEAT, 265: _MOVEAT, 316: _MOVEAT}
         | {83: Call("mkdir", (None, 0), 1), 258: _MKDIRAT}
-        | {76: _TRUNCATE, 80: _ENTER, 84: _NAME, 87: _NAME, 263: _NAMEAT, 88: Call("name", (None, 1)), 266: _SYMLINKAT},
+        | {80: _ENTER, 84: _NAME, 87: _NAME, 263: _NAMEAT, 88: _SYMLINK, 266: _SYMLINKAT},
     ),
     "aarch64": (
         0xC00000B7,
         277,
-        {56: _OPENAT, 437: _OPENAT2, 37: _MOVEAT, 38: _MOVEAT, 276: _MOVEAT, 34: _MKDIRAT}
-        | {45: _TRUNCATE, 49: _ENTER, 35: _NAMEAT, 36: _SYMLINKAT},
+        {56: _OPENAT, 437: _OPENAT2, 45: _TRUNCATE, 37: _MOVEAT, 38: _MOVEAT, 276: _MOVEAT, 34: _MKDIRAT}
+        | {49: _ENTER, 35: _NAMEAT, 36: _SYMLINKAT},
     ),
 }
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_LOAD, _AND, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x54, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
 # SPEC_ALLOW keeps older kernels from slowing the process with Spectre mitigations.
@@ -70,7 +71,12 @@ class Event(NamedTuple):
     source: str = ""
 
 
-def install() -> int | None:
+def open_mark() -> int:
+    """See `Job.open_mark`. It is this process's own, so an audit that this one runs inside still sees those files."""
+    return (os.getpid() % 0x7FFF + 1) << 16
+
+
+def install(has_links: bool = False) -> int | None:
     """Watch the calling thread, and the processes that it starts. Returns the descriptor to listen on, if it can."""
     system = os.uname()
     release = tuple(int(part) for part in system.release.replace("-", ".").split(".")[:2] if part.isdigit())
@@ -82,8 +88,11 @@ def install() -> int | None:
     for number, call in calls.items():
         body = [(_RETURN, 0, 0, _NOTIFY)]
         if call.action == "open" and call.flags:
-            body = [(_LOAD, 0, 0, 16 + 8 * call.flags), (_IF_ANY_BIT, 0, 1, WRITING), *body, (_RETURN, 0, 0, _ALLOW)]
-        code += [(_IF_EQUAL, 0, len(body), number), *body]
+            writes = [(_LOAD, 0, 0, 16 + 8 * call.flags), (_IF_ANY_BIT, 0, 4, WRITING)]
+            unmarked = [(_LOAD, 0, 0, 24 + 8 * call.flags), (_AND, 0, 0, 0xFFFF0000), (_IF_EQUAL, 1, 0, open_mark())]
+            body = [*writes, *unmarked, *body, (_RETURN, 0, 0, _ALLOW)]
+        if has_links or call.action not in ("enter", "name"):
+            code += [(_IF_EQUAL, 0, len(body), number), *body]
     code.append((_RETURN, 0, 0, _ALLOW))
     instructions = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *line) for line in code))
     program = struct.pack("HP", len(code), ctypes.addressof(instructions))

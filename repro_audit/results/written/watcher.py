@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from repro_audit.errors import AuditError
-from repro_audit.protocol.job import Checkout
+from repro_audit.protocol.job import WRITTEN, Checkout
 from repro_audit.results.written import seccomp
 from repro_audit.results.written.databases import LOG_SUFFIXES, Snapshot, is_database_file, snapshot_of
 from repro_audit.worker.copy_on_write import detach
@@ -53,6 +53,8 @@ class FileWatcher:
         self._files: dict[str, WrittenFile] = {}
         self._overflowed = False
         self._snapshots = 0
+        # The log of the files that workers created with no pause, and how much of it has been read.
+        self._log, self._logged_bytes = "", 0
         self._checkout = checkout if checkout and checkout.linked else None
         # The kernel's clock for files is coarser than `time.time`, so the start is read from a file.
         with tempfile.TemporaryFile(dir=own_folder) as file:
@@ -65,7 +67,7 @@ class FileWatcher:
         # asks to be killed when its parent ends.
         with ExitStack() as stack:
             thread = stack.enter_context(ThreadPoolExecutor(1))
-            listener = None if self.is_blind else thread.submit(seccomp.install).result()
+            listener = None if self.is_blind else thread.submit(seccomp.install, bool(self._checkout)).result()
             if listener is not None:
                 stack.callback(os.close, listener)
             stack.enter_context(self.serving(listener))
@@ -87,6 +89,7 @@ class FileWatcher:
 
     def files(self) -> dict[str, WrittenFile]:
         """The regular files that the run left changed, in the order in which it first wrote them."""
+        self._read_log()
         if self._overflowed:
             raise AuditError(
                 f"the workload wrote more than {MAX_FILES:,} files, which is the limit.\n"
@@ -117,6 +120,7 @@ class FileWatcher:
 
     def _answer(self, paused: seccomp.Paused, listener: int) -> None:
         try:
+            self._read_log()
             self._note(paused.event())
         except PermissionError:
             self.is_blind = True
@@ -125,6 +129,16 @@ class FileWatcher:
             return
         finally:
             paused.resume(listener)
+
+    def _read_log(self) -> None:
+        """Before each paused call too, since that may rename a file that is in the log."""
+        if not self._log:
+            return
+        with open(self._log, "rb", buffering=0) as log:
+            while paths := os.pread(log.fileno(), 1 << 16, self._logged_bytes).rpartition(b"\0")[0]:
+                self._logged_bytes += len(paths) + 1
+                for path in paths.split(b"\0"):
+                    self._note(seccomp.Event("open", os.fsdecode(path), os.O_WRONLY | os.O_TRUNC))
 
     def _note(self, event: seccomp.Event) -> None:
         if event.path.startswith(_NOT_FILES):
@@ -135,6 +149,7 @@ class FileWatcher:
         path = os.path.normpath(event.path) if ".." not in event.path else os.path.realpath(event.path)
         if path.startswith(self._own) and not path.startswith(self._project):
             self.workers.update(re.findall(r"/started-(\d+)$", path))
+            self._log = path if re.search(rf"/\.worker-[^/]*/{WRITTEN}$", path) else self._log
         elif event.action == "move":
             self._move(
                 os.path.normpath(event.source) if ".." not in event.source else os.path.realpath(event.source), path

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from repro_audit.errors import AuditError
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.protocol.manifest import Entry
-from repro_audit.storage.capture import MANIFEST, is_capture, open_entries, read_manifest
+from repro_audit.protocol.manifest import MANIFEST, Entry
+from repro_audit.storage.capture import is_capture, open_entries, read_manifest
 from repro_audit.storage.reading.base import Inferred, Untyped, single
 from repro_audit.storage.reading.options import ReadOptions
 from repro_audit.storage.tensor import Bundle, FileTensor, Tensor

@@ -9,8 +9,8 @@ import msgspec
 
 from repro_audit.errors import AuditError, suggest
 from repro_audit.floats.fpu import keep_subnormals
-from repro_audit.protocol.manifest import Manifest
-from repro_audit.storage.capture import MANIFEST, MAX_MANIFEST_BYTES, is_capture, open_capture
+from repro_audit.protocol.manifest import MANIFEST, Manifest
+from repro_audit.storage.capture import MAX_MANIFEST_BYTES, is_capture, open_capture
 from repro_audit.storage.reading import formats
 from repro_audit.storage.reading.base import parsing
 from repro_audit.storage.reading.infer_dtype import Rename, infer_dtypes

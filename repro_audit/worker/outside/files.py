@@ -1,4 +1,4 @@
-"""Notes the files that a workload reads and the folders that it lists. It is always on, and replaces nothing."""
+"""Notes the files that a workload reads and the folders that it lists. It is always on, as an audit hook."""
 
 import os
 import site
@@ -12,12 +12,15 @@ from repro_audit.protocol.outside import LOG, FileRead, Listing, LogLine
 from repro_audit.protocol.records import to_json
 from repro_audit.worker.outside.call_site import Callers, locate
 from repro_audit.worker.outside.directories import describe_order
+from repro_audit.worker.outside.written_files import log_written_files
 from repro_audit.worker.user_code import is_plumbing, is_users, shown
 
 # Each process notes no more than this, so that a large data set does not slow a run down.
 MAX_FILES = 5000
 MAX_LISTINGS = 200
 MAX_LISTED_NAMES = 100_000
+# Once a process has created this many files, it reports the others itself.
+PAUSED_FILES = 100
 
 _EVENTS = frozenset(("open", "exec", "os.listdir", "os.scandir", "os.rename", "os.remove"))
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib", "/usr/share/")
@@ -25,8 +28,8 @@ _INSTALLED = ("/site-packages/", "/dist-packages/", "/__pycache__/")
 _WRITING = os.O_WRONLY | os.O_RDWR
 
 
-def watch_files(scratch: str) -> None:
-    handle = _Files(scratch).handle
+def watch_files(scratch: str, open_mark: int = 0) -> None:
+    handle = _Files(scratch, open_mark).handle
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
         if event in _EVENTS:
@@ -46,7 +49,8 @@ def append(scratch: str, line: LogLine) -> None:
 
 
 class _Files:
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, open_mark: int) -> None:
+        self._open_mark, self._created = open_mark, 0
         self._scratch = scratch
         self._project = os.path.join(os.getcwd(), "")
         installed = (os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix, site.getuserbase()))
@@ -88,6 +92,9 @@ class _Files:
             self._note(path, place.source)
         if flags & os.O_TRUNC:
             self._appended.pop(path, None)
+            self._created += 1
+            if self._created == PAUSED_FILES and self._open_mark:
+                log_written_files(self._scratch, self._open_mark)
         elif flags & os.O_APPEND and path not in self._done and len(self._done) < MAX_FILES and os.path.isfile(path):
             self._appended[path] = os.path.getsize(path)
         if flags & _WRITING:

@@ -13,7 +13,7 @@ from repro_audit.worker.outside.hooks import Function, wrap
 def set_up_outside(job: Job, scratch: str, rank: int, imports: Imports) -> None:
     if not job.target.is_users_code:
         return
-    watch_files(scratch)
+    watch_files(scratch, job.open_mark)
     order = str(job.settings.get("directory_order", "native"))
     if order != "native" or job.listing_orders:
         reorder_directories(order, job.listing_orders)
