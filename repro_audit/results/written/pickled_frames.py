@@ -53,7 +53,7 @@ def _columns_of(values: Any, placement: Any) -> Iterator[tuple[int, Any]]:
     if isinstance(values, dict) and _is_times(values):
         values = values[_STATE][1]
     if isinstance(values, np.ndarray):
-        rows = list(values.reshape(len(placement), -1))
+        rows: list[Any] = list(values.reshape(len(placement), -1))
     elif _ITEMS in values:
         length = len(values[_ITEMS]) // len(placement)
         rows = [{_ITEMS: values[_ITEMS][row * length : (row + 1) * length]} for row in range(len(placement))]
