@@ -44,6 +44,7 @@ class RunCache:
         self._bits: dict[Key, Bits | None] = {}
         self._kept: dict[Bits | None, Bundle] = {}
         self._seconds: defaultdict[Key, list[float]] = defaultdict(list)
+        self._forked_seconds: dict[Key, float] = {}
         self._ahead: defaultdict[Key, deque[Future[Bundle | AuditError]]] = defaultdict(deque)
 
     def spec(self, choices: Settings, **changes: Any) -> RunSpec:
@@ -89,10 +90,20 @@ class RunCache:
             discard(self.run(before, "timing"))
         return min(earlier), later
 
+    def run_quickly(self, choices: Settings, purpose: str, use: Forking) -> Bundle:
+        """A run made alone, which is a fork if forks are trusted for `use`."""
+        fresh_runs = self.runs.count - self.runs.forked
+        capture = self.runs.run_quickly(self.spec(choices), purpose, use)
+        self._bits.setdefault(key_of(choices), bits_of(capture))
+        if self.runs.count - self.runs.forked == fresh_runs:
+            self._forked_seconds[key_of(choices)] = manifest_of(capture).seconds
+        return capture
+
     def forked_seconds(self, choices: Settings) -> float:
         """A fork pays for each page that it first writes, so this is to be compared only with another fork's time."""
-        capture = self.runs.run_quickly(self.spec(choices), "timing")
-        discard(capture)
+        if key_of(choices) in self._forked_seconds:
+            return self._forked_seconds[key_of(choices)]
+        discard(capture := self.run_quickly(choices, "timing", Forking.TO_SEARCH))
         return manifest_of(capture).seconds
 
     def knows(self, choices: Settings) -> bool:

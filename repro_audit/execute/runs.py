@@ -81,15 +81,18 @@ class Runs:
 
         if self.only_fresh or not can_fork(spec):
             return self.run(spec, purpose)
+        is_first = self._forks is None
         self._forks = self._forks or Forks(self.folder, self._cancelled)
         log = self.folder / f"imports-{self.count + 1}"
+        if is_first and not many_runs and _may_import_beside([spec]):
+            self._forks.follow(spec, log)
         capture = self.run(replace(spec, import_log=str(log)), purpose)
         self._forks.learn(spec, log, manifest_of(capture), many_runs)
         return capture
 
     def start_servers(self, specs: Sequence[RunSpec]) -> None:
         """A server runs none of the workload's code, so it can import while a fresh run goes on."""
-        if self._forks and core_count() > 1 and not any(spec.settings.get("autotune") for spec in specs):
+        if self._forks and _may_import_beside(specs):
             self._forks.start_in_background(specs)
 
     def try_forks(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Bundle | None]:
@@ -108,9 +111,12 @@ class Runs:
         """Whether its server is running already, and a fork takes a small part of a fresh run's time."""
         return bool(self.forking and self._forks and self._forks.is_cheap(spec))
 
+    def share_a_server(self, a: RunSpec, b: RunSpec) -> bool:
+        return not self._forks or self._forks.server_key(a) == self._forks.server_key(b)
+
     def prove_only_on_one_server(self, a: RunSpec, b: RunSpec) -> None:
         """Two servers may differ by luck in what a library read at import, and all their forks would repeat that."""
-        if self._forks and self._forks.server_key(a) != self._forks.server_key(b):
+        if not self.share_a_server(a, b):
             self.forking = min(self.forking, Forking.TO_SEARCH)
 
     def stop_forking(self) -> None:
@@ -223,6 +229,10 @@ def runs_in(parent: Path | None, progress: Progress) -> Iterator[Runs]:
             yield runs
         finally:
             runs.close()
+
+
+def _may_import_beside(specs: Sequence[RunSpec]) -> bool:
+    return core_count() > 1 and not any(spec.settings.get("autotune") for spec in specs)
 
 
 def _width(runs: Sequence[tuple[RunSpec, str]]) -> int:

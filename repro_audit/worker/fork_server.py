@@ -11,17 +11,28 @@ import importlib.util
 import os
 import pickle
 import random
+import select
 import socket
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from repro_audit.floats.fpu import flushing
-from repro_audit.protocol.forking import READY, ForkRequest, ImportLog, ServerJob
+from repro_audit.protocol.forking import (
+    LOG_IS_WHOLE,
+    READY,
+    WHOLE_LOG,
+    ForkRequest,
+    ImportLog,
+    LibraryImport,
+    LiveImports,
+    ServerJob,
+)
 from repro_audit.protocol.job import MARKER
 from repro_audit.registry import FRAMEWORKS
+from repro_audit.worker.package_versions import imported_versions
 from repro_audit.worker.process_settings import die_with_parent, prepare_process
 
 _WORKER_MODULES = ("outputs", "adapter", "targets.function", "targets.script")
@@ -43,7 +54,9 @@ def serve(job_file: Path) -> Path:
         importlib.import_module(f"repro_audit.worker.{name}")
     flushed, shared = flushing(), _shared_with_forks()
     gc.enable()
-    _import_libraries(job.imports)
+    _import_libraries(_libraries(job.imports, job_file.with_name(WHOLE_LOG), requests))
+    # It remembers what it has looked up, for the forks.
+    imported_versions(())
     if flushing() != flushed:
         sys.exit("A library turned flush-to-zero on, and threads that a fork starts again would inherit it.")
     if left := _shared_with_forks() - shared or _threads_lost_in_fork():
@@ -71,11 +84,29 @@ def serve(job_file: Path) -> Path:
                 pass
 
 
-def _import_libraries(log: ImportLog) -> None:
+def _libraries(log: ImportLog | str, whole_log: Path, requests: socket.socket) -> Iterator[LibraryImport]:
+    """Those of a run that is still going come as that run starts to import them."""
+    count = 0
+    if isinstance(log, str):
+        live = LiveImports(log)
+        while not select.select([requests], [], [], 0.05)[0]:
+            started = live.started()
+            yield from started[count:]
+            count = len(started)
+        if requests.recv(len(LOG_IS_WHOLE)) != LOG_IS_WHOLE:
+            os._exit(0)
+        log = pickle.loads(whole_log.read_bytes())
+        assert isinstance(log, ImportLog)
+    yield from log.libraries[count:]
+    if hidden := sys.modules.keys() & log.own:
+        sys.exit(f"A library would hide the user's module {min(hidden)}.")
+
+
+def _import_libraries(libraries: Iterable[LibraryImport]) -> None:
     """Each is imported under the variables that the workload had set by then. The workload will set them again."""
     before: dict[str, str | None] = {}
     applied: dict[str, str | None] = {}
-    for library in log.libraries:
+    for library in libraries:
         changes = dict(library.variables - applied.items())
         before = {name: os.environ.get(name) for name in changes} | before
         applied |= changes
@@ -85,8 +116,6 @@ def _import_libraries(log: ImportLog) -> None:
             sys.exit(f"The workload imports {library.module} from another place.")
         importlib.import_module(library.module)
     _set_variables(before)
-    if hidden := sys.modules.keys() & log.own:
-        sys.exit(f"A library would hide the user's module {min(hidden)}.")
 
 
 def _set_variables(changes: Mapping[str, str | None]) -> None:

@@ -5,19 +5,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.machinery import ExtensionFileLoader, SourceFileLoader, SourcelessFileLoader
 from types import ModuleType
 from typing import Any
 
-from repro_audit.protocol.forking import ImportLog, LibraryImport
+from repro_audit.protocol.forking import ImportLog, LibraryImport, LiveImports
 from repro_audit.worker.user_code import is_users
 
 Execute = Callable[[Any, ModuleType], None]
 
 
-def log_imports() -> ImportLog:
+def log_imports(log_file: str) -> ImportLog:
     """A log that grows as the workload imports."""
-    logger = _Logger()
+    logger = _Logger(LiveImports(log_file))
     loader: Any
     for loader in (SourceFileLoader, SourcelessFileLoader, ExtensionFileLoader):
         loader.exec_module = logger.around(loader.exec_module)
@@ -25,8 +26,9 @@ def log_imports() -> ImportLog:
 
 
 class _Logger:
-    def __init__(self) -> None:
+    def __init__(self, live: LiveImports) -> None:
         self.log = ImportLog()
+        self._live, self._pid = live, os.getpid()
         self._inside_library = False
         self._environment = dict(os.environb)
         self._changed_by_workload: dict[str, str | None] = {}
@@ -45,6 +47,9 @@ class _Logger:
         for name in {name for name, _ in self._environment.items() ^ dict(os.environb).items()}:
             self._changed_by_workload[os.fsdecode(name)] = os.environ.get(os.fsdecode(name))
         variables = tuple(sorted(self._changed_by_workload.items()))
+        library = LibraryImport(loader.name, loader.path, variables)
+        if is_logged := os.getpid() == self._pid and _is_importable_library(loader.name, loader.path):
+            self._live.note(library)
         started, modules = time.perf_counter(), len(sys.modules)
         self._inside_library = True
         try:
@@ -52,8 +57,10 @@ class _Logger:
         finally:
             self._inside_library = False
             self._environment = dict(os.environb)
-        if _is_importable_library(loader.name, loader.path):
-            self.log.libraries.append(LibraryImport(loader.name, loader.path, variables, len(sys.modules) - modules))
+            if is_logged:
+                self._live.note(None)
+        if is_logged:
+            self.log.libraries.append(replace(library, modules=len(sys.modules) - modules))
             self.log.seconds += time.perf_counter() - started
 
 

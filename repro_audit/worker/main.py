@@ -13,6 +13,7 @@ from repro_audit.errors import AuditError, UnsupportedError
 from repro_audit.protocol.job import SERVER_JOB, Job, Outcome, Rank, WorkloadError, launched_rank
 from repro_audit.protocol.manifest import Manifest
 from repro_audit.protocol.records import to_json
+from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.bytecode import manage_bytecode
 from repro_audit.worker.process_settings import die_with_parent
 from repro_audit.worker.restart_for_variables import AGAIN
@@ -75,8 +76,9 @@ def _run_logging_imports(session: Session) -> Manifest:
         return run_session(session)
     from repro_audit.worker.import_log import log_imports
 
-    log = log_imports()
+    log = log_imports(session.job.import_log)
     manifest = run_session(session)
+    log.frameworks = [name for name, framework in FRAMEWORKS.items() if framework.module in sys.modules]
     if os.getpid() == session.pid:
         Path(session.job.import_log).write_bytes(to_json(log))
     return manifest

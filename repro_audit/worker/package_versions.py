@@ -13,6 +13,8 @@ from contextlib import suppress
 from types import ModuleType
 
 _METADATA_FOLDER = re.compile(r"([^-]+)-([^-]+)(?:-py[\d.]+)?\.(?:dist|egg)-info")
+# For a folder and a module in it: the key and the version of its distribution, if it has one.
+_found: dict[tuple[str, str], tuple[str, str] | None] = {}
 
 
 def imported_versions(known: Collection[str]) -> dict[str, str]:
@@ -24,7 +26,9 @@ def imported_versions(known: Collection[str]) -> dict[str, str]:
     versions: dict[str, str] = {}
     for folder, modules in by_folder.items():
         with suppress(OSError):
-            versions.update(_versions_in(folder, modules))
+            if new := {name: file for name, file in modules.items() if (folder, name) not in _found}:
+                _found.update(((folder, name), version) for name, version in _versions_in(folder, new))
+            versions.update(filter(None, (_found[folder, name] for name in modules)))
     return {key: version for key, version in versions.items() if key not in known}
 
 
@@ -41,6 +45,8 @@ def _imported_packages() -> Iterator[tuple[str, str, str]]:
     }
     for name, file in files.items():
         parts = name.split(".")
+        if len(parts) > 1 and files.get(parts[0]):
+            continue
         if not isinstance(file, str) or parts[0] in sys.stdlib_module_names or name.startswith(("_", "repro_audit")):
             continue
         if not any(files.get(".".join(parts[:length])) for length in range(1, len(parts))):
@@ -49,7 +55,7 @@ def _imported_packages() -> Iterator[tuple[str, str, str]]:
             yield name, folder, "/".join(inner)
 
 
-def _versions_in(folder: str, modules: dict[str, str]) -> Iterator[tuple[str, str]]:
+def _versions_in(folder: str, modules: dict[str, str]) -> Iterator[tuple[str, tuple[str, str] | None]]:
     found = [match for entry in sorted(os.listdir(folder)) if (match := _METADATA_FOLDER.fullmatch(entry))]
     names = {match: re.sub(r"[-_.]+", "-", match[1]).lower() for match in found}
     by_name = {name: match for match, name in names.items()}
@@ -61,7 +67,7 @@ def _versions_in(folder: str, modules: dict[str, str]) -> Iterator[tuple[str, st
         for module in unowned:
             if any(os.fsencode(line) in listing for line in (f"\n{modules[module]},", f"\n{module}\n")):
                 owners[module] = match
-    return ((f"version.{names[owner]}", owner[2]) for owner in owners.values() if owner)
+    return ((module, (f"version.{names[owner]}", owner[2]) if owner else None) for module, owner in owners.items())
 
 
 def _listing(metadata: str) -> bytes:

@@ -265,3 +265,67 @@ def main():
     result, _ = explained(project(source, library), {"env.WAIT": "1"})
     assert result.verdict == "identical" and not result.forked_runs
     assert all(map(has_ended, Path("pids").read_text().split()))
+
+
+several_cores = pytest.mark.skipif(os.process_cpu_count() == 1, reason="servers start early only on several cores")
+# The first process to import it goes on only once a second one has begun to.
+WAITS_FOR_A_SERVER = """
+deadline = time.monotonic() + 60
+while os.path.getsize("imports") < 2:
+    assert time.monotonic() < deadline
+    time.sleep(0.02)
+PID = os.getpid()
+"""
+
+
+@several_cores
+@pytest.mark.medium
+def test_the_first_server_imports_while_the_first_run_does(project, runs, monkeypatch):
+    monkeypatch.setenv("IMPORTS", "imports")
+    source = """
+import os
+os.environ["MODE"] = "abc"
+import heavy, sys
+def main():
+    is_preloaded = "colorsys" in sys.modules
+    import colorsys
+    return {"mode": len(heavy.MODE), "forked": int(heavy.PID != os.getpid()), "preloaded": int(is_preloaded)}
+"""
+    _, (fork,) = fresh_and_forked(runs, project(source, WAITS_FOR_A_SERVER))
+    assert [values(fork, name) for name in ("mode", "forked", "preloaded")] == [3, 1, 1]
+    assert Path("imports").read_text() == "xx"
+
+
+@several_cores
+@pytest.mark.medium
+def test_a_server_that_followed_a_failed_import_is_replaced(project, runs, monkeypatch):
+    monkeypatch.setenv("IMPORTS", "imports")
+    source = "import heavy\ntry:\n    import broken\nexcept ImportError:\n    pass\ndef main(): return 1.0"
+    spec = project(source, WAITS_FOR_A_SERVER)
+    Path("site-packages/broken.py").write_text("raise ImportError")
+    fresh, (fork,) = fresh_and_forked(runs, spec)
+    assert bits_of(fork) == bits_of(fresh) and Path("imports").read_text() == "xxx"
+
+
+@pytest.mark.medium
+def test_the_variables_of_a_framework_that_is_not_imported_need_no_other_server(project, runs):
+    source = """
+import heavy, os
+def main():
+    return {"now": int("TF_DETERMINISTIC_OPS" in os.environ), "server": heavy.PID}
+"""
+    spec = project(source, "PID = os.getpid()")
+    runs.run_logging_imports(spec, "")
+    many = [{}, {"deterministic": True, "flush_denormals": False}, {"env.TF_DETERMINISTIC_OPS": "1"}, {"threads": 1}]
+    forks = runs.try_forks([(replace(spec, settings=settings), "") for settings in many])
+    assert [values(fork, "now") for fork in forks] == [0, 1, 1, 0]
+    servers = [values(fork, "server") for fork in forks]
+    assert servers[0] == servers[1] and len(set(servers)) == 3
+
+
+@pytest.mark.slow
+def test_a_library_that_reads_another_frameworks_variable_at_import_is_not_forked(project):
+    source = "import heavy\ndef main(): return float(heavy.IS_SET)"
+    spec = project(source, "IS_SET = 'TF_DETERMINISTIC_OPS' in os.environ")
+    result, _ = explained(spec, {"threads": 1, "deterministic": True})
+    assert [cause.key for cause in result.causes] == ["deterministic"] and result.forked_runs == 2

@@ -48,10 +48,8 @@ def find_causes(cache: RunCache, a: Settings, b: Settings, captures: tuple[Bundl
 def _halves(cache: RunCache, a: Settings, b: Settings, keys: list[str]) -> tuple[list[str], list[str]]:
     """Keys that need no other fork server go together, since trying them costs next to nothing."""
     if cache.runs.forking:
-        from repro_audit.execute.forks import start_key
-
         with suppress(AuditError):
-            cheap = [key for key in keys if start_key(cache.spec(moved(a, b, [key]))) == start_key(cache.spec(a))]
+            cheap = [key for key in keys if cache.runs.share_a_server(cache.spec(moved(a, b, [key])), cache.spec(a))]
             if 0 < len(cheap) < len(keys):
                 return cheap, [key for key in keys if key not in cheap]
         if len(keys) == 2:

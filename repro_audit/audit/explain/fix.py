@@ -1,6 +1,6 @@
 """Finds the fewest settings that, given to both sides, make them agree, and runs them to be sure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from repro_audit.audit.explain.reduce import minimal
 from repro_audit.audit.explain.result import Fix
@@ -98,11 +98,17 @@ def _verified(
     They are fresh, unless the fix sets `only_causes`, which have been seen to act in a fork as in a fresh process.
     """
     changed = {name: choices for name, choices in sides.items() if choices | fix != choices}
-    use = Forking.TO_PROVE if only_causes else None
+    fixed: Sequence[Bundle | AuditError]
     try:
         specs = (cache.spec(each) for choices in changed.values() for each in (choices, choices | fix))
-        if time_forks := all(map(cache.runs.forks_cheaply, specs)):
-            fixed = cache.attempt_each([each | fix for each in changed.values()], "verifying", use)
+        time_forks = all(map(cache.runs.forks_cheaply, specs))
+        if time_forks and only_causes and cache.runs.forking is Forking.TO_PROVE:
+            fixed = [
+                cache.run_quickly(each | fix, f"verifying {describe(fix)} on {name}", Forking.TO_PROVE)
+                for name, each in changed.items()
+            ]
+        elif time_forks:
+            fixed = cache.attempt_each([each | fix for each in changed.values()], "verifying")
         else:
             fixed = [cache.run(each | fix, f"verifying {describe(fix)} on {name}") for name, each in changed.items()]
     except AuditError:
