@@ -7,6 +7,9 @@ from repro_audit.protocol.manifest import Manifest
 from repro_audit.storage.capture import open_entries
 from repro_audit.storage.tensor import Bundle
 
+# The most notes of each kind.
+_NOTES = 5
+
 
 def with_same_lookalikes(sides: Sequence[Bundle]) -> list[Bundle]:
     """What one side has shown to be a result is compared on all of them, if all have kept its values."""
@@ -20,7 +23,7 @@ def with_same_lookalikes(sides: Sequence[Bundle]) -> list[Bundle]:
         "or run `check --update`."
         for name in sorted(lost)
     ]
-    notes += _changed_timings(manifests[0], manifests[-1], results)
+    notes = [*notes[:_NOTES], *_changed_timings(manifests[0], manifests[-1], results)[:_NOTES]]
     return [_with(side, results - lost, lost, notes) for side in sides]
 
 

@@ -19,6 +19,7 @@ from repro_audit.worker.outside.files import append
 
 # A held clock runs free after this many reads at one place.
 MAX_TAPED_READS = 1 << 23
+_READ_AHEAD_BYTES = 1 << 13
 
 Number = TypeVar("Number", int, float)
 
@@ -44,6 +45,8 @@ class Site:
         self.held = read.id in log.watch.held
         self.variant = log.watch.variants.get(read.id) or log.watch.variants.get(read.generator, 0)
         self._log = log
+        # The part of a tape that was read last: its name, the number of its first value, and the values.
+        self._ahead = "", 0, b""
 
     def random_bytes(self, size: int) -> bytes:
         """The next random bytes of a held read. They depend only on the place, the task and the number of the read."""
@@ -62,14 +65,17 @@ class Site:
         if count >= MAX_TAPED_READS:
             return live
         form = "q" if isinstance(live, int) else "d"
-        descriptor = os.open(self._log.tape_path(name), os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            if not (stored := os.pread(descriptor, 8, 8 * count)):
-                os.pwrite(descriptor, stored := struct.pack(form, live), 8 * count)
-        finally:
-            os.close(descriptor)
-        value: Number = struct.unpack(form, stored)[0]
+        tape, start, stored = self._ahead
+        if tape != name or not 0 <= count - start < len(stored) // 8:
+            descriptor = os.open(self._log.tape_path(name), os.O_RDWR | os.O_CREAT, 0o600)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if not (stored := os.pread(descriptor, _READ_AHEAD_BYTES, 8 * count)):
+                    os.pwrite(descriptor, stored := struct.pack(form, live), 8 * count)
+            finally:
+                os.close(descriptor)
+            self._ahead = name, (start := count), stored
+        value: Number = struct.unpack_from(form, stored, 8 * (count - start))[0]
         return value
 
     def amend(self, **changes: Any) -> None:
