@@ -192,6 +192,15 @@ def test_evidence_is_fresh_where_the_users_code_reads_the_hash_order_or_could_pa
     assert result.passed and not result.forked_runs
 
 
+@pytest.mark.slow
+def test_with_rounding_allowed_only_fresh_shadows_decide_and_a_failure_is_then_forked(project):
+    spec = project("import heavy, numpy as np\ndef main(): return np.arange(9, dtype='f4') / (3 + len(heavy.MODE))")
+    result, said = explained(spec, {"threads": 1, "env.MODE": "x"}, allow_rounding=True)
+    assert not result.passed and [cause.key for cause in result.causes] == ["env.MODE"] and result.forked_runs > 2
+    last_shadows = max(number for number, line in enumerate(said) if "float64 shadows" in line)
+    assert last_shadows < min(number for number, line in enumerate(said) if line.endswith("forked"))
+
+
 def test_the_hash_seed_cannot_make_two_servers_differ(project, runs):
     spec = project("import heavy\ndef main(): return heavy.salted()")
     fresh = runs.run_logging_imports(spec, "")

@@ -6,6 +6,7 @@ from copy import replace
 from repro_audit.audit.explain.causes import differing_keys, moved
 from repro_audit.audit.explain.chance import LIMIT, LIMIT_IN_DOUBT, Contrast, runs_needed
 from repro_audit.audit.explain.control import Control
+from repro_audit.audit.explain.result import Cause, Explanation
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import Key, RunCache, key_of
 from repro_audit.execute.runs import Forking, bits_of, discard, side_by_side
@@ -22,11 +23,35 @@ def start_confirming(cache: RunCache, a: Control, b: Control, repeats_to_come: i
         cache.run_ahead([dict(key) for key in runs_needed([[(with_cause, without)]], done, LIMIT)], "confirming")
 
 
-def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: float) -> Control | None:
-    """None if each cause is needed, beyond a chance of `limit`. Otherwise the runs that disagreed with each other.
+def confirm(cache: RunCache, a: Control, b: Control, causes: list[Cause], found: Explanation) -> Control | None:
+    """None if each cause is needed, beyond chance. Otherwise the runs that disagreed with each other.
 
-    The runs that picked the causes are no evidence for them, since among many tries one may be lucky.
+    How many runs that takes depends on what the shadows and the replay have `found`.
     """
+    keys, arithmetic_seen = [cause.key for cause in causes], _arithmetic_seen(found)
+    if not arithmetic_seen:
+        cache.runs.prove_only_on_one_server(cache.spec(a.choices), cache.spec(b.choices))
+    if surprises := a.surprises + b.surprises + cache.runs.set_aside:
+        # Each run that was excused gave luck a second try.
+        limit = LIMIT_IN_DOUBT / (1 << 2 * surprises)
+    elif keys == ["launcher"] and found.judgement and found.judgement.is_from_sampler:
+        # A sampler's count of rows follows from the number of ranks, so it cannot be luck.
+        limit = 1.0
+    else:
+        limit = LIMIT if arithmetic_seen or all(cause.in_program for cause in causes) else LIMIT_IN_DOUBT
+    return _beat_chance(cache, a, b, keys, limit)
+
+
+def _arithmetic_seen(found: Explanation) -> bool:
+    """Whether a replay saw ops give other bits for the same inputs, and nothing else."""
+    origins = found.origins.origins if found.origins and found.origins_complete else []
+    # A statement that flips a coin also gives other bits for the same inputs.
+    ops = [origin for origin in origins[:1] if not origin.step.is_statement]
+    return any(origin.reason in ("same-inputs", "other-ops", "compiled") for origin in ops)
+
+
+def _beat_chance(cache: RunCache, a: Control, b: Control, causes: list[str], limit: float) -> Control | None:
+    """The runs that picked the causes are no evidence for them, since among many tries one may be lucky."""
     runs = cache.runs
     set_aside = runs.set_aside
     wanted, enough = bits_of(b.plain), key_of(moved(a.choices, b.choices, causes))
@@ -67,5 +92,5 @@ def confirm(cache: RunCache, a: Control, b: Control, causes: list[str], limit: f
             discard(again)
         if runs.set_aside > set_aside:
             # Replacing that fork gave luck a second try, so the test starts again, with fresh runs and a lower limit.
-            return confirm(cache, a, b, causes, min(limit, LIMIT_IN_DOUBT) / 4)
+            return _beat_chance(cache, a, b, causes, min(limit, LIMIT_IN_DOUBT) / 4)
     return None

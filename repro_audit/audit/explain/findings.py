@@ -6,7 +6,6 @@ from pathlib import Path
 from repro_audit.align.origins import Origin, origins_between
 from repro_audit.audit.explain import locate
 from repro_audit.audit.explain.causes import differing_keys, find_causes, find_passes, moved
-from repro_audit.audit.explain.chance import LIMIT, LIMIT_IN_DOUBT
 from repro_audit.audit.explain.confirm import confirm
 from repro_audit.audit.explain.control import Control, add_trace
 from repro_audit.audit.explain.first_commit import first_commit
@@ -107,9 +106,7 @@ def explain_difference(
 
     known = f"{', '.join(keys)} (nature: {result.judgement.nature})"
     cache.runs.known = f"likely cause: {known}"
-    if not _arithmetic_seen(result):
-        cache.runs.prove_only_on_one_server(cache.spec(a.choices), cache.spec(b.choices))
-    if unsteady := confirm(cache, a, b, keys, _limit(result, causes, a.surprises + b.surprises + cache.runs.set_aside)):
+    if unsteady := confirm(cache, a, b, causes, result):
         name = "A" if unsteady.choices == a.choices else "B" if unsteady.choices == b.choices else ""
         if not name:
             result.notes.append(f"The runs that disagreed mixed the two sides: {cache.describe(unsteady.choices)}.")
@@ -143,23 +140,6 @@ def explain_difference(
 def _cause(cache: RunCache, key: str, a: Control, b: Control) -> Cause:
     in_a, in_b = (shown_choices(side.choices).get(key) for side in (a, b))
     return Cause(key, in_a, in_b, kind_of(key).unset(key, cache.base), is_in_program(cache, key, a, b))
-
-
-def _limit(result: Explanation, causes: list[Cause], surprises: int) -> float:
-    """There is doubt about a setting unless a replay saw ops give other bits for the same inputs, and nothing else."""
-    if surprises:
-        # Each run that was excused gave luck a second try.
-        return LIMIT_IN_DOUBT / (1 << 2 * surprises)
-    if result.judgement and result.judgement.is_from_sampler and [cause.key for cause in causes] == ["launcher"]:
-        return 1.0
-    return LIMIT if _arithmetic_seen(result) or all(cause.in_program for cause in causes) else LIMIT_IN_DOUBT
-
-
-def _arithmetic_seen(result: Explanation) -> bool:
-    origins = result.origins.origins if result.origins and result.origins_complete else []
-    # A statement that flips a coin also gives other bits for the same inputs.
-    ops = [origin for origin in origins[:1] if not origin.step.is_statement]
-    return any(origin.reason in ("same-inputs", "other-ops", "compiled") for origin in ops)
 
 
 def _narrow(cache: RunCache, shadows: Shadows, result: Explanation, a: Control, b: Control) -> None:

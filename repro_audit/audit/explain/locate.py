@@ -71,7 +71,7 @@ def locating(cache: RunCache, a: Control, b: Control) -> Iterator[Callable[[], L
 def _searched(cache: RunCache, side: Control, tracing: Tracing) -> list[Step]:
     """The side's searched steps. It follows its own trace, so they have the inputs that they had in the replay."""
     try:
-        capture = cache.runs.run(cache.spec(side.choices, tracing=tracing), "looking inside compiled code")
+        capture = cache.runs.run_quickly(cache.spec(side.choices, tracing=tracing), "looking inside compiled code")
     except AuditError:
         return []
     return [step for step in read_trace(capture) if step.inside]

@@ -51,12 +51,11 @@ def explain(
     sides = {"A": a} if alone else {"A": a, "B": b}
     launched = base.launcher or any("launcher" in side.choices for side in sides.values())
     with runs_in(Path() if launched else None, progress) as runs:
-        # A pass rests on fresh processes alone, and so does the closer look that `repeats` asks for.
+        # The closer look that `repeats` asks for rests on fresh processes alone.
         runs.only_fresh = bool(repeats)
-        may_fork = not (alone or allow_rounding or repeats)
         for capture in filter(None, (a.capture, b.capture)):
             runs.lookalikes.adopt(manifest_of(capture))
-        options = sides, repeats or REPEATS[len(sides)], emit_to, may_fork
+        options = sides, repeats or REPEATS[len(sides)], emit_to, allow_rounding
         result = Pipeline(cache_for(runs, base), *options).run()
         if result.verdict == "identical" and runs.lookalikes.tell_sides_apart(runs.attempt):
             result = Pipeline(cache_for(runs, base), *options).run()
@@ -70,10 +69,10 @@ def explain(
 
 class Pipeline:
     def __init__(
-        self, cache: RunCache, sides: dict[str, Side], repeats: int, emit_to: Path | None, may_fork: bool = False
+        self, cache: RunCache, sides: dict[str, Side], repeats: int, emit_to: Path | None, allow_rounding: bool = False
     ) -> None:
         self._cache = cache
-        self._may_fork = may_fork
+        self._allow_rounding = allow_rounding
         self._shadows = Shadows(cache)
         self._sides = sides
         self._repeats = repeats
@@ -95,9 +94,9 @@ class Pipeline:
             for name, side in self._sides.items():
                 try:
                     if running:
-                        if self._may_fork and self._controls:
+                        if self._controls:
                             self._cache.runs.start_servers([self._cache.spec(s.choices) for s in self._sides.values()])
-                        first = self._cache.run(side.choices, f"side {name}", log_imports=self._may_fork)
+                        first = self._cache.run(side.choices, f"side {name}", log_imports=len(self._sides) > 1)
                         self._controls[name] = Control(side.choices, first)
                     elif (checkout := self._cache.spec(side.choices).checkout) and checkout.linked:
                         self._result.notes.append(_linked_note(checkout.linked))
@@ -156,20 +155,27 @@ class Pipeline:
         """False if the sides turn out to agree: one resumed the other's run, and gives its bits from there on."""
         runs, a, b = self._cache.runs, self._controls["A"], self._controls["B"]
         runs.known = "the sides differ"
-        try_forking(self._cache, a, b)
+        if not self._allow_rounding:
+            try_forking(self._cache, a, b)
         forking, agreeing = runs.forking, (a.agreeing, b.agreeing)
         found = self._result.judgement = self._shadows.judge_sides(a, b)
         if found.resumed:
             self._result.comparison = compared_after_resume(a.plain, b.plain, found)
             if found.nature is None and self._result.comparison.verdict == "identical":
+                runs.stop_forking()
                 if forking:
                     # A pass never rests on a fork, so the shadowed runs do not count as repeats.
-                    runs.stop_forking()
                     a.agreeing, b.agreeing = agreeing
                 return False
             if found.nature is None:
                 found = self._result.judgement = undecided(NOT_IN_SHADOWS)
         runs.known = f"the sides differ (nature: {found.nature})"
+        if self._allow_rounding and found.allowed:
+            # Any later run could still overturn the pass, and a fork is less likely to.
+            runs.stop_forking()
+        elif self._allow_rounding:
+            try_forking(self._cache, a, b)
+            forking, agreeing = runs.forking, (a.agreeing, b.agreeing)
         if self._needs_traces():
             if self._repeats == REPEATS[2]:
                 start_confirming(self._cache, a, b, repeats_to_come=1)
