@@ -77,7 +77,7 @@ def remove_results(folder):
 
 def memory(folder):
     (folder / ".cache").mkdir()
-    sizes = (LINES, "lines", (1000, 1_000_000)), (FILES, "files", (10_000, 100_000)), (TABLES, "tables", (1000,))
+    sizes = (LINES, "lines", (1000, 1_000_000)), (FILES, "files", (10, 10_000)), (TABLES, "tables", (1000,))
     for source, unit, counts in sizes:
         for count in counts:
             (folder / "many.py").write_text(source.format(count) + PEAK)
