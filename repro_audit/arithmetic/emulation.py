@@ -1,6 +1,6 @@
 """The table of emulations, and the choice among them for each op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from repro_audit.arithmetic.approx_sqrt import approximate_root
@@ -51,6 +51,14 @@ class Emulation:
         """An op on `x` holds arithmetic that `key` is about, and runs as it is."""
         if key in self.active and xp.dtype(x) in _ROWS[key].dtypes and not self.is_native(xp, key, x):
             self.ledger.add(Event.MISSED, key, op)
+
+    def pass_over(self, xp: Ops, op: str, operands: Iterable[Any], roles: Iterable[str] | None = None) -> None:
+        """An op runs as it is, and may hold arithmetic of these roles. With None it may hold any, and may overflow."""
+        keys = self.active if roles is None else {*filter(None, map(self.key_for, roles))}
+        for x in operands:
+            for key in keys:
+                if xp.dtype(x) in (_ROWS[key].dtypes if key in _ROWS else FLOATS) and not self.is_native(xp, key, x):
+                    self.ledger.add(Event.OPAQUE, key, op)
 
     def run(self, xp: Ops, call: Call) -> list[Any]:
         """The op's results as the emulated hardware would give them. A result that is unchanged is the op's own."""

@@ -12,6 +12,8 @@ from repro_audit.protocol.manifest import Settings
 # The roles of ops. There is also "estimated", for a function whose kernel starts from an estimate instruction.
 ROOTS = ("sqrt", "rsqrt", "reciprocal")
 PRODUCTS = ("matmul", "conv")
+# What a solver or a factorisation may do inside its kernel.
+IN_SOLVERS = ("matmul", "sqrt")
 FLOATS = ("float64", "float32", "float16", "bfloat16")
 
 

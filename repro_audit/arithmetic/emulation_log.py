@@ -11,6 +11,8 @@ class Event(enum.StrEnum):
     NATIVE = enum.auto()
     # An op ran unchanged, although the setting is about its arithmetic.
     MISSED = enum.auto()
+    # An op ran unchanged, and may or may not hold such arithmetic, as a custom op does.
+    OPAQUE = enum.auto()
 
 
 class Ledger:

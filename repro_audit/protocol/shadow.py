@@ -10,11 +10,16 @@ VERSION = 1
 # The files in each rank's subfolder.
 HEADER, CALLS, NODES, EDGES, SAMPLES = "header.json", "calls.jsonl", "nodes.bin", "edges.bin", "samples.bin"
 NUMBERS, STEPS, VALUES = "numbers.bin", "steps.jsonl", "values.jsonl"
+COMPARED = "compared.bin"
 
 # The node of a value that was computed while the graph was not being recorded.
 UNRECORDED = -1
 # An argument of the draw that stands for a pick from a Python list. Its value is a digest of the generator's state.
 PICK = "picks from a list"
+# An argument of an input that was computed out of the shadows' sight: a digest of the code, or "" if that is unknown.
+COMPUTED_BY = "computed by"
+# An argument of compiled code whose result is not that of its graph, apart from rounding.
+UNLIKE_GRAPH = "unlike its graph"
 
 # A value is sampled if its key, 16 bits from the middle of its mantissa, is below the node's window. The offset keeps
 # zeros, infinities and other round numbers out of narrow windows.
@@ -120,6 +125,10 @@ NODE = struct.Struct("<" + "".join(code for _, code in NODE_FIELDS))
 NUMBER_FIELDS = (("actual", "d"), ("shadow", "d"), ("node", "i"), ("time", "i"), ("line", "i"), ("is_float", "?"))
 NUMBER = struct.Struct("<" + "".join(code for _, code in NUMBER_FIELDS))
 
+# A record of `compared.bin`: one float that a library has. `time` is the number of nodes so far.
+COMPARED_FIELDS = (("actual", "d"), ("shadow", "d"), ("time", "i"), ("step", "i"), ("line", "i"))
+COMPARED_NUMBER = struct.Struct("<" + "".join(code for _, code in COMPARED_FIELDS))
+
 StepKind = Literal["optimizer", "token"]
 
 
@@ -161,6 +170,18 @@ class Loader:
 
 
 @dataclass
+class Comparisons:
+    """What goes with `compared.bin`."""
+
+    # For each `line`: the user's line, and the library's if the library itself read the number from a tensor.
+    lines: list[list[str]] = field(default_factory=list)
+    # The thresholds that the libraries hold.
+    limits: list[float] = field(default_factory=list)
+    # Whether a library's object watches a metric, as an early stopper does.
+    has_watcher: bool = False
+
+
+@dataclass
 class Header:
     version: int
     nodes: int
@@ -169,6 +190,7 @@ class Header:
     loaders: list[Loader] = field(default_factory=list)
     # The nodes of the last arrays that left a framework.
     handed_over: list[int] = field(default_factory=list)
+    comparisons: Comparisons = field(default_factory=Comparisons)
 
 
 @dataclass(frozen=True)

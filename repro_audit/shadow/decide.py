@@ -17,6 +17,7 @@ from repro_audit.shadow.matching import Matching
 from repro_audit.shadow.origins import loader_origin, origin_at, origins_of
 from repro_audit.shadow.output_distance import OutputGap
 from repro_audit.shadow.precision import absorbing_addition, less_accurate, where_error_enters
+from repro_audit.shadow.python_ties import doubt_before
 from repro_audit.shadow.random_choices import other_pick
 from repro_audit.shadow.result import Judgement, Nature, Origin, Reason, undecided
 from repro_audit.shadow.run_pair import RunPair
@@ -42,6 +43,8 @@ _NATURES: dict[Reason, Nature] = {
 }
 _DOUBTS: dict[Reason, str] = {
     "no-shadow": "the shadows part at {op}, which has no float64 form",
+    "unfollowed": "no shadow follows {op}, which gives the sides other values: from other data, or by other code",
+    "compiled": "{op} and its ops run one by one differ by more than rounding, so the compiler may have a bug",
     "python": "the shadows part at {op}, whose argument Python computed from a rounded value",
     "rounded-constant": "{op} gets the other side's values in a rounded form, which hides any smaller difference",
     "hidden": "the shadows part at {op}, though its inputs and arguments seem to be the same",
@@ -84,7 +87,7 @@ class Decision:
             notes = [
                 f"A side's constants or weights were rounded to float32, so a fault below {limit:.0e} would not show."
             ]
-        if search.findings and (beyond or search.findings[0].reason in _NATURES):
+        if search.findings and (beyond or search.findings[0].reason in (*_NATURES, "unfollowed")):
             return self._not_rounding(search, search.findings)
         return self._without_origin(beyond[0]) if beyond else self._rounding(notes)
 
@@ -114,6 +117,9 @@ class Decision:
             origins = [pick]
         first = origins[0]
         if first.reason in _NATURES:
+            if not loader and (tie := doubt_before(self._graphs, search.first_lost())):
+                reason = f"{tie.text}, so the later difference may follow from that, or from a bug"
+                return Judgement(nature="undecided", reason=reason, origins=[tie.origin, *origins])
             return Judgement(nature=_NATURES[first.reason], origins=origins)
         op = f"{first.op} ({first.source})" if first.source else first.op
         return Judgement(nature="undecided", reason=_DOUBTS[first.reason].format(op=op), origins=origins)

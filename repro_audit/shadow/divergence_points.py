@@ -70,7 +70,8 @@ class Region:
             support: Support | None = frozenset()
             if node in leaves and (size := int(self.graph.size[node])) in paired_sizes:
                 support = frozenset([-size])
-            for source in self.graph.inputs[node]:
+            # What is on record of an input's past is only a sample of it.
+            for source in () if self._is_leaf[node] else self.graph.inputs[node]:
                 more = self.support[source] if is_open[source] else {group[source]}
                 support = None if support is None or more is None else support | more
             self.support[node] = support = support if support is None or len(support) <= _LARGEST_SUPPORT else None

@@ -17,6 +17,7 @@ from repro_audit.storage.tensor import Array, Bundle, FileTensor
 
 _NODE = np.dtype([(name, f"<{code}") for name, code in records.NODE_FIELDS])
 _NUMBER = np.dtype([(name, f"<{code}") for name, code in records.NUMBER_FIELDS])
+_COMPARED = np.dtype([(name, f"<{code}") for name, code in records.COMPARED_FIELDS])
 _SHADOW_DTYPES = {name for name, dtype in DTYPES.items() if dtype.native}
 FLOAT32_UNIT = 2.0**-24
 FLOAT64_UNIT = 2.0**-53
@@ -48,6 +49,10 @@ class _Rank:
         self.edges = np.fromfile(folder / records.EDGES, "<i4")
         self.samples = np.fromfile(folder / records.SAMPLES, "<f8")
         self.numbers = np.fromfile(folder / records.NUMBERS, _NUMBER)
+        lines = self.header.comparisons.lines
+        self.compared = np.fromfile(folder / records.COMPARED, _COMPARED) if lines else np.empty(0, _COMPARED)
+        if not np.isin(self.compared["line"], np.arange(len(lines))).all() or any(len(line) != 2 for line in lines):
+            raise ValueError(f"{records.COMPARED} refers to a line that is not listed")
         sizes = len(self.nodes), len(self.edges), len(self.samples)
         if sizes != (self.header.nodes, self.nodes["inputs"].sum(), self.nodes["samples"].sum()):
             raise ValueError("its files do not have the lengths that they should")
@@ -77,6 +82,7 @@ class Graph:
         self.ranks = len(ranks)
         self.truncated = any(rank.header.truncated for rank in ranks)
         self.loaders = ranks[0].header.loaders
+        self.compared, self.comparisons = ranks[0].compared, ranks[0].header.comparisons
         self._calls = [call for rank in ranks for call in rank.calls]
         nodes = np.concatenate([rank.nodes for rank in ranks])
         rank_of = np.repeat(np.arange(self.ranks), [len(rank.nodes) for rank in ranks])

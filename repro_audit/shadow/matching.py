@@ -122,7 +122,7 @@ class Matching:
         tolerance = 100 * max(self.tolerances[0][a], self.tolerances[1][b])
         window = min(first.nodes["window"][a], second.nodes["window"][b])
         x, y = (each[_keys(each) < window] for each in (first.samples_of(a), second.samples_of(b)))
-        return any(_within(pool, own, tolerance * own, 1)[0].size < own.size for own, pool in ((x, y), (y, x)))
+        return any(within(pool, own, tolerance * own, 1)[0].size < own.size for own, pool in ((x, y), (y, x)))
 
     def _informative(self, side: int) -> Array:
         """Masks, whole numbers and constants are not: any program may have them, so they prove nothing."""
@@ -153,7 +153,7 @@ class Matching:
         mine, theirs = (np.flatnonzero(graph.nodes["squares"] > 0) for graph in (own, other))
         theirs = theirs[np.argsort(other.nodes["squares"][theirs], kind="stable")]
         tolerance, squares = np.minimum(self.tolerances[side][mine], _NOISE), own.nodes["squares"][mine]
-        at, found = _within(other.nodes["squares"][theirs], squares, 2 * tolerance * squares, 4 * _OCCURRENCES)
+        at, found = within(other.nodes["squares"][theirs], squares, 2 * tolerance * squares, 4 * _OCCURRENCES)
         mine, theirs, tolerance, squares = mine[at], theirs[found], tolerance[at], squares[at]
         x, y, size = own.nodes[mine], other.nodes[theirs], own.size[mine]
         same = (size == other.size[theirs]) & (np.abs(x["total"] - y["total"]) <= tolerance * np.sqrt(size * squares))
@@ -177,12 +177,12 @@ class Matching:
         # Samples are rounded in proportion to their neighbours too. The geometric mean is not set by a mask.
         typical = np.exp(count(node, np.log(values)) / np.maximum(count(node), 1))
         radius = np.minimum(self.tolerances[side], _NOISE)[node] * np.clip(typical[node], values, 100 * values)
-        at, found = _within(pool, values, radius, _OCCURRENCES)
+        at, found = within(pool, values, radius, _OCCURRENCES)
         hit = np.zeros(len(values), bool)
         hit[at] = True
         # Among millions of values, some match by chance. A decoy, a few float32 steps away, shows how many.
         steps = np.ceil(4 * radius / values / 2**-23).astype(np.uint64) + np.uint64(1)
-        decoy_at, _ = _within(pool, (values.view(np.uint64) + (steps << np.uint64(29))).view(np.float64), radius, 1)
+        decoy_at, _ = within(pool, (values.view(np.uint64) + (steps << np.uint64(29))).view(np.float64), radius, 1)
         strain = count(node[at], np.abs(pool[found] - values[at]) / radius[at]) / np.maximum(count(node[at]), 1)
 
         pairs, votes = np.unique(node[at] * max(other.count, 1) + pool_node[found], return_counts=True)
@@ -266,7 +266,7 @@ def _keys(samples: Array) -> Array:
     return (samples.view(np.uint16)[2::4] - np.uint16(KEY_OFFSET)).astype(np.int64)
 
 
-def _within(pool: Array, values: Array, radius: Array, limit: int) -> tuple[Array, Array]:
+def within(pool: Array, values: Array, radius: Array, limit: int) -> tuple[Array, Array]:
     """Index pairs of `values` and of the sorted `pool` that are within `radius`: up to `limit` for each value."""
     low = np.searchsorted(pool, values - radius)
     counts = np.searchsorted(pool, values + radius, "right") - low
@@ -282,7 +282,7 @@ def _overlap(own: Graph, node: int, other: Graph, twin: int, tolerance: float) -
     values = values[_keys(values) < other.nodes["window"][twin]]
     if not (values.size and pool.size):
         return False
-    at, _ = _within(pool, values, tolerance * np.maximum(values, np.median(values)), 1)
+    at, _ = within(pool, values, tolerance * np.maximum(values, np.median(values)), 1)
     return bool(at.size >= _CONTAINED * values.size)
 
 

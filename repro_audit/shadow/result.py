@@ -22,6 +22,8 @@ Reason = Literal[
     "loader",  # it repeats or drops rows of the data
     "draw",  # it draws other random numbers
     "no-shadow",  # it cannot run in float64
+    "unfollowed",  # it computes an input where no shadow follows it
+    "compiled",  # compiled code gave another result than its graph does
     "python",  # an argument was computed in Python, from a rounded value
     "rounded-constant",  # a constant or an input is the other side's, rounded
     "hidden",  # the same op, inputs and arguments gave another result

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from repro_audit.protocol.shadow import Kind
+from repro_audit.protocol.shadow import COMPUTED_BY, UNLIKE_GRAPH, Kind
 from repro_audit.shadow.arguments import (
     arguments_of,
     differing,
@@ -102,7 +102,7 @@ class Search:
             for graph, nodes in zip(self.matching.graphs, site.nodes, strict=True):
                 if any(looks_rounded(scalar.value) for scalar in scalars_of(graph, nodes)):
                     return True
-        return any(found.reason == "rounded-constant" for found in self.findings)
+        return any(found.reason in ("rounded-constant", "unfollowed") for found in self.findings)
 
     def later_findings(self) -> Iterator[Finding]:
         """After an origin every value differs, but a second one still shows where the same ops get other numbers."""
@@ -176,6 +176,11 @@ class Search:
             and self._nearly_equal(found.a, found.b)
         ):
             return found._replace(reason="rounded-constant")
+        if found.reason == "input" and (side := self._computed_unseen(found)) is not None:
+            return found._replace(reason="unfollowed", side=side)
+        node = (found.a, found.b)[found.side]
+        if node is not None and UNLIKE_GRAPH in self.matching.graphs[found.side].call(node).arguments:
+            return found._replace(reason="compiled")
         if found.reason in ("other-values", "other-op", "operands") and self._has_folded_weights(found):
             return found._replace(reason="rounded-constant")
         if (
@@ -185,6 +190,19 @@ class Search:
         ):
             return found._replace(reason="creep")
         return found
+
+    def _computed_unseen(self, found: Finding) -> int | None:
+        """The side whose input may differ because of code that no shadow followed, and not because of its data."""
+        if found.a is None or found.b is None:
+            return None
+        first, second = self.matching.graphs
+        a, b = first.call(found.a).arguments.get(COMPUTED_BY), second.call(found.b).arguments.get(COMPUTED_BY)
+        if a == b != "":
+            return None
+        rows = zip(first.inputs[found.a], second.inputs[found.b], strict=False)
+        if any(first.kind[x] == second.kind[y] == Kind.INPUT and self.matching.differ(x, y) for x, y in rows):
+            return None
+        return int(b is not None)
 
     def _has_folded_weights(self, found: Finding) -> bool:
         """Whether an op has 16-bit weights of its own, and gives one of the other side's values to their precision."""

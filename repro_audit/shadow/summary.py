@@ -24,6 +24,7 @@ from repro_audit.shadow.output_distance import (
 )
 from repro_audit.shadow.outputs import Output, Run
 from repro_audit.shadow.precision import less_accurate
+from repro_audit.shadow.python_ties import decides_against_shadow
 from repro_audit.shadow.result import Judgement, undecided
 from repro_audit.shadow.rms import Values, compressed
 from repro_audit.shadow.small_elements import Band, ElementGaps, bands_differ, bands_of
@@ -56,10 +57,12 @@ class OutputSummary(Struct, omit_defaults=True):
         return bool(needs_them) and self.bands is None
 
 
-class ShadowSummary(Struct):
+class ShadowSummary(Struct, omit_defaults=True):
     outputs: dict[str, OutputSummary]
     # Digests of the entries that are not tensors.
     others: dict[str, str] = {}
+    # Python, or a library, may have decided a near tie in another way than the shadows would.
+    has_flip: bool = False
 
 
 @np.errstate(all="ignore")
@@ -69,7 +72,7 @@ def summarise(bundle: Bundle, rules: Rules = NO_RULES) -> ShadowSummary:
     others = {
         name: short_hex(text.encode(errors="replace")) for name, text in bundle.others.items() if rules.selects(name)
     }
-    return ShadowSummary(outputs, others)
+    return ShadowSummary(outputs, others, decides_against_shadow(run.graph))
 
 
 def judge_summaries(baseline: ShadowSummary, now: ShadowSummary, rules: Rules = NO_RULES) -> Judgement:
@@ -92,6 +95,8 @@ def judge_summaries(baseline: ShadowSummary, now: ShadowSummary, rules: Rules = 
     beyond = [gap for gap in gaps if gap.beyond_noise]
     if beyond and all(map(_is_noise, beyond)):
         found = undecided(f"the program amplifies rounding so much that the shadow of {beyond[0].name} is noise")
+    elif beyond and (baseline.has_flip or now.has_flip):
+        found = undecided(f"rounding flipped a decision, so {beyond[0].name} may differ because of that, or of a bug")
     elif beyond:
         found = Judgement(nature="logic")
     elif unseen or not gaps:

@@ -14,7 +14,7 @@ from repro_audit.arithmetic.emulation import Emulation
 from repro_audit.arithmetic.emulation_log import Event, Ledger
 from repro_audit.interface.setting import CUDA, Choice, Switch, Way
 from repro_audit.interface.spec import FrameworkSpec
-from repro_audit.profiles.settings import is_foreign, meanings_of, setting_for
+from repro_audit.profiles.settings import is_foreign, meanings_of, setting_for, value_text
 from repro_audit.profiles.variables import variables_hold
 from repro_audit.storage.tensor import Tensor
 from repro_audit.worker.models import Model
@@ -202,15 +202,20 @@ class Adapter:
         if key not in self.emulation.active:
             return None
         ledger = self.emulation.ledger
-        missed = ", ".join(ledger.ops(Event.MISSED, key))
-        detail = missed and f"it cannot reach inside {missed}"
+        missed = ledger.ops(Event.MISSED, key)
+        unreached = ", ".join(sorted({*missed, *ledger.ops(Event.OPAQUE, key)}))
+        detail = unreached and f"it cannot reach inside {unreached}"
         if ledger.ops(Event.ACTED, key):
             return SettingStatus("emulated", detail)
         if ledger.ops(Event.NATIVE, key):
             return None
         if missed:
             return SettingStatus("unsupported", detail)
-        return SettingStatus("not-applicable", "no op that it acts on ran")
+        if unreached:
+            # Such an op may hold nothing that the setting is about, so it is no ground to refuse the run.
+            setting = f"{key}={value_text(self.settings[key])}"
+            self.session.notes.append(f"{setting} changed nothing in {self.spec.name}: {detail}.")
+        return SettingStatus("not-applicable", detail or "no op that it acts on ran")
 
     def _evaluate(self, expression: str) -> object:
         return eval(_compiled(expression), self._modules())

@@ -11,7 +11,7 @@ from jax.extend.core import JaxprEqn
 from jax.extend.core.primitives import closed_call_p
 
 from repro_audit.arithmetic.emulation import Emulation
-from repro_audit.arithmetic.emulation_interface import FLOATS, ROOTS, Call
+from repro_audit.arithmetic.emulation_interface import FLOATS, IN_SOLVERS, ROOTS, Call
 from repro_audit.frameworks.jax import primitives
 from repro_audit.frameworks.jax.emulation_ops import JaxOps
 from repro_audit.frameworks.jax.hooks import bind
@@ -32,6 +32,14 @@ _NO_ARITHMETIC = (primitives.MOVES | primitives.COPIES | {"bitcast_convert_type"
 # Kernels that cannot be opened, and that may well multiply matrices.
 _SEALED = ("pallas_call", "dot_product_attention_fwd_wrapper", "dot_product_attention_bwd_wrapper")
 
+_CUSTOM = ("ffi_call", "pure_callback", "io_callback", "buffer_callback", "pallas_call")
+_SOLVERS = frozenset(
+    """
+    cholesky cholesky_update lu qr geqrf geqp3 householder_product svd eig eigh schur hessenberg tridiagonal
+    triangular_solve tridiagonal_solve
+    """.split()  # noqa: SIM905
+)
+
 
 class Rewriter:
     def __init__(self, emulation: Emulation, allows_tf32: bool) -> None:
@@ -48,6 +56,10 @@ class Rewriter:
         given = [variable.aval for variable in equation.invars]
         for operand in given[:1] if name in _SEALED else ():
             self._emulation.miss(self._ops, "matmul_precision", name, operand)
+        if name in _CUSTOM or name in _SOLVERS:
+            op = f"{name} {equation.params.get('target_name', '')}".strip()
+            operands = (aval for aval in given if hasattr(aval, "dtype"))
+            self._emulation.pass_over(self._ops, op, operands, IN_SOLVERS if name in _SOLVERS else None)
         dtypes = {str(getattr(variable.aval, "dtype", "")) for variable in equation.outvars}
         makes_floats = not dtypes.isdisjoint((*FLOATS, "float8_e5m2", "complex64"))
         if equation.effects or name in _NO_ARITHMETIC or not makes_floats or not self._emulation.touches(role):

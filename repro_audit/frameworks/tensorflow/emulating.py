@@ -1,11 +1,16 @@
 """Applies the emulations to TensorFlow ops."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework import op_def_registry
 
 from repro_audit.arithmetic.emulation import Emulation
-from repro_audit.arithmetic.emulation_interface import Call
+from repro_audit.arithmetic.emulation_interface import IN_SOLVERS, ROOTS, Call
+from repro_audit.arithmetic.emulation_log import Event
 from repro_audit.frameworks.tensorflow.emulation_ops import TensorFlowOps
 from repro_audit.frameworks.tensorflow.intercept import Op
 from repro_audit.interface.setting import allows_tf32
@@ -26,6 +31,14 @@ _ROLES = {
 _ALWAYS_ESTIMATED = ("LRN", "LRNGrad")
 # Kernels that cannot be opened, the setting that would have changed them, and an operand of their float type.
 _SEALED = {"FusedBatchNorm": ("approx_sqrt", 0), "SparseTensorDenseMatMul": ("matmul_precision", 1)}
+_SOLVERS = re.compile(
+    r"Cholesky(Grad)?|Lu|Qr|Svd|Eig|SelfAdjointEig(V2)?|(Log)?MatrixDeterminant|Matrix(Inverse|SquareRoot|Logarithm)|"
+    r"(Matrix|MatrixTriangular|BandedTriangular|Tridiagonal)Solve(Ls)?"
+)
+_PYTHON_FUNCTIONS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+# These compute a variable's next value inside their kernels.
+_UPDATES = re.compile(r"Assign(Add|Sub)VariableOp|ResourceScatter(Nd)?(Add|Sub|Mul|Div)|Resource(Sparse)?Apply.*")
+_UPDATES_WITH_ROOTS = re.compile(r"Resource(Sparse)?Apply.*(Adam|Adagrad|Adadelta|RMSProp|Ftrl).*")
 _CALLS = ("If", "Case", "While", "PartitionedCall")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2d")
 _ELEMENTWISE = {"Add", "AddV2", "AddN", "Sub", "Mul", "RealDiv", "Pow", "Square", "Exp", "Cast", "SquaredDifference"}
@@ -50,6 +63,7 @@ class Emulating:
         for prefix, (key, operand) in _SEALED.items():
             if op.type.startswith(prefix):
                 self._emulation.miss(self._ops, key, op.type, op.inputs[operand])
+        self.note_if_opaque(op.type, op.inputs)
         if opaque or op.type in _NO_ARITHMETIC or not self._emulation.touches(role):
             return op.run(op.inputs)
         every = range(len(op.inputs))
@@ -60,3 +74,21 @@ class Emulating:
             names = ("y", "x") if op.type == "Atan2" else ("x",)
             call = call._replace(in_float64=lambda wide: function(**dict(zip(names, wide, strict=True))))
         return self._emulation.run(self._ops, call)
+
+    def note_if_opaque(self, op: str, inputs: Sequence[Any]) -> None:
+        emulation, floats = self._emulation, [x for x in inputs if x.dtype.is_floating]
+        if _SOLVERS.fullmatch(op):
+            emulation.pass_over(self._ops, op, floats, IN_SOLVERS)
+        elif op == "Pow" and np.isin(tf.get_static_value(inputs[1]), (0.5, -0.5)).any():
+            emulation.pass_over(self._ops, op, floats, ROOTS)
+        elif _UPDATES.fullmatch(op):
+            emulation.pass_over(self._ops, op, floats, ROOTS if _UPDATES_WITH_ROOTS.fullmatch(op) else ())
+            if floats and "overflow" in emulation.active:
+                emulation.ledger.add(Event.OPAQUE, "overflow", op)
+        elif op in _PYTHON_FUNCTIONS or _is_custom(op):
+            emulation.pass_over(self._ops, op, floats)
+
+
+def _is_custom(op: str) -> bool:
+    """An op that a library has registered. A function that is called has no definition."""
+    return not (hasattr(tf.raw_ops, op) or op.startswith("_")) and op_def_registry.get(op) is not None

@@ -68,6 +68,19 @@ def add(handler: Handler, session: Host, in_graphs: bool) -> None:
         op_def_library._apply_op_helper = functools.partial(_add_to_graph, op_def_library._apply_op_helper)
 
 
+def watch_unhandled_graph_ops(notice: Callable[[str, Sequence[Any]], None]) -> None:
+    """In a graph, an op that has state or no output passes no handler. `notice` gets its type and its inputs."""
+    add_op = op_def_library._apply_op_helper
+
+    def add_and_notice(op_type_name: str, name: Any = None, **keywords: Any) -> Any:
+        added = _, stateful, operation, outputs = add_op(op_type_name, name, **keywords)
+        if (stateful or not outputs) and not is_busy():
+            notice(operation.type, list(operation.inputs))
+        return added
+
+    op_def_library._apply_op_helper = add_and_notice
+
+
 def handled_outputs(operation: Any) -> list[Any]:
     """The tensors to use in place of the outputs of an op that has just been added to a graph."""
     outputs = list(operation.outputs)

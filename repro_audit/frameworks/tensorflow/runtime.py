@@ -47,7 +47,9 @@ class TensorFlowAdapter(Adapter):
         if self.emulation.active:
             from repro_audit.frameworks.tensorflow.emulating import Emulating
 
-            intercept.add(Emulating(self.emulation, self.settings, session.notes), session, in_graphs=True)
+            emulating = Emulating(self.emulation, self.settings, session.notes)
+            intercept.add(emulating, session, in_graphs=True)
+            intercept.watch_unhandled_graph_ops(emulating.note_if_opaque)
         if self.recorder and not self.recorder.options.coarse:
             from repro_audit.frameworks.tensorflow.trace import Tracing
 

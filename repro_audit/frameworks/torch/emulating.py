@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -12,12 +13,13 @@ import numpy as np
 import torch
 
 from repro_audit.arithmetic.emulation import Emulation
-from repro_audit.arithmetic.emulation_interface import PRODUCTS, ROOTS, Call
+from repro_audit.arithmetic.emulation_interface import IN_SOLVERS, PRODUCTS, ROOTS, Call
 from repro_audit.arithmetic.emulation_log import Event
 from repro_audit.frameworks.torch import dispatch, unfusing
 from repro_audit.frameworks.torch.compiling import around_inductor, before_inductor, set_for_all_threads
 from repro_audit.frameworks.torch.dispatch import OpFacts, tensors_in, with_tensors
 from repro_audit.frameworks.torch.emulation_ops import TorchOps, by_numpy
+from repro_audit.frameworks.torch.native_calls import NativeCall, watch_native_calls
 
 if TYPE_CHECKING:
     from repro_audit.worker.session_interface import Host
@@ -58,6 +60,12 @@ _SEALED = {
     }.items()
     for name in names.split()
 }
+_SOLVERS = re.compile(
+    r"_?(linalg_)?(cholesky|lu|ldl|solve|triangular_solve|inv|pinv|qr|geqrf|ormqr|householder|svd|eigh?|eigvals|lstsq|det)"
+    r"(_.*)?"
+)
+# The ops of any other namespace are custom ones.
+_OWN_NAMESPACES = re.compile(r"aten|prims?|profiler|inductor.*|.*c10d.*|repro_audit")
 _CONTROL_FLOW = ("cond", "while_loop", "map_impl", "scan")
 
 
@@ -68,7 +76,13 @@ def emulate(emulation: Emulation, session: Host) -> Callable[[], dispatch.Mode]:
     """Prepare torch, and return what makes the mode that each thread has to enter."""
     if "matmul_precision" in emulation.active:
         unfusing.install(lambda x: _rounds(emulation, x))
-    dispatch.hide_from_dynamo()
+
+    def launch(call: NativeCall) -> Any:
+        emulation.pass_over(_EAGER, call.name, tensors_in(list(call.arguments)))
+        return call.launch()
+
+    dispatch.hide_functions_from_dynamo(launch)
+    watch_native_calls(session.imports.after, launch)
     session.imports.after("torch._inductor.compile_fx", lambda: _emulate_in_inductor(emulation))
     return lambda: _Emulating(emulation)
 
@@ -104,6 +118,7 @@ class _Emulating(dispatch.Mode):
             return self._norm(func, args, kwargs)
         if facts.base in _SEALED:
             emulation.miss(_EAGER, _SEALED[facts.base], facts.name, next(tensors_in(args)))
+        _note_if_opaque(emulation, func, [*args, *kwargs.values()])
         if not _concerns(emulation, func, args):
             return func(*args, **kwargs)
         if (odd := next((x for x in tensors_in(args) if not _has_values(x)), None)) is None:
@@ -125,6 +140,20 @@ class _Emulating(dispatch.Mode):
         returned = func(*args, **kwargs)
         next(tensors_in(returned)).copy_(next(tensors_in(emulated)))
         return returned
+
+
+def _note_if_opaque(emulation: Emulation, func: Any, arguments: list[Any]) -> None:
+    roles = _opaque_roles(func)
+    if roles != ():
+        emulation.pass_over(_EAGER, dispatch.facts_of(func).name, tensors_in(arguments), roles)
+
+
+@functools.cache
+def _opaque_roles(func: Any) -> tuple[str, ...] | None:
+    """What the op may compute out of reach, as `Emulation.pass_over` takes it."""
+    if not _OWN_NAMESPACES.fullmatch(func.namespace):
+        return None
+    return IN_SOLVERS if _SOLVERS.fullmatch(dispatch.facts_of(func).base) else ()
 
 
 def _has_values(x: Any) -> bool:
@@ -207,6 +236,7 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
     class Rewrite(CustomGraphPass):  # type: ignore[misc]
         def __call__(self, graph: Any) -> None:
             for node in list(graph.nodes):
+                _note_node_if_opaque(emulation, node)
                 if isinstance(node.target, torch._ops.OpOverload) and _rewritable(emulation, node):
                     _rewrite(emulation, node, pattern_matcher)
 
@@ -235,6 +265,16 @@ def _emulate_in_inductor(emulation: Emulation) -> None:
     set_for_all_threads(config, "post_grad_custom_pre_pass", Rewrite())
     before_inductor(check_rewrite)
     around_inductor(without_modes)
+
+
+def _note_node_if_opaque(emulation: Emulation, node: Any) -> None:
+    values = [source.meta.get("val") for source in node.all_input_nodes]
+    # An op that writes to its arguments is wrapped in one that does not.
+    func = node.args[0] if "auto_functionalized" in str(node.target) else node.target
+    if isinstance(func, torch._ops.OpOverload):
+        _note_if_opaque(emulation, func, values)
+    elif "triton_kernel_wrapper" in str(func):
+        emulation.pass_over(_EAGER, "a Triton kernel in compiled code", tensors_in(values))
 
 
 def _rewritable(emulation: Emulation, node: Any) -> bool:

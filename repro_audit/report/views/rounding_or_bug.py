@@ -30,6 +30,8 @@ _CLAIMS: dict[Reason, str] = {
     "input": "the sides read other values",
     "draw": "{op} draws other random numbers",
     "no-shadow": "{op} has no float64 form",
+    "unfollowed": "{op} gives other values, which may be other data or another calculation",
+    "compiled": "{op} gives another result than its ops do one by one",
     "rounded-constant": "{op} gets a rounded form of the other side's values",
     "hidden": "{op} gives another result from what seem to be the same inputs",
     "creep": "the shadows creep apart",

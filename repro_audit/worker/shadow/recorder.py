@@ -36,9 +36,10 @@ from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Loader, Place, S
 from repro_audit.storage.tensor import Array, ArrayTensor, digest_of
 from repro_audit.storage.values import BARE_NAME, as_tensor, leaves
 from repro_audit.worker.shadow import measure
+from repro_audit.worker.shadow.compared_numbers import ComparedNumbers
 from repro_audit.worker.shadow.graph import MAX_NODES, GraphWriter
 from repro_audit.worker.shadow.outgoing_values import Handover
-from repro_audit.worker.shadow.values import Tracked, Value, is_float64, perturb, widened
+from repro_audit.worker.shadow.values import Tracked, Unfollowed, Value, is_float64, perturb, widened
 
 # Of a larger tensor that goes to Python, the single numbers are not remembered.
 MAX_NUMBERS_AT_ONCE = 256
@@ -69,6 +70,7 @@ class ShadowRecorder:
             (self._folder / name).open("wb") for name in (records.NUMBERS, records.STEPS, "outputs.bin")
         )
         self._index = (self._folder / records.VALUES).open("wb")
+        self.compared = ComparedNumbers(self._folder)
         self._saved: dict[str, list[StoredValue]] = {}
         self._handover = Handover()
         self._lines: dict[Place, int] = {}
@@ -102,14 +104,19 @@ class ShadowRecorder:
             self._truncated = self._graph.count == MAX_NODES
             return node
 
-    def enter(self, actual: Array, dtype: DType, place: Place, label: str = "") -> Tracked:
+    def enter(
+        self, actual: Array, dtype: DType, place: Place, label: str = "", computed: Unfollowed | None = None
+    ) -> Tracked:
         """A new, writable shadow for a tensor from outside the framework: the one that it left with, if it is known."""
         value = Value(actual, dtype, widened(actual, dtype))
         if known := self.known(value):
             return known
         if is_float64(dtype):
             perturb(value.shadow)
-        return Tracked(value, self.add(Call("input", Kind.INPUT, place, label=label), value))
+        if computed is None:
+            return Tracked(value, self.add(Call("input", Kind.INPUT, place, label=label), value))
+        call = Call(computed.name, Kind.INPUT, computed.place, ((records.COMPUTED_BY, computed.digest),))
+        return Tracked(value, self.add(call, value, computed.nodes))
 
     def known(self, value: Value) -> Tracked | None:
         """`value` with the shadow that it had when it left a framework, if it did."""
@@ -128,6 +135,15 @@ class ShadowRecorder:
                 own = widened(value.actual, value.dtype).ravel().tolist()
                 for actual, shadow in zip(own, value.shadow.ravel().tolist(), strict=True):
                     self.carry(actual, shadow, node, place)
+                # Of several numbers, a library can only watch the mean.
+                if place.inner_source and value.dtype.inexact and (size == 1 or self.compared.has_watcher):
+                    self.compare_unseen([(sum(own) / size, sum(value.shadow.ravel().tolist()) / size)], place)
+
+    def compare_unseen(self, numbers: Iterable[tuple[float, float]], place: Place) -> None:
+        """A library has these floats, each given beside its shadow, and may compare them."""
+        with self._lock:
+            for actual, shadow in numbers if self.active else ():
+                self.compared.add(actual, shadow, self._graph.count, self._step, place)
 
     def carry(self, actual: float, shadow: float, node: int, place: Place) -> None:
         """Python now has the number `actual`. An integer or a bool that is not its shadow is a flipped decision."""
@@ -198,6 +214,7 @@ class ShadowRecorder:
             self._flush()
             header = records.Header(records.VERSION, self._graph.count, self._truncated, self.loaders)
             header.handed_over = [node for _, node in self._handover.arrays.values()]
+            header.comparisons = self.compared.described()
             (self._folder / records.HEADER).write_bytes(to_json(header))
 
     @property
@@ -228,7 +245,7 @@ class ShadowRecorder:
 
     def _flush(self) -> None:
         """Also before a fork, or the child could write the buffers a second time."""
-        for file in (*self._graph.files, self._numbers, self._steps, self._outputs, self._index):
+        for file in (*self._graph.files, self._numbers, self._steps, self._outputs, self._index, self.compared.file):
             file.flush()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from repro_audit.floats.convert import decode
 from repro_audit.floats.formats import DType
+from repro_audit.protocol.shadow import Place
 from repro_audit.storage.tensor import Array
 
 # How many last bits of a float64 result its shadow drops.
@@ -27,6 +28,17 @@ class Value(NamedTuple):
 class Tracked(NamedTuple):
     value: Value
     node: int
+
+
+class Unfollowed(NamedTuple):
+    """Code that computes an input where no shadow follows it, as a data loader's worker does."""
+
+    name: str
+    place: Place
+    # It is the same on two sides only if the code is. Empty if that cannot be told.
+    digest: str
+    # What is known of the input's past: the numbers of its rows, or the code's results for a few rows.
+    nodes: tuple[int, ...] = ()
 
 
 def widened(actual: Array, dtype: DType) -> Array:

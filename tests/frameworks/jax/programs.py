@@ -112,3 +112,12 @@ def training(decay_from=99, jit=True, steps=4):
     for number in range(steps):
         parameters, state = step(parameters, state, 0.999999 if number >= decay_from else 1.0)
     return parameters
+
+
+def miscompiled(factor=1.0):
+    """XLA is given another `exp` than the program asked for."""
+    from jax.interpreters import mlir
+
+    wrong = mlir.lower_fun(lambda x, **_: (jnp.expm1(x) + 1) * factor, multiple_results=False)
+    mlir.register_lowering(jax.lax.exp_p, wrong, platform="cpu")
+    return jax.jit(lambda x: jnp.exp(x).sum(0))(np.random.default_rng(0).standard_normal((9, 40), np.float32))

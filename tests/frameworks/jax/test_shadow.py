@@ -10,6 +10,7 @@ from benchmarks.forked_runs import ForkedRuns
 from repro_audit.protocol.shadow import ShadowHints
 from repro_audit.report.views.rounding_or_bug import headline
 from repro_audit.shadow.outputs import Run
+from repro_audit.shadow.verdict import judge
 
 pytest.importorskip("jax")
 
@@ -115,3 +116,10 @@ def test_steps_that_are_not_recorded_have_the_same_shadows(runs):
     whole, late = (Run(runs.shadowed(FILE, "training", hints=ShadowHints(from_step=step))) for step in (0, 3))
     name = "params.Dense_0.kernel"
     np.testing.assert_allclose(late.output(name).shadow, whole.output(name).shadow, rtol=1e-11)
+
+
+@slow
+def test_a_bug_of_the_compilers_is_not_rounding(runs):
+    right, wrong = (runs.shadowed(FILE, "miscompiled", {"factor": factor}) for factor in (1.0, 1.0001))
+    for found in (judge(right, wrong), judge(wrong, right)):
+        assert (found.nature, found.origins[0].reason) == ("undecided", "compiled")

@@ -141,3 +141,54 @@ def draws():
         "next": next(iterator),
         "calls": tf.constant(len(calls)),
     }
+
+
+def mapped(number, scale=0.3, divided=False, seed=0, other_rows=False, source="rows", traced=False):
+    def normalise(x):
+        return (x - 0.5) / (1 / scale) if divided else (x - 0.5) * scale  # line: mapped
+
+    rows = data(16, 6, dtype="float32", seed=number + 100 * other_rows)
+    if source == "rows":
+        dataset = tf.data.Dataset.from_tensor_slices(rows)
+    else:
+        dataset = tf.data.Dataset.from_tensor_slices([row.tobytes() for row in rows])
+        dataset = dataset.interleave(lambda text: tf.data.Dataset.from_tensors(tf.io.decode_raw(text, tf.float32)))
+    iterator = iter(dataset.shuffle(16, seed).map(normalise).batch(4).prefetch(1))
+
+    def step(iterator):
+        return tf.reduce_mean(tf.tanh(next(iterator) @ data(6, 5, dtype="float32")), 0)
+
+    step = tf.function(step) if traced else step
+    return tf.stack([step(iterator) for _ in range(4)])
+
+
+PIPELINES = {
+    "bug": ({}, {"scale": 0.3001}),
+    "rewrite": ({}, {"divided": True}),
+    "order": ({}, {"seed": 1}),
+    "data": ({}, {"other_rows": True}),
+    "decoded_data": ({"source": "bytes", "traced": True}, {"other_rows": True}),
+    "decoded_bug": ({"source": "bytes", "traced": True}, {"scale": 0.31}),
+}
+
+
+def pipelines(changed):
+    cases = enumerate(PIPELINES.items())
+    return {name: mapped(number, **both, **(change if changed else {})) for number, (name, (both, change)) in cases}
+
+
+def stopped_early(split=False, gain=0.0, patience=2):
+    """In exact arithmetic the second epoch's score is the best. With no `gain`, only `split` shows that."""
+
+    class Scored(keras.Sequential):
+        def train_step(self, batch):
+            second = tf.cast(self.optimizer.iterations == 1, tf.float32)
+            base, small = tf.constant([0.7, 0.7]) + gain * second, tf.constant([2e-8, 2e-8]) * second
+            return super().train_step(batch) | {"score": (base + (small + small) if split else base + small + small)[0]}
+
+    model = filled(Scored([keras.Input((3,)), layers.Dense(2)]), "float32")
+    model.compile("sgd", "mse", run_eagerly=True)
+    stopper = keras.callbacks.EarlyStopping("score", patience=patience, mode="max")
+    x, y = data(4, 3, dtype="float32"), data(4, 2, dtype="float32")
+    model.fit(x, y, epochs=8, shuffle=False, verbose=0, callbacks=[stopper])
+    return model.weights[0]

@@ -145,3 +145,54 @@ def test_a_kernel_that_cannot_be_opened_is_named(tmp_path, cli):
 @pytest.mark.slow
 def test_saturation_under_transforms(tmp_path, source):
     assert capture(tmp_path, write(tmp_path, source) + ":main", "-p", "saturate")["output"] == np.finfo("f4").max
+
+
+@pytest.mark.medium
+def test_custom_ops_and_solvers_are_named(tmp_path):
+    source = """
+        @torch.library.custom_op("own::outer", mutates_args=())
+        def outer(x: torch.Tensor) -> torch.Tensor: return x @ x.T
+        @torch.library.custom_op("own::count", mutates_args=())
+        def count(x: torch.Tensor) -> torch.Tensor: return x + 1
+        def main(): return [outer(X), count(torch.arange(3)), torch.linalg.cholesky(X[:1] @ X[:1])]
+    """
+    got = torch_run(tmp_path, source, "-p", "saturate", "matmul_precision=bf16", "conv_precision=bf16")
+    assert sorted(got.manifest["notes"]) == [
+        "conv_precision=bf16 changed nothing in torch: it cannot reach inside own.outer.",
+        "matmul_precision=bf16 held only in part in torch: it cannot reach inside aten.linalg_cholesky_ex, own.outer.",
+        "overflow=saturate held only in part in torch: it cannot reach inside own.outer.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("library", "source", "expected"),
+    [
+        (
+            "tensorflow",
+            """
+            import tensorflow as tf
+            def main():
+                x, v = tf.eye(2) * 2, tf.Variable(tf.eye(2))
+                tf.function(lambda: v.assign_add(x @ x))()
+                return [v, x**0.5, x**2, tf.sqrt(x), tf.linalg.inv(x), tf.function(lambda: tf.numpy_function(abs, [x], tf.float32))()]
+            """,
+            {"approx_sqrt": "MatrixInverse, Pow, PyFunc", "overflow": "AssignAddVariableOp, PyFunc"},
+        ),
+        (
+            "jax",
+            """
+            import jax, jax.numpy as jnp
+            def main():
+                x = jnp.eye(2) * 2
+                return [jnp.sqrt(x), jnp.linalg.cholesky(x), jax.pure_callback(abs, x, x)]
+            """,
+            {"approx_sqrt": "cholesky, pure_callback", "overflow": "pure_callback"},
+        ),
+    ],
+    ids=["tensorflow", "jax"],
+)
+@pytest.mark.slow
+def test_the_other_frameworks_name_theirs_too(tmp_path, library, source, expected):
+    pytest.importorskip(library)
+    notes = capture(tmp_path, write(tmp_path, source) + ":main", "-p", "saturate", "approx_sqrt=true").manifest["notes"]
+    assert {note.partition("=")[0]: note.partition("cannot reach inside ")[2][:-1] for note in notes} == expected

@@ -17,6 +17,7 @@ from repro_audit.frameworks.jax.shadow.memory import Memory, Pair, on_host
 from repro_audit.frameworks.jax.source_locations import place_here
 from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.worker.shadow.recorder import ShadowRecorder
+from repro_audit.worker.shadow.results import is_explained, stored, unlike_its_graph
 
 # The rest of a longer loop is one op. It still has a shadow.
 MAX_ITERATIONS = 256
@@ -50,7 +51,8 @@ class Shadows(Interpreter[Pair]):
             if pairs is None:
                 pair = self.memory.recorded(call, actual, None, [each.node for each in arguments])
             elif not _has_same_bits(pair := pairs[index], actual):
-                pair = self.memory.recorded(call, actual, pair.shadow, [pair.node])._replace(updated=pair.updated)
+                own, shadow = (call, pair.shadow) if _is_explained(pair, actual) else (unlike_its_graph(call), None)
+                pair = self.memory.recorded(own, actual, shadow, [pair.node])._replace(updated=pair.updated)
             self.memory.keep(result, pair)
             updated += [pair.tracked()] if pair.updated else []
         # An eager `apply_updates` is one computation for each parameter, and is counted as a whole elsewhere.
@@ -128,3 +130,9 @@ class Shadows(Interpreter[Pair]):
 def _has_same_bits(pair: Pair, actual: Any) -> bool:
     both = isinstance(pair.actual, np.ndarray) and isinstance(actual, np.ndarray)
     return both and pair.actual.tobytes() == actual.tobytes()
+
+
+def _is_explained(pair: Pair, actual: Any) -> bool:
+    """Whether XLA's result is that of the ops run one by one, apart from rounding. If not, XLA may have a bug."""
+    replayed, compiled = pair.tracked(), stored(actual) if isinstance(actual, np.ndarray) else None
+    return replayed is None or compiled is None or is_explained(replayed.value, compiled[0])

@@ -38,6 +38,8 @@ class Route(enum.Enum):
     READ = enum.auto()
     # It prints its arguments, or writes them to a file.
     WRITE = enum.auto()
+    # It compares its arguments, and only passes them on.
+    COMPARE = enum.auto()
     # Any other library's code.
     FOREIGN = enum.auto()
 
@@ -95,6 +97,7 @@ _BUILTINS = {
 _STANDARD_MODULES = {
     **dict.fromkeys(_words("math cmath statistics _operator"), Route.PYTHON_OP),
     "copy": Route.COPY,
+    **dict.fromkeys(_words("heapq _heapq bisect _bisect"), Route.COMPARE),
     **dict.fromkeys(_words("itertools _functools"), Route.ITERATE),
     **dict.fromkeys(_words("random _random"), Route.DRAW),
     **dict.fromkeys(_words("logging json pprint csv _csv pickle _pickle _io pathlib string"), Route.WRITE),
@@ -176,7 +179,7 @@ def _route(library: str, module: str, name: str, owner: type | None) -> Route:
     if library == "builtins" and owner is None:
         return _BUILTINS.get(name, Route.PASS)
     if library == "builtins":
-        routes = {"format": Route.WRITE, "extend": Route.ITERATE}
+        routes = {"format": Route.WRITE, "extend": Route.ITERATE, "sort": Route.ITERATE}
         return routes.get(name, Route.PASS)
     if library == "_operator" and owner:
         return Route.PASS

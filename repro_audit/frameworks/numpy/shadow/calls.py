@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.callees import Callee, Route, callee_of, operator_callee, receiver_of
+from repro_audit.frameworks.numpy.shadow.comparisons import CHOICES, Choice, Libraries, may_compare_floats
 from repro_audit.frameworks.numpy.shadow.indexing import get_item
 from repro_audit.frameworks.numpy.shadow.memory import format_of, value_of
 from repro_audit.frameworks.numpy.shadow.operands import LONGEST_ARGUMENT, Operands
@@ -25,12 +26,14 @@ from repro_audit.frameworks.numpy.shadow.rewrite import Pattern
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, has_twins
 from repro_audit.protocol.shadow import PICK, Call, Kind
 from repro_audit.worker.shadow.original_functions import is_rewritten
+from repro_audit.worker.shadow.recorder import MAX_NUMBERS_AT_ONCE
 from repro_audit.worker.user_code import is_users
 
 # These give the numbers of a framework's tensor to Python.
 _EXPORTS = frozenset({"item", "numpy", "tolist", "float"})
 # The methods of Python's own containers that the user's code may call inside a repeated call.
 _READING = frozenset({"get", "items", "keys", "values", "index", "count", "copy", "startswith", "endswith", "split"})
+_FOLLOWED_METHODS = ("extend", "sort")
 _SUM = Callee(Route.PYTHON_OP, "sum", "sum", Kind.COMPUTE, ("self", "start"))
 _NOTHING = object()
 
@@ -39,8 +42,9 @@ class Calls:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.outgoing = OutgoingValues(store)
+        self._libraries = Libraries(store)
         # By the id of the frame that makes it: what to do with the result of a call that has started.
-        self._pending: dict[int, Callable[[Any], None]] = {}
+        self._pending: dict[int, Callable[[Any], object]] = {}
         self.add: Callable[[Any, Any], Any] = operator.add
 
     def is_following(self) -> bool:
@@ -52,7 +56,7 @@ class Calls:
         if self._pending:
             self._pending.pop(id(sys._getframe(1)), None)
         is_container_method = type(function) is BuiltinMethodType and type(function.__self__) in (list, dict, set)
-        if is_container_method and function.__name__ != "extend" and self.store.thread.replaying is None:
+        if is_container_method and function.__name__ not in _FOLLOWED_METHODS and self.store.thread.replaying is None:
             return partial(function, *args, **kwargs)
         call, finish = self._prepare(function, args, kwargs)
         if finish:
@@ -101,7 +105,8 @@ class Calls:
     def returned_to_library(self, code: CodeType, value: Any, is_result: bool) -> None:
         thread = self.store.thread
         if thread.running is None:
-            self.outgoing.lend(value, is_result)
+            if self.outgoing.lend(value, is_result) and isinstance(value, float | np.floating):
+                self._libraries.given([value])
             return
         # The first call of each function shows a fault in it. Later ones would only show its effects.
         thread.paused = code in thread.running.returned
@@ -114,7 +119,7 @@ class Calls:
 
     def _prepare(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Callable[[], Any], Callable[[Any], None] | None]:
+    ) -> tuple[Callable[[], Any], Callable[[Any], object] | None]:
         store = self.store
         while type(function) is partial and not any(type(x).__name__ == "_PlaceholderType" for x in function.args):
             function, args, kwargs = function.func, function.args + args, function.keywords | kwargs
@@ -135,14 +140,17 @@ class Calls:
         if route is Route.PYTHON_OP and self._computes(args):
             return self._op(callee, function, None, args, kwargs).run, None
         if route is Route.ITERATE:
-            if replaying and callee.name == "extend":
+            if replaying and callee.name in _FOLLOWED_METHODS:
                 raise Unrepeatable
             # `max(a, b)` compares its arguments, and `repeat(x)` repeats one, without a look inside.
             iterates = callee.name not in ("repeat", "partial") and (
                 callee.name not in ("min", "max") or len(args) == 1
             )
             sequences = 2 if callee.name == "reduce" else len(args) * iterates
-            return partial(function, *map(self._iterated, args[:sequences]), *args[sequences:], **kwargs), None
+            choice = self._choice(callee, args or (receiver,), kwargs.get("key"))
+            kwargs = kwargs | {"key": choice.key} if choice else kwargs
+            call = partial(function, *map(self._iterated, args[:sequences]), *args[sequences:], **kwargs)
+            return call, choice.finish if choice else None
         if route is Route.SUM:
             return partial(self._sum, *args, **kwargs), None
         if route is Route.MEMBER and args and store.knows(args[0]) and not isinstance(args[0], np.ndarray):
@@ -153,6 +161,10 @@ class Calls:
         if not self.is_following() or route is Route.MEMBER:
             return plain, None
         return plain, self._watch(callee, function, receiver, args, kwargs)
+
+    def _choice(self, callee: Callee, values: tuple[Any, ...], key: Any) -> Choice | None:
+        followed = callee.name in CHOICES and self.store.thread.running is None and self.is_following()
+        return Choice(self.store, callee.name, key) if followed and may_compare_floats(values, key) else None
 
     def _op(self, callee: Callee, function: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op:
         if receiver is not None:
@@ -188,7 +200,7 @@ class Calls:
 
     def _watch(
         self, callee: Callee, function: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Callable[[Any], None] | None:
+    ) -> Callable[[Any], object] | None:
         """For a call that runs only once. Returns what its result needs."""
         store, route = self.store, callee.route
         if route is Route.WRITE:
@@ -204,12 +216,19 @@ class Calls:
             return lambda result: None if type(result) is type(tensor) else exported.finish(result)
         if route is Route.PYTHON_OP:
             return None
-        operands = self.outgoing.lend((receiver, *args, *kwargs.values()))
+        arguments = [*args, *kwargs.values()]
+        operands = None if route is Route.COMPARE else self.outgoing.lend((receiver, *arguments))
+        # A heap's other members were given to it one by one.
+        given = arguments[1:] if callee.name.startswith(("heappush", "heappop", "heapreplace")) else arguments
+        members = list(self.outgoing.members(given, MAX_NUMBERS_AT_ONCE)) if operands or route is Route.COMPARE else []
+        self._libraries.called(callee, function, receiver, arguments, members)
+        if route is Route.COMPARE:
+            return None
         # A pool or a compiler runs the user's function out of the hooks' sight.
         handed = (*args, getattr(function, "py_func", None))
         if operands or any(map(_is_users_function, handed)):
             return ForeignCall(store, callee, receiver, operands, Kind.LOST).finish
-        return None
+        return self._libraries.note_watcher if isinstance(function, type) else None
 
     def _computes(self, args: tuple[Any, ...]) -> bool:
         for value in args:

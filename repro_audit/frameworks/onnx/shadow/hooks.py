@@ -111,6 +111,7 @@ class _Watched:
                         actual, dtype = held
                         is_same = own and results.describes(Value(own_array.view(dtype.storage), dtype, shadow), actual)
                         call = Call("InferenceSession.run", Kind.COPY, place._replace(module=name))
+                        call = results.unlike_its_graph(call) if own and not is_same else call
                         nodes = [own.node] if own else inputs
                         tracked = results.record(recorder, call, actual, dtype, shadow if is_same else None, nodes)
                         recorder.leave(tracked, place)

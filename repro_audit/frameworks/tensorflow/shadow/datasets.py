@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from repro_audit.floats.formats import DTYPES
+from repro_audit.frameworks.tensorflow.shadow.pipelines import computed_in
 from repro_audit.frameworks.tensorflow.shadow.tensors import Tensors, array_of, bits_of, is_inexact, run_op
 from repro_audit.protocol.shadow import Call, Kind, Place
 from repro_audit.storage.tensor import Array
@@ -36,7 +37,7 @@ class Rows:
         value, node = tracked
         self._rows.update((hash(row.tobytes()), (value.shadow, at, node)) for at, row in enumerate(value.actual))
 
-    def arrived(self, tensor: Any, place: Place) -> None:
+    def arrived(self, tensor: Any, iterator: Any, place: Place) -> None:
         """Give an iterator's result its shadow."""
         if not tensor.dtype.name.startswith(_NUMERIC):
             return
@@ -51,7 +52,7 @@ class Rows:
                 nodes = [*sorted({node for *_, node in found}), order]
                 self._tensors.record(Call("tf.data", Kind.MOVE, place), tensor, shadow, nodes)
                 return
-        self._tensors.enter(tensor, place)
+        self._tensors.enter(tensor, place, computed_in(iterator))
 
 
 class Taken:

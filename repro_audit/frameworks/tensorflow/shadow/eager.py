@@ -69,7 +69,7 @@ class Eager:
         elif plan.op == "OptionalFromValue":
             attach(outputs[0], Shadow(None, members=list(inputs)))
         elif plan.op == "OptionalGetValue" or plan.op.startswith("IteratorGetNext"):
-            self._unwrap(shadow_of(inputs[0]), outputs, place)
+            self._unwrap(inputs[0], outputs, place)
         elif plan.op in ("TensorDataset", "TensorSliceDataset"):
             for value in inputs:
                 self.rows.remember(value, place)
@@ -79,10 +79,12 @@ class Eager:
             self._copy(plan, [value for value in values if value is not None], outputs, place)
         return outputs
 
-    def _unwrap(self, optional: Shadow | None, outputs: list[Any], place: Place) -> None:
+    def _unwrap(self, holder: Any, outputs: list[Any], place: Place) -> None:
+        """`holder` is an iterator, or an Optional."""
+        optional = shadow_of(holder)
         for index, output in enumerate(outputs):
             if optional is None:
-                self.rows.arrived(output, place)
+                self.rows.arrived(output, holder, place)
             else:
                 self.tensors.inherit(output, optional.members and optional.members[index], place, [optional.node])
 

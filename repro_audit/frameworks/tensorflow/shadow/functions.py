@@ -162,7 +162,7 @@ class Replay(Walk):
         except tf.errors.OpError as error:
             raise PipelineFailed from error
         for tensor in element or ():
-            self._eager.rows.arrived(tensor, place)
+            self._eager.rows.arrived(tensor, iterator, place)
         if step.node.op != "IteratorGetNextAsOptional":
             if element is None:
                 raise CannotReplay

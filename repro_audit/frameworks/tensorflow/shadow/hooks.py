@@ -13,8 +13,9 @@ from tensorflow.python.framework import constant_op, ops
 from repro_audit.frameworks.tensorflow import intercept
 from repro_audit.frameworks.tensorflow.shadow.conversions import converted
 from repro_audit.frameworks.tensorflow.shadow.eager import Eager
-from repro_audit.frameworks.tensorflow.shadow.functions import call_function
+from repro_audit.frameworks.tensorflow.shadow.functions import Replay, call_function
 from repro_audit.frameworks.tensorflow.shadow.op_metadata import Route, plan_of
+from repro_audit.frameworks.tensorflow.shadow.pipelines import Pipelines
 from repro_audit.frameworks.tensorflow.shadow.source_locations import Source, source_here
 from repro_audit.frameworks.tensorflow.shadow.tensors import cell_of, shadow_of
 from repro_audit.frameworks.tensorflow.shadow.traced_op_locations import sources_of, watch_sources
@@ -40,6 +41,7 @@ def install(recorder: ShadowRecorder, host: Host) -> None:
 class Hooks:
     def __init__(self, eager: Eager, host: Host) -> None:
         self._eager, self._tensors, self._recorder, self._host = eager, eager.tensors, eager.recorder, host
+        self._pipelines = Pipelines(eager.tensors, self._replay)
 
     def after(self, owner: Any, name: str, then: Callable[..., None]) -> None:
         intercept.after(owner, name, then, self._is_on)
@@ -55,7 +57,14 @@ class Hooks:
         if plan is None:
             return call_function(self._eager, op, self._source())
         attributes = dict(zip(op.attrs[::2], op.attrs[1::2], strict=True))
-        return self._eager.run(plan, op.inputs, attributes, lambda: op.run(op.inputs), self._source())
+        source = self._source()
+        outputs = self._eager.run(plan, op.inputs, attributes, lambda: op.run(op.inputs), source)
+        if plan.route is Route.ONCE and ("Dataset" in op.type or op.type == "MakeIterator"):
+            self._pipelines.op_ran(op.type, op.inputs, attributes, outputs, source.place)
+        return outputs
+
+    def _replay(self, function: str, inputs: list[Any], place: Place) -> list[Any]:
+        return Replay(self._eager, function, place).call(function, inputs, compiled=False)
 
     def find(self, value: Any) -> Tracked | None:
         keras = sys.modules.get("keras")

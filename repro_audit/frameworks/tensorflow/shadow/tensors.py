@@ -17,7 +17,7 @@ from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Place
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow import results
 from repro_audit.worker.shadow.recorder import ShadowRecorder
-from repro_audit.worker.shadow.values import Tracked, Value
+from repro_audit.worker.shadow.values import Tracked, Unfollowed, Value
 
 _SHADOW, _CELL = "_repro_audit_shadow", "_repro_audit_cell"
 # An integer vector up to this long is taken for a shape or for axes, if no tensor's values went into it.
@@ -56,8 +56,8 @@ class Tensors:
             return shadow
         return PLAIN if is_shape(tensor) else self.enter(tensor, place)
 
-    def enter(self, tensor: Any, place: Place) -> Shadow:
-        return keep(tensor, self.recorder.enter(bits_of(tensor), DTYPES[tensor.dtype.name], place))
+    def enter(self, tensor: Any, place: Place, computed: Unfollowed | None = None) -> Shadow:
+        return keep(tensor, self.recorder.enter(bits_of(tensor), DTYPES[tensor.dtype.name], place, computed=computed))
 
     def tracked(self, tensor: Any, place: Place) -> Tracked | None:
         if tensor.dtype.name not in DTYPES or (shadow := self.of(tensor, place)) is None:
@@ -83,8 +83,10 @@ class Tensors:
         elif tensor.dtype.name not in DTYPES or same_bits(tensor, replayed):
             share(replayed, tensor)
         elif own := self.tracked(replayed, place):
-            is_same = results.describes(own.value, bits_of(tensor))
-            self.record(call, tensor, own.value.shadow if is_same else None, [own.node])
+            if results.describes(own.value, bits_of(tensor)):
+                self.record(call, tensor, own.value.shadow, [own.node])
+            else:
+                self.record(results.unlike_its_graph(call), tensor, None, [own.node])
 
     def read(self, handle: Any, place: Place) -> Any:
         """The variable's value, with its shadow. None for another resource, or before the variable has a value."""

@@ -1,7 +1,8 @@
 """Shadows of code that Inductor compiled.
 
 Generated kernels are out of the dispatcher's sight. So the graph that they came from is run op by op first, which gives
-the shadows, and those are then attached to what the kernels return.
+the shadows, and those are then attached to what the kernels return. A result that is not the graph's, apart from
+rounding, gets none, since the compiler may have a bug.
 """
 
 import copy
@@ -11,11 +12,12 @@ from typing import Any
 import torch
 
 from repro_audit.frameworks.torch.dispatch import tensors_in, unhooked
-from repro_audit.frameworks.torch.shadow.memory import has_memory
+from repro_audit.frameworks.torch.shadow.memory import array_of, has_memory, value_of
 from repro_audit.frameworks.torch.shadow.mode import Shadows
 from repro_audit.frameworks.torch.shadow.op_metadata import plan_of
 from repro_audit.frameworks.torch.shadow.source_locations import place_of_node
 from repro_audit.protocol.shadow import Call, Kind
+from repro_audit.worker.shadow.results import is_explained, unlike_its_graph
 
 
 def watch_inductor(shadows: Shadows) -> None:
@@ -68,7 +70,10 @@ def _attach(
             shadows.record(call, result, None, nodes)
         else:
             shadow, node = shadows.memory.read(eager)
-            shadows.record(call, result, shadow.clone(), [node])
+            if is_explained(value_of(eager, shadow), array_of(result)):
+                shadows.record(call, result, shadow.clone(), [node])
+            else:
+                shadows.record(unlike_its_graph(call), result, None, [node])
 
 
 def _interpreted(graph: Any, inputs: list[Any], shadows: Shadows) -> Any:

@@ -16,12 +16,12 @@ from repro_audit.frameworks.torch import dispatch
 from repro_audit.frameworks.torch.export_guard import leave_exporters_alone
 from repro_audit.frameworks.torch.shadow.collectives import run_collective
 from repro_audit.frameworks.torch.shadow.compiled import watch_inductor
+from repro_audit.frameworks.torch.shadow.loaders import watch_sampler, watch_workers
 from repro_audit.frameworks.torch.shadow.memory import has_memory
 from repro_audit.frameworks.torch.shadow.mode import ShadowMode, Shadows
-from repro_audit.protocol.shadow import Loader
+from repro_audit.frameworks.torch.shadow.native_writes import watch_native_writes
 from repro_audit.worker.shadow import original_functions
 from repro_audit.worker.shadow.values import Tracked
-from repro_audit.worker.user_code import users_line
 
 if TYPE_CHECKING:
     from repro_audit.worker.session_interface import Host
@@ -56,7 +56,9 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
         _watch_export(shadows, session, method, shares_memory)
     _watch_saving(recorder, torch, "save")
     session.imports.after("safetensors.torch", lambda: _watch_safetensors(recorder))
-    _watch_sampler(recorder)
+    watch_sampler(recorder)
+    watch_workers(shadows)
+    watch_native_writes(shadows, session.imports.after)
     leave_exporters_alone(session)
     _keep_values_only_kernels()
     return lambda: ShadowMode(shadows)
@@ -138,18 +140,3 @@ def _tensors_of(nest: Any, seen: set[int]) -> list[Any]:
         return []
     seen.add(id(nest))
     return [x for member in (nest.values() if isinstance(nest, dict) else nest) for x in _tensors_of(member, seen)]
-
-
-def _watch_sampler(recorder: ShadowRecorder) -> None:
-    """It repeats or drops rows to give every rank as many, which no op shows."""
-    kind = torch.utils.data.DistributedSampler
-    create = kind.__init__
-
-    @functools.wraps(create)
-    def watched(sampler: Any, *args: Any, **kwargs: Any) -> None:
-        create(sampler, *args, **kwargs)
-        loader = Loader("DistributedSampler", users_line(), len(sampler.dataset), sampler.total_size)
-        if loader not in recorder.loaders:
-            recorder.loaders.append(loader)
-
-    kind.__init__ = watched

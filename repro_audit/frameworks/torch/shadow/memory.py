@@ -1,6 +1,8 @@
 """Keeps a shadow beside each block of torch's memory, so that views and in-place ops need no bookkeeping."""
 
 import ctypes
+import math
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +12,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from repro_audit.floats.formats import DTYPES, DType
-from repro_audit.frameworks.torch.dispatch import is_readable
+from repro_audit.frameworks.torch.dispatch import address_of, is_readable
 from repro_audit.protocol.digests import xxh64
 from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Place
 from repro_audit.storage.tensor import Array
@@ -23,6 +25,10 @@ WIDE = {own: {"float": torch.float64, "complex": torch.complex128}.get(f.kind, o
 _PARTS = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 _REMEMBERED_VIEWS = 64
 _CHECKED_BYTES = 256
+# A storage up to this size is always checked whole.
+_SMALL_BYTES = 1 << 13
+# How many of the tensors that were last lent to native code count as the operands of what it wrote.
+_LENT_OPERANDS = 8
 # The process's memory from its second byte on, since a buffer cannot start at the null address.
 _MEMORY = memoryview((ctypes.c_char * (1 << 57)).from_address(1)).cast("B")
 _AnyBytes: Any = ctypes.c_char * (1 << 46)
@@ -49,12 +55,18 @@ class _Shadows:
     blocks: dict[Any, Block] = field(default_factory=dict)
     # Shows a write that torch's dispatcher never saw.
     signature: object = None
-    # NumPy or another library can write to it at any time.
-    exposed: bool = False
+    # NumPy or a native kernel may write anywhere in it, so this many more reads check the whole of it.
+    whole_checks: float = 0
+    # A native kernel has its address, so what turns up in it was computed, and is no input.
+    lent: bool = False
     # It was allocated, and nothing has written it.
     blank: bool = False
     # For a kernel's scratch space: what the shadow's kernel made in its place.
     stand_in: Any = None
+
+    @property
+    def exposed(self) -> bool:
+        return self.whole_checks > 0
 
 
 class Memory:
@@ -63,6 +75,9 @@ class Memory:
         self._here = here
         # Nested, sparse and oneDNN tensors have no plain memory, so each has a whole tensor as its shadow.
         self.exotic = WeakIdKeyDictionary()
+        # The name of the native kernel that is running. It may write to any tensor that is made meanwhile.
+        self.native_kernel = ""
+        self._lent_nodes: deque[int] = deque(maxlen=_LENT_OPERANDS)
 
     def read(self, tensor: Any) -> tuple[Any, int]:
         """The shadow, which shares memory as the tensor does, and its node."""
@@ -100,12 +115,14 @@ class Memory:
         else:
             if block is None or block.flat.numel() != storage.nbytes() // dtype.itemsize:
                 block = Block(_flat(tensor).to(WIDE[dtype], copy=True), UNRECORDED)
-            if (target := _view(block, tensor, _geometry(tensor))).data_ptr() != shadow.data_ptr():
+            if address_of(target := _view(block, tensor, _geometry(tensor))) != address_of(shadow):
                 target.copy_(shadow)
             joined = node if whole else self._recorder.add(Call("write", Kind.JOIN), None, (node, block.node))
             block = Block(block.flat, joined, {_geometry(tensor): node})
         shadows.blocks, shadows.blank = {dtype: block}, False
         shadows.signature = _signature(storage, shadows.exposed)
+        if self.native_kernel:
+            self.lend(tensor, 1)
 
     def viewed(self, view: Any, record: Callable[[Array | None], int]) -> None:
         block = self._block(view)
@@ -117,6 +134,8 @@ class Memory:
     def allocated(self, tensor: Any) -> None:
         shadows = _shadows_of(storage := tensor.untyped_storage())
         shadows.blank, shadows.signature = True, _signature(storage, False)
+        if self.native_kernel:
+            self.lend(tensor, 1)
 
     def copy_storage(self, target: Any, source: Any, copy: Callable[[], Any], unhooked: Callable[[], Any]) -> Any:
         """Run `copy`, which puts the bytes of the source's storage at the start of the target's, and follow it."""
@@ -140,20 +159,43 @@ class Memory:
             # A storage that held its own tensor would never be freed.
             _shadows_of(scratch.untyped_storage()).stand_in = wide_scratch is scratch or wide_scratch
 
-    def expose(self, tensor: Any) -> None:
+    def has_shadow(self, tensor: Any) -> bool:
+        """Whether an op has made or read it."""
+        return _shadows_of(tensor.untyped_storage()).signature is not None
+
+    def expose(self, tensor: Any, reads: float = math.inf) -> None:
         shadows = _shadows_of(storage := tensor.untyped_storage())
         if not shadows.exposed:
             stale = shadows.signature != _signature(storage, False)
-            shadows.exposed, shadows.signature = True, None if stale else _signature(storage, True)
+            shadows.signature = None if stale else _signature(storage, True)
+        shadows.whole_checks = max(shadows.whole_checks, reads)
+
+    def lend(self, tensor: Any, reads: float) -> None:
+        """Native code is about to get the tensor, and may write to it before any of its next `reads`."""
+        shadows = _shadows_of(tensor.untyped_storage())
+        if not shadows.blank and (node := self.node_of(tensor)) not in self._lent_nodes:
+            self._lent_nodes.append(node)
+        self.expose(tensor, reads)
+        # New memory may hold the kernel's result already, from an earlier call, so a write would not change it.
+        shadows.lent, shadows.blank = True, False
 
     def _block(self, tensor: Any) -> Block:
-        storage, dtype = tensor.untyped_storage(), _PARTS.get(tensor.dtype, tensor.dtype)
-        shadows = _shadows_of(storage)
-        signature = _signature(storage, shadows.exposed)
+        shadows = _shadows_of(storage := tensor.untyped_storage())
+        block = self._checked_block(tensor, storage, shadows)
+        if shadows.whole_checks and not self.native_kernel:
+            shadows.whole_checks -= 1
+            if not shadows.exposed:
+                shadows.signature, shadows.lent = _signature(storage, False), False
+        return block
+
+    def _checked_block(self, tensor: Any, storage: Any, shadows: _Shadows) -> Block:
+        dtype, signature = _PARTS.get(tensor.dtype, tensor.dtype), _signature(storage, shadows.exposed)
         block = shadows.blocks.get(dtype)
         if block is not None and signature == shadows.signature:
             return block
-        earlier = [block.node for block in shadows.blocks.values() if not block.is_input]
+        earlier = [block.node for block in shadows.blocks.values() if shadows.lent or not block.is_input]
+        if shadows.lent:
+            earlier = [*dict.fromkeys([*earlier, *self._lent_nodes])] or [UNRECORDED]
         if signature != shadows.signature:
             shadows.blocks, shadows.blank, shadows.signature = {}, False, signature
         if shadows.blank:
@@ -169,7 +211,8 @@ class Memory:
         actual, dtype = array_of(whole), FORMATS[whole.dtype]
         if earlier:
             value = Value(actual, dtype, widened(actual, dtype))
-            node = self._recorder.add(Call("memory access outside torch", Kind.LOST, self._here()), value, earlier)
+            op = self.native_kernel or "memory access outside torch"
+            node = self._recorder.add(Call(op, Kind.LOST, self._here()), value, earlier)
         else:
             value, node = self._recorder.enter(actual, dtype, self._here())
         flat = value.shadow.reshape(-1)
@@ -223,12 +266,12 @@ def _signature(storage: Any, whole: bool) -> object:
     if not size:
         return size
     if storage.device.type != "cpu":
-        return size, ends_of(storage)
+        return size, ends_of(storage), checksum_of(storage) if whole else None
     start = storage.data_ptr() - 1
     memory = _MEMORY[start : start + size]
     if size <= 2 * _CHECKED_BYTES:
         return memory.tobytes()
-    if whole:
+    if whole or size <= _SMALL_BYTES:
         return size, xxh64(memory)
     return size, memory[:_CHECKED_BYTES].tobytes(), memory[-_CHECKED_BYTES:].tobytes()
 
@@ -238,6 +281,13 @@ def ends_of(storage: Any) -> bytes:
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
         whole = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
         return host_array(torch.cat([whole[:_CHECKED_BYTES], whole[-_CHECKED_BYTES:]])).tobytes()
+
+
+def checksum_of(storage: Any) -> int:
+    """The sum of its words, on any device."""
+    dtype = torch.uint8 if storage.nbytes() % 4 else torch.int32
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        return int(torch.empty(0, dtype=dtype, device=storage.device).set_(storage).sum())
 
 
 def _flat(tensor: Any) -> Any:

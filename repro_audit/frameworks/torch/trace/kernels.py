@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import functools
 import sys
-import types
 from collections.abc import Callable, Iterable, Sequence
-from importlib.machinery import ExtensionFileLoader
 from typing import Any
 
 import torch
 
 from repro_audit.frameworks.torch.dispatch import address_of, hide_functions_from_dynamo, tensors_in
+from repro_audit.frameworks.torch.native_calls import NativeCall, watch_native_calls
 from repro_audit.frameworks.torch.source_locations import Place
 from repro_audit.frameworks.torch.trace.memory import Digest, Input, LateWriter, step_of, text_of
 from repro_audit.frameworks.torch.trace.operands import describe, overwrite, values_in
@@ -32,14 +31,6 @@ from repro_audit.protocol.trace import Output, Step
 from repro_audit.worker.trace.step_facts import NO_SPECIALS, args_text
 from repro_audit.worker.user_code import is_users
 
-# An autotuner launches a kernel as often as its timings ask for, so its own call is the step.
-_TRITON_LAUNCHERS = {
-    "triton.runtime.jit": "JITFunction",
-    "triton.runtime.interpreter": "InterpretedFunction",
-    "triton.runtime.autotuner": "Autotuner",
-}
-# How pybind11 writes a tensor in the signature that starts a function's docstring.
-_TENSOR_TYPES = ("torch.Tensor", "at::Tensor")
 # With these, libraries such as CuPy and Numba get a tensor's memory for good.
 _EXPORTS = ("__dlpack__", "__cuda_array_interface__")
 
@@ -57,50 +48,16 @@ class Kernels:
 
     def watch(self) -> None:
         recorder = self._steps.recorder
-        for module, launcher in _TRITON_LAUNCHERS.items():
-            recorder.session.imports.after(module, functools.partial(self._watch_triton, module, launcher))
-        self._watch_extensions()
+        watch_native_calls(recorder.session.imports.after, self._native_called)
         self._watch_addresses()
         recorder.on_close.append(self._steps.finish)
 
-    def _watch_triton(self, module: str, name: str) -> None:
-        launcher = getattr(sys.modules[module], name)
-        launch = launcher.run
-
-        @functools.wraps(launch)
-        def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-            if kwargs.get("warmup") or not self.may_record():
-                return launch(kernel, *args, **kwargs)
-            # A tensor descriptor, and a tensor that is reinterpreted as another dtype, have the tensor as their base.
-            given = [getattr(value, "base", value) for value in (*args, *kwargs.values())]
-            op = f"triton {getattr(kernel, 'base_fn', kernel).__name__}"
-            return self._run(Step(op), given, lambda: launch(kernel, *args, **kwargs))
-
-        launcher.run = run
-        hide_functions_from_dynamo(run)
-
-    def _watch_extensions(self) -> None:
-        load = ExtensionFileLoader.exec_module
-
-        def load_and_watch(loader: Any, module: types.ModuleType) -> None:
-            load(loader, module)
-            if loader.name.partition(".")[0] not in ("torch", "functorch"):
-                for name, member in list(getattr(module, "__dict__", {}).items()):
-                    if type(member) is types.BuiltinFunctionType and _takes_tensors(member):
-                        setattr(module, name, self._as_step(f"{loader.name}.{name}", member))
-
-        ExtensionFileLoader.exec_module = load_and_watch  # type: ignore[method-assign, assignment]
-
-    def _as_step(self, op: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_compiling() or not self.may_record():
-                return function(*args, **kwargs)
-            # Native code may keep state of its own, or draw random numbers.
-            return self._run(Step(op, kind="opaque"), (*args, *kwargs.values()), lambda: function(*args, **kwargs))
-
-        hide_functions_from_dynamo(call)
-        return call
+    def _native_called(self, call: NativeCall) -> Any:
+        if not self.may_record():
+            return call.launch()
+        # An extension may keep state of its own, or draw random numbers.
+        step = Step(call.name) if call.is_triton else Step(call.name, kind="opaque")
+        return self._run(step, call.arguments, call.launch)
 
     def _run(self, step: Step, given: Sequence[Any], launch: Callable[[], Any]) -> Any:
         steps = self._steps
@@ -161,11 +118,6 @@ class Kernels:
         if call:
             with self._steps.as_one_step():
                 call.finish(())
-
-
-def _takes_tensors(function: Any) -> bool:
-    parameters = (function.__doc__ or "").partition("\n\n")[0].partition(") -> ")[0]
-    return parameters.startswith(f"{function.__name__}(") and any(name in parameters for name in _TENSOR_TYPES)
 
 
 class _Call:
