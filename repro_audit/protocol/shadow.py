@@ -78,6 +78,17 @@ class Call(NamedTuple):
 
 
 @dataclass
+class IntegerSource:
+    """A line of the user's that computes a Python integer which an op's line uses."""
+
+    source: str
+    # A digest of its code.
+    text: str
+    # False for the head of a loop, and for arithmetic in the arguments of a call.
+    is_assigned: bool
+
+
+@dataclass
 class StoredCall:
     """A line of `calls.jsonl`. Nodes that agree in all of this share one."""
 
@@ -98,6 +109,7 @@ class StoredCall:
     text: str = ""
     # Where no variable held a float argument: those on the line that it may have been computed from.
     line_floats: dict[str, float] = field(default_factory=dict)
+    integer_sources: list[IntegerSource] = field(default_factory=list)
 
 
 # A record of `nodes.bin`. Its inputs are next in `edges.bin` (int32), and its samples in `samples.bin` (float64).
@@ -182,6 +194,23 @@ class Comparisons:
 
 
 @dataclass
+class Alias:
+    """A line kept the tensor of the node `old` without copying it, and the node `new` then changed it in place."""
+
+    old: int
+    new: int
+    source: str
+    text: str
+
+
+@dataclass
+class Aliases:
+    changed: list[Alias] = field(default_factory=list)
+    # The digests of all the lines that kept a tensor.
+    texts: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Header:
     version: int
     nodes: int
@@ -191,6 +220,7 @@ class Header:
     # The nodes of the last arrays that left a framework.
     handed_over: list[int] = field(default_factory=list)
     comparisons: Comparisons = field(default_factory=Comparisons)
+    aliases: Aliases = field(default_factory=Aliases)
 
 
 @dataclass(frozen=True)

@@ -121,7 +121,8 @@ def _between(matching: Matching, walk: OperandWalk, ops_a: list[int], ops_b: lis
     if twins and alike:
         a, b = twins[0]
         resized = first.size[a] != second.size[b]
-        reason: Reason = "hidden" if same_start and not resized else "other-values"
+        same_operands = first.size[first.inputs[a]].tolist() == second.size[second.inputs[b]].tolist()
+        reason: Reason = "hidden" if same_start and same_operands and not resized else "other-values"
         return (_lookup(second, 1, b) if resized else None) or Finding(reason, a, b)
     for extra in (1, 2, 3):
         if names_b[extra:][:2] == names_a[:2][: len(names_b) - extra] != []:

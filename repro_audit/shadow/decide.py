@@ -13,6 +13,7 @@ import numpy as np
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow import ties
 from repro_audit.shadow.findings import Finding
+from repro_audit.shadow.indirect_causes import traced_back
 from repro_audit.shadow.matching import Matching
 from repro_audit.shadow.origins import loader_origin, origin_at, origins_of
 from repro_audit.shadow.output_distance import OutputGap
@@ -33,6 +34,8 @@ _LOGIC: tuple[Reason, ...] = (
     "other-values",
     "scaled",
     "indices",
+    "alias",
+    "order",
 )
 _NATURES: dict[Reason, Nature] = {
     **dict.fromkeys(_LOGIC, "logic"),
@@ -120,6 +123,9 @@ class Decision:
             if not loader and (tie := doubt_before(self._graphs, search.first_lost())):
                 reason = f"{tie.text}, so the later difference may follow from that, or from a bug"
                 return Judgement(nature="undecided", reason=reason, origins=[tie.origin, *origins])
+            if proven and not (loader or first.reason in ("input", "draw")):
+                ends = search.first_ops(proven[0])
+                origins[0] = traced_back(search.matching, proven[0], first, ends, search.starts)
             return Judgement(nature=_NATURES[first.reason], origins=origins)
         op = f"{first.op} ({first.source})" if first.source else first.op
         return Judgement(nature="undecided", reason=_DOUBTS[first.reason].format(op=op), origins=origins)

@@ -116,6 +116,10 @@ class Graph:
         self.error = np.nan_to_num(self.nodes["error"].astype(np.float64))
 
         self.texts = {call.text for call in self._calls}
+        self.integer_texts = {each.text for call in self._calls for each in call.integer_sources}
+        self.aliases = ranks[0].header.aliases
+        for alias in self.aliases.changed:
+            alias.old, alias.new = renumber[0][[alias.old, alias.new]].tolist()
         self.steps = ranks[0].steps
         for step in self.steps:
             step.node = int(renumber[0][step.node])

@@ -17,6 +17,8 @@ Reason = Literal[
     "other-values",  # from values that both sides have, it computes one that the other side never has
     "scaled",  # its result is a multiple of the other side's
     "indices",  # it looks up other rows of a table
+    "alias",  # it changes an array in place that its side had kept without a copy
+    "order",  # it joins tensors in another order than the one in which they are used
     "input",  # it reads other data
     "rows",  # it picks other rows of the data
     "loader",  # it repeats or drops rows of the data
@@ -53,6 +55,8 @@ class Origin(Struct, kw_only=True):
     inner_source: str = ""
     # Where `source` is the line that made a library's layer: the line that calls it.
     called_at: str = ""
+    # Where `source` computes no wrong value itself: the line at which the sides' values first differ.
+    used_at: str = ""
     module: str = ""
     phase: str = ""
     # What the program calls the value, such as a buffer's name.

@@ -36,6 +36,7 @@ _ALIGNED_OPS = 3000
 class Search:
     def __init__(self, matching: Matching, starts: Starts, in_small_elements: bool = False) -> None:
         self.matching = matching
+        self.starts = starts
         self._first, self._second = matching.graphs
         self._relaxed = Matching(*matching.graphs, matching.constants, _CREEP_SLACK)
         # A value that is only partly missing may be padding, so those count only where they give the clearer answer.
@@ -57,6 +58,14 @@ class Search:
         """On each side, the first op whose values the other side lacks."""
         ops = ((x for x in region.nodes if region.lost[x] and region.graph.inputs[x]) for region in self.regions)
         return [next(each, None) for each in ops]
+
+    def first_ops(self, found: Finding) -> Starts:
+        """On each side, the ops at which the values first differ, or the outputs if that side loses no value."""
+        sides = zip(
+            self.first_lost(), (found.a, found.b), self.sites[0].nodes if self.sites else self.starts, strict=True
+        )
+        a, b = ([*nodes, *(x for x in (lost, blamed) if x is not None and self.sites)] for lost, blamed, nodes in sides)
+        return a, b
 
     def flip_of_some_rows(self) -> Flip | None:
         """A flipped mask that cost an op its shadow, if most values after it are still the other side's."""

@@ -27,6 +27,8 @@ _CLAIMS: dict[Reason, str] = {
     "missing": "{side} lacks the {other_op} that {other} has here",
     "other-values": "from values that both sides have, {op} in {side} computes one that {other} never has",
     "indices": "{op} looks up other rows, since its indices differ",
+    "alias": "{side} keeps an array without copying it, and {op} then changes it in place",
+    "order": "{op} in {side} joins its operands in another order than {other} uses them in",
     "input": "the sides read other values",
     "draw": "{op} draws other random numbers",
     "no-shadow": "{op} has no float64 form",
@@ -153,9 +155,13 @@ def _origin_blocks(origins: list[Origin], everything: bool) -> list[Block]:
             details.append(f"run by {library_line(origin.inner_source)}")
         if origin.called_at:
             details.append(f"it is made on that line, and run at {origin.called_at}")
+        if origin.used_at:
+            details.append(f"that first changes a value at {origin.used_at}")
         if origin.other_source not in ("", origin.source):
             details.append(f"{'A' if origin.side == 'b' else 'B'}'s line is {origin.other_source}")
-        if origin.or_sources:
+        if origin.reason == "alias":
+            details.append(f"it is changed at {origin.or_sources[0]}")
+        elif origin.or_sources:
             details.append(f"the sides compute this in different ways, so check {some(origin.or_sources, 3)} too")
         if not origin.by_value:
             details.append("its inputs differ already, so this was found from its arguments alone")
@@ -169,6 +175,8 @@ def _sentence(origin: Origin) -> str:
     module = f", in {origin.module}" if origin.module and (origin.inner_source or not origin.source) else ""
     # A model file's node may have no line, where the program that it is compared with has one.
     line = origin.source or library_line(origin.inner_source) or origin.other_source
+    if origin.used_at and origin.reason not in ("alias", "order"):
+        return f"{_claim(origin)}{module}, from an integer that is computed at {line}"
     return f"{_claim(origin)}{module}{', at ' * bool(line)}{line}"
 
 

@@ -12,6 +12,7 @@ from repro_audit.protocol.records import to_json
 from repro_audit.protocol.shadow import NODE, Call, Kind, StoredCall
 from repro_audit.storage.tensor import Array
 from repro_audit.worker.shadow import measure
+from repro_audit.worker.shadow.integer_sources import integer_sources
 from repro_audit.worker.shadow.source_locations import floats_on_line, text_of, variables_of
 from repro_audit.worker.shadow.values import Value
 
@@ -68,6 +69,7 @@ class GraphWriter:
             stored = StoredCall(call.op, call.kind, *call.place, arguments, variables, call.label, dtype, shape)
             if not variables and any(type(argument) is float for argument in arguments.values()):
                 stored.line_floats = floats_on_line(call.place)
+            stored.integer_sources = integer_sources(call.place.source) if arguments else []
             stored.text = text_of(call.place.source)
             self._calls.write(to_json(stored) + b"\n")
         return number

@@ -36,6 +36,7 @@ from repro_audit.protocol.shadow import UNRECORDED, Call, Kind, Loader, Place, S
 from repro_audit.storage.tensor import Array, ArrayTensor, digest_of
 from repro_audit.storage.values import BARE_NAME, as_tensor, leaves
 from repro_audit.worker.shadow import measure
+from repro_audit.worker.shadow.aliases import AliasLog
 from repro_audit.worker.shadow.compared_numbers import ComparedNumbers
 from repro_audit.worker.shadow.graph import MAX_NODES, GraphWriter
 from repro_audit.worker.shadow.outgoing_values import Handover
@@ -70,6 +71,7 @@ class ShadowRecorder:
             (self._folder / name).open("wb") for name in (records.NUMBERS, records.STEPS, "outputs.bin")
         )
         self._index = (self._folder / records.VALUES).open("wb")
+        self.aliases = AliasLog()
         self.compared = ComparedNumbers(self._folder)
         self._saved: dict[str, list[StoredValue]] = {}
         self._handover = Handover()
@@ -214,7 +216,7 @@ class ShadowRecorder:
             self._flush()
             header = records.Header(records.VERSION, self._graph.count, self._truncated, self.loaders)
             header.handed_over = [node for _, node in self._handover.arrays.values()]
-            header.comparisons = self.compared.described()
+            header.comparisons, header.aliases = self.compared.described(), self.aliases.described()
             (self._folder / records.HEADER).write_bytes(to_json(header))
 
     @property

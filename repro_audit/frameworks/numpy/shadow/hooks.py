@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -20,11 +21,14 @@ from repro_audit.frameworks.numpy.shadow.ops import Op
 from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable, check_writable, inner_operands
 from repro_audit.frameworks.numpy.shadow.store import INERT
 from repro_audit.worker.shadow.original_functions import defined
+from repro_audit.worker.shadow.source_locations import line_of
 from repro_audit.worker.user_code import is_users
 
 _OPERATORS = (*rewrite.BINARY.values(), *rewrite.IN_PLACE.values(), *rewrite.COMPARISONS.values())
 _WHOLE_ARRAY = frozenset({"T", "mT", "real", "imag"})
 _RUNS_THE_TARGET = "repro_audit.worker.targets.function"
+_NO_TENSORS = INERT | {float, np.float64, np.float32}
+_KEPT_MEMBERS = 256
 _GETATTR = operator_callee("getattr")._replace(parameters=("self", "name"))
 _SETATTR = operator_callee("setattr")._replace(parameters=("self", "name", "value"))
 
@@ -35,7 +39,7 @@ class Hooks(SimpleNamespace):
     def __reduce__(self) -> Any:
         """In another process, a function that was pickled by value runs with no shadows, and needs no repro-audit."""
         plain: dict[str, Any] = {name: getattr(operator, name) for name in (*_OPERATORS, *rewrite.UNARY.values())}
-        identities = ("after", "source", "target", "updated", "shown", "returned", "defined")
+        identities = ("after", "source", "target", "updated", "shown", "returned", "defined", "kept", "kept_all")
         plain |= dict.fromkeys(identities, partial(typing.cast, None))
         plain |= {"before": partial, "each": typing.cast, "unpacked": typing.cast, "has_effects": int}
         return SimpleNamespace, (), plain
@@ -163,13 +167,27 @@ def hooks_for(calls: Calls) -> Hooks:
             calls.returned_to_library(frame.f_code, value, is_result)
         return value
 
+    def kept(value: Any) -> Any:
+        """The program stores this value, which may be a tensor that it has under another name too."""
+        if type(value) not in _NO_TENSORS and store.recorder.recording and thread.replaying is None:
+            store.recorder.aliases.kept(value, line_of(sys._getframe(1)))
+        return value
+
+    def kept_all(nest: Any) -> Any:
+        """The same for the members of a container that has just been made."""
+        if store.recorder.recording and thread.replaying is None:
+            source = line_of(sys._getframe(1))
+            for member in _tensors_among(nest, depth=2):
+                store.recorder.aliases.kept(member, source)
+        return nest
+
     def has_effects() -> None:
         if thread.replaying is not None:
             raise Unrepeatable
 
     hooks = Hooks(before=calls.before, after=calls.after, each=calls.each, unpacked=calls.unpacked, defined=defined)
     vars(hooks).update(source=source, target=target, updated=updated, shown=shown)
-    vars(hooks).update(returned=returned, has_effects=has_effects)
+    vars(hooks).update(returned=returned, has_effects=has_effects, kept=kept, kept_all=kept_all)
     for node, name in (*rewrite.BINARY.items(), *rewrite.COMPARISONS.items()):
         setattr(hooks, name, binary(name, name))
         if in_place := rewrite.IN_PLACE.get(node):
@@ -178,3 +196,12 @@ def hooks_for(calls: Calls) -> Hooks:
     vars(hooks).update({name: unary(name) for name in rewrite.UNARY.values()})
     calls.add = hooks.add
     return hooks
+
+
+def _tensors_among(nest: Any, depth: int) -> Iterator[Any]:
+    if isinstance(nest, dict | list | tuple):
+        members = dict.values(nest) if isinstance(nest, dict) else nest
+        for member in itertools.islice(members, _KEPT_MEMBERS if depth else 0):
+            yield from () if type(member) in (int, float, str) else _tensors_among(member, depth - 1)
+    elif type(nest) not in _NO_TENSORS:
+        yield nest

@@ -25,6 +25,7 @@ def shadow(recorder: ShadowRecorder, session: Host) -> None:
     calls = Calls(Store(recorder))
     setattr(builtins, HOOKS, hooks_for(calls))
     recorder.finders.append(calls.outgoing.find)
+    recorder.aliases.finders.append(calls.outgoing.node_of_array)
     recorder.preparers.append(calls.outgoing.prepare)
     bytecode.rewrite_users_code(_compile)
     session.imports.after("numba.core.bytecode", _give_numba_originals)

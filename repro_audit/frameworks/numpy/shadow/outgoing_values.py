@@ -56,6 +56,10 @@ class OutgoingValues:
             return self._store.memory.tracked(value)
         return None
 
+    def node_of_array(self, value: Any) -> int | None:
+        block = self._store.memory.find(value) if type(value) is np.ndarray and format_of(value.dtype) else None
+        return block.node if block else None
+
     def prepare(self, nest: object) -> None:
         """A result is about to be taken apart into tensors, which `find` then has to know."""
         self._columns = {}

@@ -62,6 +62,8 @@ class Results:
     def written(self, array: Array, shadow: Any) -> None:
         """The op has changed this operand."""
         value, node = self._recorded(array, shadow)
+        if block := self._store.memory.find(array):
+            self._recorder.aliases.overwritten(block.node, node)
         self._store.memory.write(array, value.shadow, node).last_write = self._call
 
     def object(self, actual: Any, shadow: Any) -> None:

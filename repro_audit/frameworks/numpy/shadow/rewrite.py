@@ -39,6 +39,23 @@ _BUILTINS_LEFT_ALONE = {"super", "len", "range", "isinstance", "issubclass", "ty
 # Fields whose expressions are no computation, or have to keep their form.
 _SKIPPED_FIELDS = {"annotation", "returns", "type_params", "pattern", "decorator_list", "bases"}
 
+_LOOKUPS = (ast.Name, ast.Attribute, ast.Subscript)
+# The fields of an expression whose values it passes on without copying them.
+_MEMBERS: dict[type[ast.AST], tuple[str, ...]] = {
+    **dict.fromkeys((ast.Attribute, ast.Subscript, ast.DictComp), ("value",)),
+    **dict.fromkeys((ast.List, ast.Tuple), ("elts",)),
+    ast.Dict: ("values",),
+    ast.ListComp: ("elt",),
+    ast.IfExp: ("body", "orelse"),
+}
+# Functions and methods whose result can share memory with their first argument.
+_NO_COPIES = frozenset(
+    """
+    asarray asanyarray ascontiguousarray as_tensor from_numpy ravel reshape view flatten squeeze transpose detach cpu to
+    float contiguous numpy state_dict parameters named_parameters list tuple dict get
+    """.split()  # noqa: SIM905
+)
+
 # How a target unpacks its value: None for a name, and a tuple of patterns for several targets.
 Pattern = tuple["Pattern", ...] | None
 
@@ -122,7 +139,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         function = node.func
-        node.args, node.keywords = list(map(self.visit, node.args)), list(map(self.visit, node.keywords))
+        visit = self._visit_kept if getattr(function, "attr", "") == "append" else self.visit
+        node.args, node.keywords = list(map(visit, node.args)), list(map(self.visit, node.keywords))
         # A method is looked up as it is, since the hooks find its object in it.
         node.func = self.generic_visit(function) if isinstance(function, ast.Attribute) else self.visit(function)
         if isinstance(function, ast.Name) and function.id in self._direct:
@@ -157,7 +175,7 @@ class _Rewriter(ast.NodeTransformer):
     visit_comprehension = visit_For
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        self.generic_visit(node)
+        node.targets, node.value = list(map(self.visit, node.targets)), self._visit_kept(node.value)
         if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
             node.value = _hook("unpacked", node.value, _pattern_of(node.targets[0]), node.value)
         return node
@@ -182,6 +200,25 @@ class _Rewriter(ast.NodeTransformer):
             node.body.insert(start, ast.copy_location(ast.Expr(_hook("has_effects", node)), node))
         node.decorator_list.append(_hook("defined", node).func)
         return node
+
+    def _visit_kept(self, node: ast.expr) -> Any:
+        """For a value that is stored."""
+        if not self._may_alias(node):
+            return self.visit(node)
+        return _hook("kept" if isinstance(node, _LOOKUPS) else "kept_all", node, self.visit(node))
+
+    def _may_alias(self, node: ast.expr) -> bool:
+        """Whether it can give an array that exists already, or a view of one, or a container of those."""
+        if isinstance(node, ast.Call):
+            function = node.func
+            is_method = isinstance(function, ast.Attribute) and not self._is_in_module(function)
+            owners = [function.value] if is_method else node.args[:1]  # type: ignore[attr-defined]
+            name = getattr(function, "attr", getattr(function, "id", ""))
+            return name in _NO_COPIES and any(map(self._may_alias, owners))
+        fields = _MEMBERS.get(type(node), ())
+        parts = [getattr(node, name) for name in fields]
+        members = [x for part in parts for x in (part if isinstance(part, list) else [part])]
+        return isinstance(node, ast.Name) or any(map(self._may_alias, members))
 
     def _is_in_module(self, node: ast.expr) -> bool:
         """`np.pi` is. `config.table.values` may not be."""

@@ -42,6 +42,10 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
         with dispatch.unhooked():
             return shadows.memory.tracked(value)
 
+    def last_write(value: object) -> int | None:
+        # A compiler's or a transform's tensors have no memory to ask for.
+        return None if torch.compiler.is_compiling() else shadows.memory.last_write(value)
+
     def stepped(optimiser: Any, args: Any, kwargs: Any) -> None:
         if recorder.active and not torch.compiler.is_compiling():
             parameters = (parameter for group in optimiser.param_groups for parameter in group["params"])
@@ -51,6 +55,7 @@ def shadow(recorder: ShadowRecorder, session: Host, other_modes: bool) -> Callab
     session.imports.after("torch._inductor.compile_fx", lambda: watch_inductor(shadows))
     session.imports.after("torch._dynamo.eval_frame", _give_dynamo_originals)
     recorder.finders.append(find)
+    recorder.aliases.finders.append(last_write)
     register_optimizer_step_post_hook(stepped)
     for method, shares_memory in (("numpy", True), ("__dlpack__", True), ("tolist", False)):
         _watch_export(shadows, session, method, shares_memory)

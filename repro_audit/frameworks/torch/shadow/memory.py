@@ -108,6 +108,8 @@ class Memory:
         storage, dtype = tensor.untyped_storage(), _PARTS.get(tensor.dtype, tensor.dtype)
         shadows = _shadows_of(storage)
         block = shadows.blocks.get(dtype)
+        if block is not None:
+            self._recorder.aliases.overwritten(block.node, node)
         whole = covers_storage(tensor)
         if whole and covers_storage(shadow) and shadow.stride() == tensor.stride() and not shadow.is_conj():
             flat = shadow.as_strided((shadow.numel(),), (1,))
@@ -158,6 +160,12 @@ class Memory:
         if has_memory(scratch):
             # A storage that held its own tensor would never be freed.
             _shadows_of(scratch.untyped_storage()).stand_in = wide_scratch is scratch or wide_scratch
+
+    def last_write(self, value: object) -> int | None:
+        """The node of a tensor's memory, as far as it is known without reading it."""
+        if not (isinstance(value, torch.Tensor) and has_memory(value)):
+            return None
+        return next((block.node for block in _shadows_of(value.untyped_storage()).blocks.values()), None)
 
     def has_shadow(self, tensor: Any) -> bool:
         """Whether an op has made or read it."""
