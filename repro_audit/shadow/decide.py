@@ -1,6 +1,6 @@
 """Decides the nature of a difference.
 
-1. The outputs' shadows agree: rounding. Say where it matters.
+1. The outputs' shadows agree: rounding, unless an op's other argument shows in their last digits.
 2. They differ by no more than float64's own rounding could explain: rounding, unless an op has other arguments.
 3. A side has constants that were rounded to float32: compare again, with the tolerance that those call for.
 4. Otherwise the first origin decides. A flipped decision and a slow creep are still rounding.
@@ -12,6 +12,7 @@ import numpy as np
 
 from repro_audit.protocol.shadow import Kind
 from repro_audit.shadow import ties
+from repro_audit.shadow.faint_arguments import NOISE, faint_argument
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.indirect_causes import traced_back
 from repro_audit.shadow.matching import Matching
@@ -70,6 +71,9 @@ class Decision:
         runs = self._runs
         parted = [gap for gap in runs.gaps if gap.parted]
         if not (parted or runs.unseen):
+            moved = [gap for gap in runs.gaps if gap.distance > NOISE]
+            if moved and (faint := faint_argument(self._matching, runs.nodes(moved))):
+                return Judgement(nature="logic", origins=origins_of([faint], self._graphs))
             return self._rounding()
         if not runs.unseen and self._only_other_signs(parted):
             return Judgement(nature="rounding")

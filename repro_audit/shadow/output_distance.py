@@ -119,7 +119,7 @@ def measure(a: Output, b: Output) -> OutputGap:
         return found
     second = np.where(unknown, first, second) if unknown.any() else second
     shadow_a, shadow_b = Values(first), Values(second)
-    scale = scale_of(actual_a, shadow_a) or scale_of(actual_b, shadow_b)
+    scale = scale_of(actual_a, shadow_a, shadow_b) or scale_of(actual_b, shadow_b)
     found.shadow_gap = shadow_a.relative_gap(shadow_b, actual_a.finite_rms)
     found.distance = shadow_a.compressed_distance(shadow_b) / scale if scale else 0.0
     if not found.is_float:
@@ -145,9 +145,10 @@ def _unknown(output: Output) -> Array:
     return np.array([each[0].node == UNKNOWN for each in output.candidates] if output.candidates else False)
 
 
-def scale_of(actual: Values, shadow: Values) -> float:
+def scale_of(actual: Values, shadow: Values, other: Values | None = None) -> float:
     """The size of the values. A gradient that should be zero has a shadow of 1e-17, so the program's own counts too."""
-    return max(shadow.compressed_rms, min(actual.finite_rms, 1.0))
+    size = shadow.compressed_rms if other is None else shadow.compressed_rms_beside(other)
+    return max(size, min(actual.finite_rms, 1.0))
 
 
 def accuracy_of(output: Output, actual: Values, shadow: Values, scale: float) -> Accuracy:

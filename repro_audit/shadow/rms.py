@@ -11,6 +11,8 @@ from repro_audit.storage.tensor import Array
 # Above this, values are compared by their logarithm, so that a mask of -1e9 cannot drown the values beside it.
 _LINEAR = 1e3
 _MASK = 1e30
+# A score this low may be a mask too.
+_MASKED = -1e4
 # What programs mask with: 1e30, the largest bfloat16 or float32, two of those added up, and the largest float64.
 _MASKS = (_MASK, 3.3895314e38, 3.4028235e38, 6.7790628e38, 6.805647e38, float(np.finfo(np.float64).max))
 # A few float64 arrays of this many elements stay in the cache.
@@ -50,6 +52,13 @@ class Values:
     @functools.cached_property
     def compressed_rms(self) -> float:
         return self.rms if self.peak <= _LINEAR else _rms_of(map(compressed, self.blocks()))
+
+    def compressed_rms_beside(self, other: Values) -> float:
+        """Without the masks that both arrays have, which would make any difference in the rest look small."""
+        if self.peak < -_MASKED:
+            return self.compressed_rms
+        pairs = self._beside(other)
+        return _rms_of(compressed(x[~(_is_mask(x) & (compressed(x) == compressed(y)))]) for x, y in pairs)
 
     def distance(self, other: Values) -> float:
         if id(other.array) not in self._distances:
@@ -129,6 +138,11 @@ def compressed(values: Array) -> Array:
 def peak_of(values: Array) -> float:
     """The largest magnitude, or NaN if there is a NaN."""
     return abs(float(np.maximum(float(values.max(initial=0)), -float(values.min(initial=0)))))
+
+
+def _is_mask(values: Array) -> Array:
+    is_mask: Array = ~((values > _MASKED) & (values < _MASK))
+    return is_mask
 
 
 def _rms_of(blocks: Iterable[Array]) -> float:

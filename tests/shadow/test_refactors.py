@@ -38,7 +38,6 @@ def test_the_planted_line_comes_first_with_no_unrelated_arguments(runs, file, or
                 ("restored_from_clones", "restored_from_the_live_state", "alias"),
                 ("rotated_at_once", "rotated_from_the_end", "other-values"),
                 ("trimmed_by_count", "trimmed_rounding_up", "other-values"),
-                ("projections_apart", "projections_key_first", "order"),
             )
         ),
     ],

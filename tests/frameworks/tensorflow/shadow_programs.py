@@ -1,5 +1,8 @@
 """Programs that start from the same float32 values in any dtype, so that a float64 run is the oracle of a shadow."""
 
+import math
+import struct
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -147,7 +150,8 @@ def mapped(number, scale=0.3, divided=False, seed=0, other_rows=False, source="r
     def normalise(x):
         return (x - 0.5) / (1 / scale) if divided else (x - 0.5) * scale  # line: mapped
 
-    rows = data(16, 6, dtype="float32", seed=number + 100 * other_rows)
+    rows = struct.pack("96f", *(math.sin(at * at + number + 0.5 * other_rows) for at in range(96)))
+    rows = np.frombuffer(rows, np.float32).reshape(16, 6)
     if source == "rows":
         dataset = tf.data.Dataset.from_tensor_slices(rows)
     else:
@@ -181,14 +185,14 @@ def stopped_early(split=False, gain=0.0, patience=2):
     """In exact arithmetic the second epoch's score is the best. With no `gain`, only `split` shows that."""
 
     class Scored(keras.Sequential):
-        def train_step(self, batch):
-            second = tf.cast(self.optimizer.iterations == 1, tf.float32)
+        def test_step(self, batch):
+            second = tf.cast(self.optimizer.iterations == 2, tf.float32)
             base, small = tf.constant([0.7, 0.7]) + gain * second, tf.constant([2e-8, 2e-8]) * second
-            return super().train_step(batch) | {"score": (base + (small + small) if split else base + small + small)[0]}
+            return super().test_step(batch) | {"score": (base + (small + small) if split else base + small + small)[0]}
 
     model = filled(Scored([keras.Input((3,)), layers.Dense(2)]), "float32")
     model.compile("sgd", "mse", run_eagerly=True)
-    stopper = keras.callbacks.EarlyStopping("score", patience=patience, mode="max")
+    stopper = keras.callbacks.EarlyStopping("val_score", patience=patience, mode="max")
     x, y = data(4, 3, dtype="float32"), data(4, 2, dtype="float32")
-    model.fit(x, y, epochs=8, shuffle=False, verbose=0, callbacks=[stopper])
+    model.fit(x, y, validation_data=(x, y), epochs=8, shuffle=False, verbose=0, callbacks=[stopper])
     return model.weights[0]

@@ -72,7 +72,7 @@ class Choice:
 
 def may_compare_floats(values: tuple[Any, ...], key: object) -> bool:
     """`values` are the positional arguments of a choice."""
-    first = values[0] if values else 0
+    first: Any = values[0] if values else 0
     if len(values) == 1 and type(first) in (list, tuple):
         first = first[0] if first else 0
     return key is not None or type(first) not in (int, str, range)

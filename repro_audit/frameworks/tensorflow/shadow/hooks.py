@@ -20,6 +20,7 @@ from repro_audit.frameworks.tensorflow.shadow.source_locations import Source, so
 from repro_audit.frameworks.tensorflow.shadow.tensors import cell_of, shadow_of
 from repro_audit.frameworks.tensorflow.shadow.traced_op_locations import sources_of, watch_sources
 from repro_audit.protocol.shadow import Place
+from repro_audit.worker.shadow.source_locations import line_of
 from repro_audit.worker.shadow.values import Tracked
 
 if TYPE_CHECKING:
@@ -91,6 +92,17 @@ class Hooks:
     def watch_keras(self) -> None:
         optimiser = sys.modules["keras.src.optimizers.base_optimizer"].BaseOptimizer
         self.after(optimiser, "apply", self._applied)
+        for name in ("keras.src.utils.python_utils", "keras.src.backend.tensorflow.trainer"):
+            if hasattr(module := sys.modules.get(name), "pythonify_logs"):
+                self.after(module, "pythonify_logs", self._logged)
+
+    def _logged(self, returned: Any, logs: Any) -> None:
+        """Keras reads its metrics for the callbacks through the buffer protocol, which passes no hook."""
+        for value in logs.values() if logs else ():
+            if isinstance(value, ops.EagerTensor) and shadow_of(value):
+                place = source_here().place._replace(inner_source=line_of(sys._getframe(2)))
+                if tracked := self._tensors.tracked(value, place):
+                    self._recorder.leave(tracked, place)
 
     def _applied(self, returned: None, optimiser: Any, grads: Any, trainable_variables: Any = None) -> None:
         """In a graph the step comes later, each time that a function has written the parameters."""

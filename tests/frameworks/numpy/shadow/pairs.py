@@ -294,3 +294,18 @@ def momentum(b):
             velocity = velocity * 0.9 + np.tanh(weights)
             weights = weights - 0.1 * velocity
     return weights
+
+
+def beside_masks(b, mask, bug=True):
+    x = np.random.default_rng(0).normal(0, 5e3, (40, 40))
+    y = (x - x.mean()) / np.sqrt(x.var() + (0.02 if b and bug else 0.01))
+    y = y * 3 / 3 if b else y
+    y[:, :20] = float(mask)
+    return y
+
+
+def faint_epsilon(b, dtype, bug=True):
+    x = np.random.default_rng(0).standard_normal((40, 40)).astype(dtype)
+    variance = np.square(x - x.mean(0)).sum(0) / 40 if b else x.var(0)
+    variance = variance + (2e-12 if b and bug else 1e-12)  # line: faint_epsilon
+    return np.clip(x * variance**-0.5 if b else x / np.sqrt(variance), -99.0, 90.0 if b else 99.0)

@@ -152,3 +152,21 @@ def test_only_a_decomposition_excuses_columns_in_another_order(verdict):
 
 def test_factors_that_are_applied_in_another_order_are_not_confused(verdict):
     assert [(each.a, each.b) for each in verdict("momentum").origins[0].arguments] == [(0.9, 0.91)]
+
+
+@pytest.mark.parametrize("mask", ["-inf", "-1e9"])
+@pytest.mark.medium
+def test_masks_in_a_float64_output_do_not_hide_a_tiny_fault(verdict, mask):
+    assert verdict("beside_masks", mask=mask).nature == "logic"
+    control = verdict("beside_masks", mask=mask, bug=False)
+    assert (control.nature, control.allowed) == ("rounding", True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.medium
+def test_an_epsilon_whose_effect_is_below_the_limit_for_agreement(verdict, dtype):
+    found = verdict("faint_epsilon", dtype=dtype)
+    assert first_origin(found) == ("logic", "faint_epsilon", "arguments")
+    assert found.shadow_gap < 1e-11
+    control = verdict("faint_epsilon", dtype=dtype, bug=False)
+    assert (control.nature, control.allowed) == ("rounding", True)
