@@ -131,7 +131,7 @@ def _measure(result: TensorDiff, pair: Pair, rows: int) -> None:
 
 def _in_real_format(result: TensorDiff, a: Tensor, b: Tensor) -> TensorDiff | None:
     # Two NaNs that differ only in the bits that narrowing drops would be counted otherwise there.
-    if result.other_nans or (dtype := real_format(a, b)) is None:
+    if result.other_nans or (dtype := real_format(a, b, result.max_ulp or 0)) is None:
         return None
     narrow = replace(result, dtype=dtype.name, tolerance=EXACT)
     _measure(narrow, Pair(Narrowed(a, dtype), Narrowed(b, dtype)), rows=0)

@@ -14,6 +14,8 @@ from repro_audit.storage.tensor import Array, Tensor
 # or 0.75 fit every format.
 _CANDIDATES = ((DTYPES["bfloat16"], 4), (DTYPES["float16"], 7), (DTYPES["float32"], 15))
 _FIRST_LOOK = 16
+# Widened values lie multiples of this many ULP apart, since float16 has 13 bits fewer than float32.
+_SMALLEST_STEP = 1 << 13
 
 
 class Narrowed(Tensor):
@@ -27,9 +29,11 @@ class Narrowed(Tensor):
         return encode(decode(self._source.read(start, stop), self._source.dtype), self.dtype)
 
 
-def real_format(a: Tensor, b: Tensor) -> DType | None:
+def real_format(a: Tensor, b: Tensor, max_ulp: int) -> DType | None:
     """The narrower format that holds every value of both tensors, if their values show that they came from it."""
     if not all(side.dtype.name in ("float32", "float64") for side in (a, b)):
+        return None
+    if a.dtype == b.dtype and max_ulp % _SMALLEST_STEP:
         return None
     first = [side.read(0, min(_FIRST_LOOK, side.size)) for side in (a, b)]
     for dtype, short_bits in _CANDIDATES:

@@ -16,7 +16,6 @@ import numpy as np
 
 from repro_audit.errors import AuditError, require
 from repro_audit.floats.formats import DTYPES
-from repro_audit.registry import FRAMEWORKS
 from repro_audit.storage.data_frames import SAME_NAME, frame_children
 from repro_audit.storage.tensor import Array, ArrayTensor, Bundle, Tensor
 
@@ -178,12 +177,16 @@ def _is_array(value: object) -> bool:
 
 def _converters() -> list[Any]:
     """The `tensors` module of each framework that is loaded and has one."""
-    return [module for name, spec in FRAMEWORKS.items() if spec.module in sys.modules and (module := _converter(name))]
+    return [load() for module, load in _converter_loaders().items() if module in sys.modules]
 
 
 @functools.cache
-def _converter(framework: str) -> Any:
-    return FRAMEWORKS[framework].load("tensors") if FRAMEWORKS[framework].has("tensors") else None
+def _converter_loaders() -> dict[str, Callable[[], Any]]:
+    # The specs take a tenth of the time that `diff` needs for two small files, and most files need none.
+    from repro_audit.registry import FRAMEWORKS
+
+    having = (spec for spec in FRAMEWORKS.values() if spec.has("tensors"))
+    return {spec.module: functools.cache(functools.partial(spec.load, "tensors")) for spec in having}
 
 
 def _from_numpy(values: Array) -> Tensor | None:
