@@ -17,7 +17,7 @@ def with_same_lookalikes(sides: Sequence[Bundle]) -> list[Bundle]:
     if len(manifests) < len(sides) or not any(manifest.lookalikes for manifest in manifests):
         return list(sides)
     results = {name for each in manifests for name, found in each.lookalikes.items() if not found.values}
-    lost = {name for name in results if any(_lacks(side, name) for side in sides)}
+    lost = {name for name in results if any(_was_not_stored(name, side) for side in sides)}
     notes = [
         f"{name!r} is a result that one side took for a timing, so it was not compared. Capture that side again, "
         "or run `check --update`."
@@ -27,9 +27,12 @@ def with_same_lookalikes(sides: Sequence[Bundle]) -> list[Bundle]:
     return [_with(side, results - lost, lost, notes) for side in sides]
 
 
-def _lacks(side: Bundle, name: str) -> bool:
+def _was_not_stored(name: str, side: Bundle) -> bool:
+    """Whether the side took it for a timing and kept no values. One that no longer gives it at all differs."""
     assert side.manifest
-    return name not in side.tensors and name not in side.manifest.lookalikes
+    # A baseline says neither when it was made nor what it left out.
+    is_left_out = name in side.manifest.left_out or not side.manifest.created
+    return is_left_out and name not in side.tensors and name not in side.manifest.lookalikes
 
 
 def _with(side: Bundle, results: set[str], lost: set[str], notes: list[str]) -> Bundle:

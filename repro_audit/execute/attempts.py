@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from copy import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from repro_audit.protocol.trace import WHOLE_TRACE
 if TYPE_CHECKING:
     from repro_audit.execute.fork_server import ForkServer
     from repro_audit.execute.observe_results import Observer
+    from repro_audit.results.written.watcher import FileWatcher
 
 BY_TRACE = "The script prints and writes no result, so its op trace is compared. Printing or saving one would say more."
 # The functions that were found to return nothing. Their later runs are observed from the start.
@@ -79,13 +81,15 @@ class Attempts:
             from repro_audit.execute.collect import Collector
 
             collector = Collector(self._spec)
-        watcher = observer.new_watcher() if observer else None
-        if not watcher and self._spec.checkout and self._spec.checkout.linked:
+        watching: AbstractContextManager[FileWatcher | None] = nullcontext()
+        if observer or self._spec.protects_files:
             from repro_audit.execute.observe_results import file_watcher
 
-            # It keeps native code from writing through the links to the user's own files.
-            watcher = file_watcher(self._spec, self._folder)
-        with run_worker(self._spec, self._job, self._progress, self._cancelled, watcher, self._server) as finished:
+            watching = file_watcher(self._spec, self._folder)
+        with (
+            watching as watcher,
+            run_worker(self._spec, self._job, self._progress, self._cancelled, watcher, self._server) as finished,
+        ):
             from repro_audit.execute.ranks import merged
 
             manifest = with_outside_state(merged(finished.manifests, self._folder), self._spec, finished.scratch)

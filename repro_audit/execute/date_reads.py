@@ -1,6 +1,6 @@
 """Finds the lines of a workload that read the date, and then seed a generator or compute with it.
 
-Runs that follow each other within a day agree all the same, so one repeat gets another date at those lines. Names are
+Runs that follow each other within a day agree all the same, so one more run gets another date at those lines. Names are
 followed without regard to scope. That may find a line too many, and the run then shows that it does not matter.
 """
 
@@ -20,9 +20,9 @@ _MAX_FILES = 200
 _MAY_READ = re.compile(rb"\b(?:today|now|utcnow|time|time_ns|localtime|gmtime|strftime|ctime) ?\(|import +time")
 _READS = {"today", "now", "utcnow"}
 _READS_OF_TIME = {"time", "time_ns", "localtime", "gmtime", "strftime", "ctime"}
-_SEED = re.compile(
-    r"seed|^(?:random_state|default_rng|RandomState|Random|PRNGKey|PCG64\w*|MT19937|Philox|SFC64)$", re.I
-)
+# A variable, a key or an option that is a seed. `seed_dir` and `time_per_seed` are not.
+_SEED = re.compile(r"(?<!per_)(?<!by_)seed(?:s|_?\d+|_?val(?:ue)?)?$|random[-_]state$", re.IGNORECASE)
+_TAKES_SEED = re.compile(r"(?i:seed)|^(?:default_rng|RandomState|Random|PRNGKey|PCG64\w*|MT19937|Philox|SFC64)$")
 _CALENDAR = re.compile(r"year|month|days?|hour|(?:iso)?weekday|toordinal|isocalendar|tm_\w+|week|minute|second")
 
 
@@ -65,11 +65,15 @@ def _reads_date(call: ast.Call, names: NameFlow) -> bool:
 
 def _seeds(names: NameFlow) -> Iterator[ast.AST]:
     for name, values in names.values.items():
-        if _SEED.search(name) or name == "rng":
+        if _SEED.search(name):
             yield from (value for value, _ in values)
     for call in names.calls:
         is_option = any(isinstance(each, ast.Constant) and _SEED.search(str(each.value)) for each in call.args[:1])
-        if _SEED.search(called_name(call)) or (names.owner(call), called_name(call)) == ("random", "key"):
+        # The script's own functions are followed through their parameters.
+        is_own = isinstance(call.func, ast.Name) and call.func.id in names.own
+        takes_seed = _TAKES_SEED.search(called_name(call)) and not is_own
+        yield from (each for each in call.keywords if each.arg == "rng")
+        if takes_seed or (names.owner(call), called_name(call)) == ("random", "key"):
             yield from (*call.args, *call.keywords)
         elif is_option:
             yield from (*call.args[1:] * (called_name(call) in ("get", "getenv")), *call.keywords)

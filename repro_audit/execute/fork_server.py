@@ -165,8 +165,7 @@ class ForkServer:
             if self._observed:
                 from repro_audit.results.written import seccomp, watcher
 
-                has_links = bool(spec.checkout and spec.checkout.linked)
-                if (listener := thread.submit(seccomp.install, has_links).result()) is not None:
+                if (listener := thread.submit(seccomp.install, spec.protects_files).result()) is not None:
                     self._stack.callback(os.close, listener)
                 self._listener = listener
                 importing.enter_context(watcher.FileWatcher(str(parent), spec.folder).serving(listener))

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ from repro_audit.protocol.manifest import Manifest
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.results.printed.source import Source
 from repro_audit.results.written.seccomp import open_mark
+from repro_audit.results.written.undo import undoing
 from repro_audit.results.written.watcher import FileWatcher
 
 if TYPE_CHECKING:
@@ -48,12 +49,8 @@ class Observer:
     def watching_prints(self, job: Job) -> Job:
         """Watching slows every `print` a little, so it is asked for only where the source calls for it."""
         uses_threads = bool(self._source.imports & _THREADED_MODULES)
-        # A write through a link to the user's files has to be paused.
-        mark = 0 if job.checkout and job.checkout.linked else open_mark()
+        mark = 0 if self._spec.protects_files else open_mark()
         return replace(job, uses_threads=uses_threads, bare_timings=self._source.bare_timings, open_mark=mark)
-
-    def new_watcher(self) -> FileWatcher:
-        return file_watcher(self._spec, self._folder)
 
     def gather(self, finished: Finished, watcher: FileWatcher, manifest: Manifest) -> Gathered:
         from repro_audit.results.gather import Observed, gather
@@ -115,9 +112,12 @@ class Observer:
         return AuditError("\n".join(lines))
 
 
-def file_watcher(spec: RunSpec, capture: Path) -> FileWatcher:
+@contextmanager
+def file_watcher(spec: RunSpec, capture: Path) -> Iterator[FileWatcher]:
+    """What a run with another date does to the user's files is taken back at the end of the block."""
     scan = any(os.path.basename(word) in _PRIVILEGED for word in (*spec.launcher.split(), *spec.target.args[:1]))
-    return FileWatcher(str(capture.parent), spec.folder, scan, spec.checkout)
+    with undoing(capture.parent) if spec.other_day else nullcontext() as undo:
+        yield FileWatcher(str(capture.parent), spec.folder, scan, spec.checkout, undo)
 
 
 def _locked(descriptor: int) -> bool:

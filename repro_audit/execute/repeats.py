@@ -37,45 +37,48 @@ def differing_repeats(
     `done` runs have been made already. Repeats go one at a time, because a busy machine can hide a race, and only when
     the caller asks for the next. Fresh memory is filled with each of `poisons` in turn.
     """
-
-    def repeat(number: int) -> Repeat | None:
+    varies = False
+    for number in range(done + 1, total + 1):
         _wait_for_next_second(first)
         purpose = f"{name}{', ' * bool(name)}repeat {number} of {total}"
         capture = runs.run(replace(spec, poison=poisons[(number - 1) % len(poisons)]), purpose)
-        return Repeat(number, capture) if _differs(capture, first) else None
-
-    varies = False
-    for number in range(done + 1, total):
-        if found := repeat(number):
+        if _differs(capture, first):
             varies = True
-            yield found
-    # Where the date may matter, the last repeat is on another day. If that one differs, a plain one has to agree.
-    changes, tried = [], 0
+            yield Repeat(number, capture)
     if total > 1 and not (varies or runs.has_tried_other_days):
         runs.has_tried_other_days = True
-        reads = date_reads(manifest_of(first), spec.folder)
-        for lines in filter(None, reads):
-            poison = poisons[(total - 1) % len(poisons)]
-            capture = runs.attempt(replace(spec, poison=poison, other_day=OtherDay(lines)), "with another date")
-            tried += not isinstance(capture, AuditError)
-            if not isinstance(capture, AuditError) and _differs(capture, first):
-                changes.append((lines, capture))
-    if (changes or (done < total and not tried)) and (found := repeat(total)):
-        yield found
-        return
-    for lines, capture in changes:
-        if lines is reads.seeding:
-            runs.date_lines = lines
-            runs.notes.append(
-                f"A seed comes from the date or the time, at {', '.join(lines)}. Runs that are close together agree, "
-                "but one that was given another date there does not. Use a fixed seed."
-            )
-            yield Repeat(total, capture)
-        else:
-            runs.notes.append(
-                f"The results depend on the date, read at {', '.join(lines)}: another date there gave others. "
-                "Pass the date in as an argument, or a later run may differ."
-            )
+        if other := _seeded_by_another_date(runs, spec, first):
+            yield Repeat(total, other)
+
+
+def _seeded_by_another_date(runs: Runs, spec: RunSpec, first: Bundle) -> Bundle | None:
+    """A run whose bits differ because its seed came from another date. Other effects of the date get a note."""
+    reads = date_reads(manifest_of(first), spec.folder)
+
+    def attempt(lines: list[str]) -> Bundle | AuditError:
+        return runs.attempt(replace(spec, other_day=OtherDay(lines)), "with another date")
+
+    if reads.computing and not isinstance(other := attempt(reads.computing), AuditError) and _differs(other, first):
+        runs.notes.append(
+            f"The results depend on the date, read at {', '.join(reads.computing)}: another date there gave others. "
+            "Pass the date in as an argument, or a later run may differ."
+        )
+    if not reads.seeding:
+        return None
+    other, where = attempt(reads.seeding), ", ".join(reads.seeding)
+    if isinstance(other, AuditError):
+        runs.notes.append(
+            f"A seed may come from the date or the time, at {where}, and then a later run will differ. "
+            "The run with another date that was to test this failed."
+        )
+    elif _differs(other, first):
+        runs.date_lines = reads.seeding
+        runs.notes.append(
+            f"A seed comes from the date or the time, at {where}. Runs that are close together agree, "
+            "but one that was given another date there does not. Use a fixed seed."
+        )
+        return other
+    return None
 
 
 def _differs(capture: Bundle, first: Bundle) -> bool:

@@ -194,7 +194,8 @@ class Runs:
 
     def _fork(self, spec: RunSpec, purpose: str) -> Bundle | None:
         """None if there is no server for it, or if it failed, since only a fresh run's failure is the workload's."""
-        if not (self._forks and (found := self._forks.server_for(spec))):
+        # The forks of a server are not watched closely enough to undo a run with another date.
+        if self.date_lines or not (self._forks and (found := self._forks.server_for(spec))):
             return None
         server, limited = found
         try:

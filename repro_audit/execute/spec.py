@@ -50,6 +50,11 @@ class RunSpec(Struct, frozen=True, kw_only=True):
     stored_outputs: tuple[Entry, ...] = ()
 
     @property
+    def protects_files(self) -> bool:
+        """Whether each call that could change the user's files has to be paused, so that they can be copied first."""
+        return bool(self.other_day or (self.checkout and self.checkout.linked))
+
+    @property
     def folder(self) -> str:
         """The workload's working folder, where the relative paths of the files that it writes start."""
         return self.checkout.moved(os.getcwd()) if self.checkout else os.getcwd()

@@ -13,6 +13,9 @@ def detach_before_writing(checkout: Checkout, event: str, args: tuple[Any, ...])
     """An audit hook."""
     if event == "open" and not isinstance(args[0], int) and args[2] & (os.O_WRONLY | os.O_RDWR):
         detach(checkout, args[0], with_contents=not args[2] & os.O_TRUNC)
+    elif event == "shutil.rmtree":
+        # It deletes through handles on folders, which would be the user's own.
+        detach(checkout, args[0], with_contents=True)
     elif event in ("os.mkdir", "os.remove", "os.rmdir", "os.rename"):
         for path in args[: 2 if event == "os.rename" else 1]:
             detach(checkout, os.path.dirname(os.path.abspath(path)), with_contents=True)

@@ -1,5 +1,9 @@
 """A seed from the date changes more slowly than runs follow each other."""
 
+import datetime
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from repro_audit.execute.date_reads import date_reads
@@ -28,6 +32,11 @@ DATED = """
         ("now = datetime.now()\nage = now.year - born", [], [1]),
         ("cfg = {'seed': 3, 'at': time.time()}\nrandom.seed(cfg['seed'])", [], []),
         ("random.seed(0)\nnow = datetime.now()\nprint(f'{now.year}-{now.month}', time.time() - start)", [], []),
+        ("seed_start = time.time()\nseed_dir = out / str(date.today())\ntime_per_seed = time.time() - t", [], []),
+        ("def run_seed(seed, start):\n    random.seed(seed)\nrun_seed(0, time.time())", [], []),
+        ("def set_seed(n):\n    random.seed(n)\nset_seed(int(time.time()))", [3], []),
+        ("rng = pd.date_range(end=date.today(), periods=9)", [], []),
+        ("stats.bootstrap(x, rng=date.today().day)", [1], []),
     ],
 )
 def test_the_lines_where_the_date_may_matter(tmp_path, source, seeding, computing):
@@ -54,6 +63,37 @@ def test_a_result_that_is_computed_from_the_date_gets_a_note(tmp_path):
     script = write(tmp_path, "import datetime\nprint('age', datetime.datetime.now().year - 1980)")
     done = run_cli("run", script, "--json", "-", cwd=tmp_path)
     assert done.code == 0 and any("work.py:2" in note for note in done.json["notes"])
+
+
+@pytest.mark.medium
+def test_the_run_with_another_date_leaves_nothing_in_the_project(tmp_path):
+    source = """
+        import datetime, os, pathlib, random, sqlite3
+        today = datetime.date.today()
+        for path in pathlib.Path("years").iterdir():
+            if int(path.name) != today.year:
+                path.unlink()
+        draw = random.Random(today.toordinal()).random()
+        pathlib.Path(f"report-{today}").mkdir(exist_ok=True)
+        pathlib.Path(f"report-{today}/draw.txt").write_text(f"draw {draw}")
+        pathlib.Path("latest.txt").write_text(f"of {today}")
+        with open("history.log", "a") as log:
+            print(today, draw, file=log)
+        with sqlite3.connect("runs.db") as db:
+            db.execute("CREATE TABLE IF NOT EXISTS runs (day TEXT)")
+            db.execute("INSERT INTO runs VALUES (?)", (str(today),))
+    """
+    today = datetime.date.today()
+    (tmp_path / "years").mkdir()
+    (tmp_path / f"years/{today.year}").write_text("data")
+    done = run_cli("run", write(tmp_path, source), "--json", "-", cwd=tmp_path)
+    assert done.code == 1 and any("A seed comes from" in note for note in done.json["notes"])
+    assert (tmp_path / f"years/{today.year}").read_text() == "data"
+    assert [path.name for path in tmp_path.glob("report-*")] == [f"report-{today}"]
+    assert (tmp_path / "latest.txt").read_text() == f"of {today}"
+    assert [line.split()[0] for line in (tmp_path / "history.log").read_text().splitlines()] == [str(today)] * 2
+    with closing(sqlite3.connect(tmp_path / "runs.db")) as db:
+        assert db.execute("SELECT day FROM runs").fetchall() == [(str(today),)] * 2
 
 
 @pytest.mark.slow

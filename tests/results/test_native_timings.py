@@ -63,6 +63,15 @@ def test_a_computed_number_with_a_unit_of_time_is_checked(tmp_path, line, old, n
 
 
 @pytest.mark.slow
+def test_a_column_that_was_shown_to_be_a_result_may_not_go_missing(tmp_path):
+    audit_of(tmp_path)
+    write(tmp_path, r"printf 'jobs,duration\n3,0.531234\n4,0.612345\n' > out.csv", "sim.sh")
+    check(tmp_path, "--update")
+    write(tmp_path, r"printf 'jobs\n3\n4\n' > out.csv", "sim.sh")
+    assert check(tmp_path)["verdict"] not in ("identical", "within-tolerance")
+
+
+@pytest.mark.slow
 def test_a_coarse_timing_never_fails_a_check_and_its_change_is_named(tmp_path):
     audit_of(tmp_path)
     write(tmp_path, "echo loss 0.25; echo took 0.0 s; sleep 0.2; echo solve 0.1 s", "sim.sh")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import duckdb
 import numpy as np
 import pytest
 
@@ -57,6 +58,14 @@ def test_a_database_that_was_left_open_is_read_with_its_log(observe, project, en
     """
     seen = observe(action=lambda: subprocess.run([sys.executable, "-c", source], cwd=project, check=True))
     assert seen.values == {"a.db:t.x": [1.5]} and list(seen.bits) == ["a.db:t.x"]
+
+
+def test_tables_of_one_name_in_two_schemas_are_both_read(observe, project):
+    def create():
+        with duckdb.connect(project / "a.duckdb") as db:
+            db.execute("CREATE SCHEMA raw; CREATE TABLE t AS SELECT 1 AS x; CREATE TABLE raw.t AS SELECT 2 AS x")
+
+    assert observe(action=create).values == {"a.duckdb:t.x": [1], "a.duckdb:raw.t.x": [2]}
 
 
 @pytest.mark.parametrize("strings", ["str", object, "string[python]"])

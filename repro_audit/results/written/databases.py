@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 MAX_BYTES = 1 << 26
 _SQLITE = b"SQLite format 3\0"
 _SIGNATURE = re.compile(_SQLITE + rb"|.{8}DUCK", re.DOTALL)
+_SQLITE_TABLES = "SELECT 'main', name FROM sqlite_master WHERE type = 'table'"
+_DUCKDB_TABLES = "SELECT schema_name, table_name FROM duckdb_tables() ORDER BY ALL"
 # What follows a database's name in that of its write-ahead log.
 LOG_SUFFIXES = ("-wal", ".wal")
 
@@ -94,13 +96,14 @@ def _tables(snapshot: Snapshot, scratch: Path) -> dict[str, _Table] | None:
         for suffix, content in snapshot.items():
             Path(folder, f"copy.db{suffix}").write_bytes(content)
         with closing(engine.connect(f"{folder}/copy.db", **options)) as connection:
-            names = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-            return {name: _table(connection, name) for (name,) in names if not name.startswith("sqlite_")}
+            listed = connection.execute(_SQLITE_TABLES if is_sqlite else _DUCKDB_TABLES).fetchall()
+            paths = ([name] if schema == "main" else [schema, name] for schema, name in listed)
+            return {".".join(path): _table(connection, path) for path in paths if not path[0].startswith("sqlite_")}
     return None
 
 
-def _table(connection: Any, name: str) -> _Table:
-    quoted = '"' + name.replace('"', '""') + '"'
+def _table(connection: Any, path: list[str]) -> _Table:
+    quoted = ".".join('"' + part.replace('"', '""') + '"' for part in path)
     cursor = connection.execute(f"SELECT * FROM {quoted}")
     titles, rows = [column[0] for column in cursor.description], cursor.fetchall()
     columns = connection.execute(f"PRAGMA table_info({quoted})").fetchall()

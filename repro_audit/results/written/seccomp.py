@@ -5,6 +5,7 @@ descendant, and unlike a scan of folders it sees no other process. Opening a fil
 """
 
 import ctypes
+import errno
 import fcntl
 import os
 import struct
@@ -31,7 +32,7 @@ _MOVEAT, _MOVE = Call("move", (2, 3), source=(0, 1)), Call("move", (None, 1), so
 # Its flags are in a structure, which a filter cannot read.
 _OPENAT2 = Call("openat2", (0, 1), 2)
 _TRUNCATE = Call("truncate", (None, 0))
-# These change no file's content. They are watched only where they could reach through a link to the user's own files.
+# These change no file's content. They are watched only in a run from which the user's files are protected.
 _ENTER, _NAME, _NAMEAT = Call("enter", (None, 0)), Call("name", (None, 0)), Call("name", (0, 1))
 _SYMLINK, _SYMLINKAT = Call("name", (None, 1)), Call("name", (1, 2))
 # For each machine: its AUDIT_ARCH, the number of `seccomp`, and the calls to watch. `link` counts as a move.
@@ -76,7 +77,7 @@ def open_mark() -> int:
     return (os.getpid() % 0x7FFF + 1) << 16
 
 
-def install(has_links: bool = False) -> int | None:
+def install(protects_files: bool = False) -> int | None:
     """Watch the calling thread, and the processes that it starts. Returns the descriptor to listen on, if it can."""
     system = os.uname()
     release = tuple(int(part) for part in system.release.replace("-", ".").split(".")[:2] if part.isdigit())
@@ -91,7 +92,7 @@ def install(has_links: bool = False) -> int | None:
             writes = [(_LOAD, 0, 0, 16 + 8 * call.flags), (_IF_ANY_BIT, 0, 4, WRITING)]
             unmarked = [(_LOAD, 0, 0, 24 + 8 * call.flags), (_AND, 0, 0, 0xFFFF0000), (_IF_EQUAL, 1, 0, open_mark())]
             body = [*writes, *unmarked, *body, (_RETURN, 0, 0, _ALLOW)]
-        if has_links or call.action not in ("enter", "name"):
+        if protects_files or call.action not in ("enter", "name"):
             code += [(_IF_EQUAL, 0, len(body), number), *body]
     code.append((_RETURN, 0, 0, _ALLOW))
     instructions = ctypes.create_string_buffer(b"".join(struct.pack("=HBBI", *line) for line in code))
@@ -143,9 +144,11 @@ class Paused(NamedTuple):
             os.close(memory)
         return Event("mkdir", path, mode=flags & 0o777) if call.action == "mkdir" else Event("open", path, flags, mode)
 
-    def resume(self, listener: int) -> None:
+    def resume(self, listener: int, permitted: bool = True) -> None:
+        """A call that is not permitted fails as on a read-only file system."""
+        outcome = (0, _CONTINUE) if permitted else (-errno.EROFS, 0)
         with suppress(FileNotFoundError):
-            fcntl.ioctl(listener, _SEND, struct.pack("=QqiI", self.cookie, 0, 0, _CONTINUE))
+            fcntl.ioctl(listener, _SEND, struct.pack("=QqiI", self.cookie, 0, *outcome))
 
     def _path(self, memory: int, folder: int | None, text: int) -> str:
         path = os.fsdecode(os.pread(memory, 4096, self.arguments[text]).partition(b"\0")[0])

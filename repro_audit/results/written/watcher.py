@@ -16,6 +16,7 @@ from repro_audit.errors import AuditError
 from repro_audit.protocol.job import WRITTEN, Checkout
 from repro_audit.results.written import seccomp
 from repro_audit.results.written.databases import LOG_SUFFIXES, Snapshot, is_database_file, snapshot_of
+from repro_audit.results.written.undo import Undo
 from repro_audit.worker.copy_on_write import detach
 
 MAX_FILES = 200_000
@@ -36,7 +37,12 @@ class WrittenFile(NamedTuple):
 
 class FileWatcher:
     def __init__(
-        self, own_folder: str, working_folder: str, scan: bool = False, checkout: Checkout | None = None
+        self,
+        own_folder: str,
+        working_folder: str,
+        scan: bool = False,
+        checkout: Checkout | None = None,
+        undo: Undo | None = None,
     ) -> None:
         """`own_folder` holds the capture and the worker's other files, which are not the workload's."""
         self.started = time.time()
@@ -56,6 +62,7 @@ class FileWatcher:
         # The log of the files that workers created with no pause, and how much of it has been read.
         self._log, self._logged_bytes = "", 0
         self._checkout = checkout if checkout and checkout.linked else None
+        self._undo = undo
         # The kernel's clock for files is coarser than `time.time`, so the start is read from a file.
         with tempfile.TemporaryFile(dir=own_folder) as file:
             self._started_ns = os.fstat(file.fileno()).st_ctime_ns
@@ -67,9 +74,12 @@ class FileWatcher:
         # asks to be killed when its parent ends.
         with ExitStack() as stack:
             thread = stack.enter_context(ThreadPoolExecutor(1))
-            listener = None if self.is_blind else thread.submit(seccomp.install, bool(self._checkout)).result()
+            protects_files = bool(self._checkout or self._undo)
+            listener = None if self.is_blind else thread.submit(seccomp.install, protects_files).result()
             if listener is not None:
                 stack.callback(os.close, listener)
+            elif self._undo:
+                raise AuditError("the files that a run changes cannot be watched here, so they could not be put back.")
             stack.enter_context(self.serving(listener))
             yield thread.submit(start).result()
 
@@ -119,16 +129,22 @@ class FileWatcher:
             os.close(stop)
 
     def _answer(self, paused: seccomp.Paused, listener: int) -> None:
+        permitted = True
         try:
             self._read_log()
-            self._note(paused.event())
+            self._note(event := paused.event())
+            if self._undo and self._is_users(os.path.normpath(event.path)):
+                permitted = self._undo.permits(event)
         except PermissionError:
             self.is_blind = True
         except OSError, OverflowError:
             # The call has a bad argument, and will fail too.
             return
         finally:
-            paused.resume(listener)
+            paused.resume(listener, permitted)
+
+    def _is_users(self, path: str) -> bool:
+        return path.startswith(self._project) or not path.startswith((*self._own, *_NOT_FILES))
 
     def _read_log(self) -> None:
         """Before each paused call too, since that may rename a file that is in the log."""
@@ -147,7 +163,7 @@ class FileWatcher:
             self._protect_links(self._checkout, event)
         # Links to folders are kept in the name: `outputs/` is the same result wherever it points.
         path = os.path.normpath(event.path) if ".." not in event.path else os.path.realpath(event.path)
-        if path.startswith(self._own) and not path.startswith(self._project):
+        if not self._is_users(path):
             self.workers.update(re.findall(r"/started-(\d+)$", path))
             self._log = path if re.search(rf"/\.worker-[^/]*/{WRITTEN}$", path) else self._log
         elif event.action == "move":

@@ -123,14 +123,15 @@ def test_native_code_and_other_programs_write_to_copies_of_linked_files(reposito
     monkeypatch.setattr(untracked, "COPY_BYTES", 0)
     monkeypatch.setattr(untracked, "COPY_FILES", 0)
     source = """
-import ctypes, os
+import ctypes, os, shutil
 def main():
+    shutil.rmtree("cache/old")
     os.system("echo 4 >> big.txt; echo 5 > data/deep/x.txt; rm data/old.txt; cd more && mv y.txt z.txt")
     ctypes.CDLL(None).truncate(b"data/cut.txt", ctypes.c_long(1))
     return sum(int(open(name).read()) for name in ("big.txt", "data/deep/x.txt", "data/cut.txt", "more/z.txt"))
 """
     commit = repository.commit({"work.py": source})
-    names = ("big.txt", "data/deep/x.txt", "data/old.txt", "data/cut.txt", "more/y.txt")
+    names = ("big.txt", "data/deep/x.txt", "data/old.txt", "data/cut.txt", "more/y.txt", "cache/old/a/b.txt")
     repository.write(dict.fromkeys(names, "10"))
     before = repository.state()
     assert run_at(commit) == [104 + 5 + 1 + 10]
