@@ -18,6 +18,7 @@ from repro_audit.worker.shadow.values import Value
 
 MAX_NODES = 100_000
 _REMEMBERED_CALLS = 20_000
+_EARLY_CALLS = 256
 _SAMPLED = (Kind.INPUT, Kind.DRAW, Kind.COMPUTE, Kind.LOST, Kind.DETAIL)
 
 
@@ -69,7 +70,9 @@ class GraphWriter:
             stored = StoredCall(call.op, call.kind, *call.place, arguments, variables, call.label, dtype, shape)
             if not variables and any(type(argument) is float for argument in arguments.values()):
                 stored.line_floats = floats_on_line(call.place)
-            stored.integer_sources = integer_sources(call.place.source) if arguments else []
+            # A loop over single elements makes a new call for each.
+            if arguments and (shape or number < _EARLY_CALLS):
+                stored.integer_sources = integer_sources(call.place.source)
             stored.text = text_of(call.place.source)
             self._calls.write(to_json(stored) + b"\n")
         return number
