@@ -59,6 +59,15 @@ def digested(noted: Sequence[FileRead], spec: RunSpec, started_ns: int) -> list[
     ]
 
 
+def changed_a_named_file(noted: Sequence[FileRead], spec: RunSpec, started_ns: int) -> bool:
+    """Whether the run changed a file whose path is a string in its source. Native code may have written it."""
+    for file in _named([file.path for file in noted], spec, os.path.realpath(spec.folder)):
+        with suppress(OSError):
+            if os.stat(file.path).st_ctime_ns > started_ns:
+                return True
+    return False
+
+
 class _Digester:
     def __init__(self, started_ns: int) -> None:
         self._started_ns = started_ns

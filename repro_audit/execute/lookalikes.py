@@ -44,6 +44,8 @@ class Lookalikes:
 
     def adopt(self, manifest: Manifest) -> None:
         """Keep to what was decided for an earlier capture, which these runs will be compared with."""
+        # An older capture has no lookalikes, and left out everything that looked like a timing.
+        self.decided = dict.fromkeys(manifest.left_out, False) | self.decided
         for name, found in manifest.lookalikes.items():
             self.decided[name] = self.decided.get(name, False) or not found.values
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from repro_audit.execute.files_read import digested
+from repro_audit.execute.files_read import changed_a_named_file, digested
 from repro_audit.execute.spec import RunSpec
 from repro_audit.profiles.secrets import Scrubber
 from repro_audit.protocol.manifest import Manifest
@@ -32,12 +32,14 @@ def with_outside_state(manifest: Manifest, spec: RunSpec, scratch: Path) -> Mani
             reads[read.id] = read
     listings = {line.listing.id: line.listing for line in reversed(lines) if line.listing}
     scrubber = Scrubber(spec.target.args, spec.settings)
-    files = digested([line.file for line in lines if line.file], spec, (scratch / "job").stat().st_ctime_ns)
+    noted, started_ns = [line.file for line in lines if line.file], (scratch / "job").stat().st_ctime_ns
+    files = digested(noted, spec, started_ns)
     sampled = [file.path for file in files if file.digest.startswith(SAMPLED)]
     note = f"Too large to digest whole, so a report may not say that it changed: {', '.join(sampled[:3])}."
     return replace(
         manifest,
         files=files,
+        changes_files=any(line.changes_files for line in lines) or changed_a_named_file(noted, spec, started_ns),
         notes=[*manifest.notes, *[note] * bool(sampled)],
         listings=[replace(each, folder=scrubber.text(each.folder)) for each in reversed(listings.values())],
         reads=list(reads.values()),

@@ -66,6 +66,7 @@ class Runs:
         self._forks: Forks | None = None
         self._fresh_bits: set[Bits] = set()
         self._stored = StoredOutputs()
+        self._changes_files = False
         self._spare_cores: ThreadPoolExecutor | None = None
 
     def run(self, spec: RunSpec, purpose: str) -> Bundle:
@@ -149,7 +150,7 @@ class Runs:
     @contextmanager
     def run_in_background(self, spec: RunSpec, purpose: str) -> Iterator[Callable[[], Bundle | AuditError]]:
         """Make this run beside those in the block, if it may go side by side. Yields what fetches its result."""
-        if side_by_side(spec) == 1:
+        if self.side_by_side(spec) == 1:
             yield lambda: self.attempt(spec, purpose, Forking.TO_SEARCH)
             return
         with self._pool(1) as pool:
@@ -162,7 +163,7 @@ class Runs:
     def start_on_spare_cores(self, runs: Sequence[tuple[RunSpec, str]]) -> list[Future[Bundle | AuditError]]:
         """Fresh runs that go on beside the caller's next ones. There are none unless they may go side by side."""
         self.free_spare_cores()
-        if (spare := _width(runs) - 1) < 1:
+        if (spare := self._width(runs) - 1) < 1:
             return []
         self._spare_cores = ThreadPoolExecutor(spare)
         return [self._spare_cores.submit(self.attempt, *each) for each in runs]
@@ -171,6 +172,12 @@ class Runs:
         """Cancel the runs there that have not started, and wait for the others."""
         if self._spare_cores:
             self._spare_cores.shutdown(cancel_futures=True)
+
+    def side_by_side(self, spec: RunSpec) -> int:
+        """How many such runs may go at once. They would share any files, launchers take ports, and GPUs fill up."""
+        shared = spec.target.writes_results or self._changes_files or spec.launcher or "cuda" in spec.device
+        # Kernels that are chosen by timing them would depend on the load.
+        return 1 if shared or spec.settings.get("autotune") else min(core_count(), 4)
 
     def close(self) -> None:
         self._cancelled.set()
@@ -189,6 +196,7 @@ class Runs:
         )
         capture = run_once(informed, folder, lambda status: self._say(f"{label}, {status}"), self._cancelled, server)
         self.lookalikes.note(spec, manifest_of(capture))
+        self._changes_files |= manifest_of(capture).changes_files
         self._stored.add(folder, manifest_of(capture))
         return capture
 
@@ -208,8 +216,11 @@ class Runs:
     def _say(self, message: str) -> None:
         self._progress(f"{self.known}; {message}" if self.known else message)
 
+    def _width(self, runs: Sequence[tuple[RunSpec, str]]) -> int:
+        return min((self.side_by_side(spec) for spec, _ in runs), default=1)
+
     def _each[T](self, run: Callable[[RunSpec, str], T], runs: Sequence[tuple[RunSpec, str]]) -> list[T]:
-        with self._pool(_width(runs)) as pool:
+        with self._pool(self._width(runs)) as pool:
             return list(pool.map(lambda each: run(*each), runs))
 
     @contextmanager
@@ -234,17 +245,6 @@ def runs_in(parent: Path | None, progress: Progress) -> Iterator[Runs]:
 
 def _may_import_beside(specs: Sequence[RunSpec]) -> bool:
     return core_count() > 1 and not any(spec.settings.get("autotune") for spec in specs)
-
-
-def _width(runs: Sequence[tuple[RunSpec, str]]) -> int:
-    return min((side_by_side(spec) for spec, _ in runs), default=1)
-
-
-def side_by_side(spec: RunSpec) -> int:
-    """How many such runs may go at once. Scripts and programs write files, launchers take ports, GPUs fill up."""
-    shared = spec.target.writes_results or spec.launcher or "cuda" in spec.device
-    # Kernels that are chosen by timing them would depend on the load.
-    return 1 if shared or spec.settings.get("autotune") else min(core_count(), 4)
 
 
 def core_count() -> int:

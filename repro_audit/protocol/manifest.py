@@ -165,6 +165,8 @@ class Manifest:
     lookalikes: dict[str, Lookalike] = field(default_factory=dict)
     # Whether the target is a program, or a script that starts some.
     runs_programs: bool = False
+    # Whether it changed a file under the working folder, or one that its source names.
+    changes_files: bool = False
     # The variables among the `env.NAME` settings that the user's own code read.
     variables_read: list[str] = field(default_factory=list)
     # The data and source files that it read, and the order in which it got the names in folders.

@@ -103,6 +103,8 @@ class LogLine:
     file: FileRead | None = None
     listing: Listing | None = None
     table: TableRows | None = None
+    # The process wrote, renamed or removed a file under the working folder.
+    changes_files: bool = False
 
 
 @dataclass(frozen=True)

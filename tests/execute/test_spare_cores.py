@@ -38,3 +38,22 @@ def test_a_repeated_output_shares_a_file_and_outlives_the_first_capture(cache):
     assert second.tensors["output"].path.samefile(first.tensors["output"].path)
     discard(first)
     assert bits_of(first) == bits_of(second) and not second.tensors["output"].load().any()
+
+
+@pytest.mark.skipif(os.process_cpu_count() == 1, reason="there is no spare core")
+@pytest.mark.medium
+@pytest.mark.parametrize(
+    ("statement", "is_alone"),
+    [
+        ("np.save('scratch', 1); os.remove('scratch' + '.npy')", True),
+        ("os.system('echo 1 > ' + 'scratch.bin')", True),
+        ("tempfile.NamedTemporaryFile().close()", False),
+    ],
+)
+def test_runs_of_a_function_that_writes_files_go_one_at_a_time(tmp_path, monkeypatch, statement, is_alone):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "work.py").write_text(f"import os, tempfile, numpy as np\ndef main():\n    {statement}\n    return 1.0")
+    spec = RunSpec(target=Target("function", "work.py", "main"))
+    with runs_in(tmp_path, lambda message: None) as runs:
+        runs.run(spec, "")
+        assert (runs.side_by_side(spec) == 1) == is_alone

@@ -3,10 +3,13 @@
 import platform
 import shutil
 import subprocess
+from copy import replace
 
 import pytest
 
+from repro_audit.protocol.manifest import Lookalike
 from repro_audit.results.printed.native_clocks import reads_no_clock
+from repro_audit.storage.capture import read_manifest, write_manifest
 from tests.conftest import run_cli
 from tests.support import write
 
@@ -64,11 +67,27 @@ def test_a_computed_number_with_a_unit_of_time_is_checked(tmp_path, line, old, n
 
 @pytest.mark.slow
 def test_a_column_that_was_shown_to_be_a_result_may_not_go_missing(tmp_path):
-    audit_of(tmp_path)
-    write(tmp_path, r"printf 'jobs,duration\n3,0.531234\n4,0.612345\n' > out.csv", "sim.sh")
-    check(tmp_path, "--update")
-    write(tmp_path, r"printf 'jobs\n3\n4\n' > out.csv", "sim.sh")
-    assert check(tmp_path)["verdict"] not in ("identical", "within-tolerance")
+    source = """
+        import json, subprocess, sys, time
+        start = time.time()
+        result = json.loads(subprocess.check_output(["echo", sys.argv[1]]))
+        json.dump(result | {"spent": time.time() - start}, open("out.json", "w"))
+    """
+    for name, result in (("a", '{"jobs": 3, "duration": 0.531234}'), ("b", '{"jobs": 3}')):
+        assert run_cli("run", write(tmp_path, source), "-o", name, "--", result, cwd=tmp_path).code == 0
+    assert read_manifest(tmp_path / "a").lookalikes == {"out.json:duration": Lookalike()}
+    assert run_cli("diff", "a", "b", cwd=tmp_path).code == 1
+
+
+@pytest.mark.slow
+def test_explain_leaves_out_what_an_older_capture_left_out(tmp_path):
+    write(tmp_path, "echo jobs 3; echo latency 5.5 s", "sim.sh")
+    run_cli("run", "-o", "old", *SHELL, cwd=tmp_path)
+    manifest, name = read_manifest(tmp_path / "old"), "stdout: latency {}"
+    tensors = [entry for entry in manifest.tensors if entry.name != name]
+    assert len(tensors) < len(manifest.tensors)
+    write_manifest(tmp_path / "old", replace(manifest, tensors=tensors, lookalikes={}, left_out={name: "duration"}))
+    assert run_cli("explain", "-b", "old", "--json", "-", *SHELL, cwd=tmp_path).json["verdict"] == "identical"
 
 
 @pytest.mark.slow

@@ -60,6 +60,21 @@ def test_a_database_that_was_left_open_is_read_with_its_log(observe, project, en
     assert seen.values == {"a.db:t.x": [1.5]} and list(seen.bits) == ["a.db:t.x"]
 
 
+@pytest.mark.parametrize(
+    "source", ["db.execute('DROP TABLE IF EXISTS history')", "frame.to_sql('history', db, if_exists='replace')"]
+)
+def test_a_table_that_is_made_anew_counts_in_full(observe, project, source):
+    def seen(epochs, drop=True):
+        def insert():
+            with closing(sqlite3.connect(project / "log.db")) as db, db:
+                db.executescript("DROP TABLE IF EXISTS history; CREATE TABLE history (epoch)" * drop)
+                db.executemany("INSERT INTO history VALUES (?)", zip(epochs))
+
+        return observe(action=insert, source=source).values["log.db:history.epoch"]
+
+    assert [seen([1]), seen([1, 2]), seen([3], drop=False)] == [[1], [1, 2], [3]]
+
+
 def test_tables_of_one_name_in_two_schemas_are_both_read(observe, project):
     def create():
         with duckdb.connect(project / "a.duckdb") as db:

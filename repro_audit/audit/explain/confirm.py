@@ -9,7 +9,7 @@ from repro_audit.audit.explain.control import Control
 from repro_audit.audit.explain.result import Cause, Explanation
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import Key, RunCache, key_of
-from repro_audit.execute.runs import Forking, bits_of, discard, side_by_side
+from repro_audit.execute.runs import Forking, bits_of, discard
 
 
 def start_confirming(cache: RunCache, a: Control, b: Control, repeats_to_come: int) -> None:
@@ -75,7 +75,7 @@ def _beat_chance(cache: RunCache, a: Control, b: Control, causes: list[str], lim
     # An arm that the reduction did not run has no bits yet for its repeats to be held to.
     cache.bits_of_each([dict(arm) for claim in claims for arm in claim[0]], keep=True)
     needed = [dict(key) for key in runs_needed(claims, done, limit)]
-    width = min(side_by_side(cache.spec(side.choices)) for side in (a, b))
+    width = min(runs.side_by_side(cache.spec(side.choices)) for side in (a, b))
     for start in range(0, len(needed), width):
         batch = needed[start : start + width]
         for choices, again in zip(batch, cache.attempt_each(batch, "confirming", Forking.TO_PROVE), strict=True):

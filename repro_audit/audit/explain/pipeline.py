@@ -295,5 +295,5 @@ def _linked_note(paths: tuple[str, ...]) -> str:
     names = ", ".join(paths[:3]) + f" and {len(paths) - 3:,} more" * (len(paths) > 3)
     return (
         f"These untracked paths are too large to copy, so each revision has links to your own: {names}. "
-        "A write to one goes to a copy."
+        "A write to one goes to a copy, unless it uses the path that the link resolves to."
     )

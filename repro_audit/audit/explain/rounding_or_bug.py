@@ -7,7 +7,7 @@ from repro_audit.audit.explain.control import Control
 from repro_audit.compare.tolerance import NO_RULES, Rules
 from repro_audit.errors import AuditError
 from repro_audit.execute.run_cache import Key, RunCache, key_of
-from repro_audit.execute.runs import Forking, bits_of, side_by_side
+from repro_audit.execute.runs import Forking, bits_of
 from repro_audit.profiles.settings import Settings
 from repro_audit.protocol.shadow import NO_HINTS, ShadowHints
 from repro_audit.shadow.result import Judgement, undecided
@@ -54,7 +54,7 @@ class Shadows:
     def _run_side_by_side(self, sides: dict[str, Settings]) -> None:
         """A run that fails here is made again alone, since the two together may only have lacked memory."""
         runs = [(self._cache.spec(each, shadow=True), f"{name} with float64 shadows") for name, each in sides.items()]
-        if all(side_by_side(spec) > 1 for spec, _ in runs):
+        if all(self._cache.runs.side_by_side(spec) > 1 for spec, _ in runs):
             outcomes = self._cache.runs.attempt_all(runs, Forking.TO_SEARCH)
             for choices, outcome in zip(sides.values(), outcomes, strict=True):
                 if not isinstance(outcome, AuditError):

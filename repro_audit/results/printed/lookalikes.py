@@ -30,7 +30,7 @@ class Lookalikes:
         first = values.read(0, min(values.size, _VALUES_EXAMINED))
         digits = sum(max(0, _telling_digits(text) - _STEADY_DIGITS) for text in {f"{value:.5e}" for value in first})
         is_far_too_long = self._decided is not None and seconds > self._longest_sum
-        if self._no_clock or (self._decided or {}).get(name, is_far_too_long):
+        if (self._decided or {}).get(name, self._no_clock or is_far_too_long):
             self._store.add_tensor(name, values)
             self.found[name] = Lookalike()
             return True

@@ -25,6 +25,7 @@ from repro_audit.results.printed.format_strings import Phrase, phrase_of
 from repro_audit.results.printed.log_formats import log_formats
 from repro_audit.results.printed.name_flow import NameFlow, called_name
 from repro_audit.results.printed.output_traits import Habits
+from repro_audit.results.printed.sql_columns import dropped_tables
 from repro_audit.results.selection import Reason
 
 MAX_FILES = 200
@@ -69,6 +70,7 @@ class Source:
         calls = set(map(called_name, names.calls))
         self._runs_others = bool(self.imports & {"subprocess", "ctypes", "cffi"} or calls & {"system", "savetxt"})
         self.runs_programs = bool("subprocess" in self.imports or calls & {"system", "popen"})
+        self.dropped_tables = set(dropped_tables(names.nodes))
         self.flow = ClockFlow(names, self.imports)
         self.habits = Habits(names, self.flow)
         self.fixed_text = names.fixed_text

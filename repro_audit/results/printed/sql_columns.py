@@ -1,4 +1,4 @@
-"""Pairs the columns of a script's `INSERT` statements with the expressions that fill them."""
+"""What a script's SQL says: which expressions fill which columns, and which tables it makes anew."""
 
 import ast
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 _CREATE = re.compile(r"create table (?:if not exists )?\W?(\w+)\W? ?\((.*)\)", re.IGNORECASE)
 _INSERT = re.compile(r"into \W?(\w+)[\"`\]]? ?(?:\((.*?)\))? ?values ?\((.*)\)", re.IGNORECASE)
+_DROP = re.compile(r"(?:drop\s+table\s+(?:if\s+exists\s+)?|or\s+replace\s+table\s+)\W?([\w.]+)", re.IGNORECASE)
 _CONSTRAINT = re.compile(r"\s*(?:primary|foreign|unique|check|constraint)\b", re.IGNORECASE)
 
 
@@ -23,6 +24,16 @@ def inserted_cells(nodes: list[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
                 filled = [title for title, value in zip(titles, _split(match[3]), strict=False) if value.strip() == "?"]
                 if len(filled) == len(row) and not any(isinstance(cell, ast.Starred) for cell in row):
                     yield from ((title[0], cell) for title, cell in zip(filled, row, strict=True) if title)
+
+
+def dropped_tables(nodes: list[ast.AST]) -> Iterator[str]:
+    for node in nodes:
+        match node:
+            case ast.Constant(str(text)):
+                yield from _DROP.findall(text)
+            case ast.Call(ast.Attribute(_, "to_sql"), [ast.Constant(str(table)), *_], keywords):
+                if any(isinstance(each.value, ast.Constant) and each.value.value == "replace" for each in keywords):
+                    yield table
 
 
 def _split(text: str) -> list[str]:

@@ -77,7 +77,7 @@ def add_file(path: Path, name: str, written: WrittenFile, reading: Reading) -> N
 
 
 def _add_database(path: Path, name: str, before: Snapshot | None, reading: Reading) -> None:
-    if bundle := read_database(path, before, reading.scratch):
+    if bundle := read_database(path, before, reading.scratch, reading.source.dropped_tables):
         _add_bundle(bundle, name, False, reading)
     elif reading.selection.accepts(name):
         parts = filter(Path.is_file, (Path(f"{path}{suffix}") for suffix in ("", *LOG_SUFFIXES)))

@@ -8,6 +8,7 @@ import importlib
 import os
 import re
 import tempfile
+from collections.abc import Collection
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,6 +34,7 @@ class _Table(NamedTuple):
     rows: list[tuple[Any, ...]]
     # The column of its integer primary key.
     key: int | None
+    schema_version: int | None
 
 
 def is_database(head: bytes) -> bool:
@@ -55,14 +57,21 @@ def snapshot_of(path: str) -> Snapshot | None:
     return None
 
 
-def read_database(path: Path, before: Snapshot | None, scratch: Path) -> Bundle | None:
-    """None if it is too large or cannot be read. `before` is what it held when the run first opened it."""
+def read_database(path: Path, before: Snapshot | None, scratch: Path, dropped: Collection[str]) -> Bundle | None:
+    """None if it is too large or cannot be read. `before` is what it held when the run first opened it.
+
+    A table that was made anew counts in full, even if it starts with its earlier rows. The script may drop `dropped`.
+    """
     from repro_audit.results.written.columns import put_cells
     from repro_audit.storage.tensor import Bundle
 
     if not (after := snapshot_of(str(path))) or (tables := _tables(after, scratch)) is None:
         return None
     earlier = (_tables(before, scratch) if before else None) or {}
+    for name in earlier.keys() & tables.keys() & set(dropped):
+        # The script may drop it only on request, which SQLite's count of changes to the schema shows.
+        if earlier[name].schema_version is None or earlier[name].schema_version != tables[name].schema_version:
+            del earlier[name]
     added = {name: _added(table, earlier.get(name)) for name, table in tables.items()}
     # An id in `runs` is called `run_id` in other tables.
     last_ids = {f"{form}_id": last for name, (_, last) in added.items() for form in (name, name.removesuffix("s"))}
@@ -98,14 +107,17 @@ def _tables(snapshot: Snapshot, scratch: Path) -> dict[str, _Table] | None:
         with closing(engine.connect(f"{folder}/copy.db", **options)) as connection:
             listed = connection.execute(_SQLITE_TABLES if is_sqlite else _DUCKDB_TABLES).fetchall()
             paths = ([name] if schema == "main" else [schema, name] for schema, name in listed)
-            return {".".join(path): _table(connection, path) for path in paths if not path[0].startswith("sqlite_")}
+            version = connection.execute("PRAGMA schema_version").fetchone()[0] if is_sqlite else None
+            own = (path for path in paths if not path[0].startswith("sqlite_"))
+            return {".".join(path): _table(connection, path, version) for path in own}
     return None
 
 
-def _table(connection: Any, path: list[str]) -> _Table:
+def _table(connection: Any, path: list[str], schema_version: int | None) -> _Table:
     quoted = ".".join('"' + part.replace('"', '""') + '"' for part in path)
     cursor = connection.execute(f"SELECT * FROM {quoted}")
     titles, rows = [column[0] for column in cursor.description], cursor.fetchall()
     columns = connection.execute(f"PRAGMA table_info({quoted})").fetchall()
     keys = [(title, kind) for _, title, kind, _, _, is_key in columns if is_key]
-    return _Table(titles, rows, titles.index(keys[0][0]) if len(keys) == 1 and "INT" in keys[0][1].upper() else None)
+    key = titles.index(keys[0][0]) if len(keys) == 1 and "INT" in keys[0][1].upper() else None
+    return _Table(titles, rows, key, schema_version)

@@ -52,6 +52,9 @@ class _Files:
     def __init__(self, scratch: str, open_mark: int) -> None:
         self._open_mark, self._created = open_mark, 0
         self._scratch = scratch
+        # It holds the scratch folder and the capture.
+        self._workspace = os.path.join(os.path.dirname(scratch), "")
+        self._changes_files = False
         self._project = os.path.join(os.getcwd(), "")
         installed = (os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix, site.getuserbase()))
         self._ignored = (*_SYSTEM, *installed)
@@ -116,6 +119,10 @@ class _Files:
             return
         if len(self._done) < MAX_FILES:
             self._done.add(path)
+        is_in_project = path.startswith(self._project) and not path.startswith(self._workspace)
+        if is_in_project and not self._changes_files and self._is_data(path):
+            self._changes_files = True
+            append(self._scratch, LogLine(changes_files=True))
         if path in self._read and os.path.isfile(path):
             append(self._scratch, LogLine(file=FileRead(path, file_digest(path))))
 
