@@ -16,6 +16,8 @@ COMPARED = "compared.bin"
 UNRECORDED = -1
 # An argument of the draw that stands for a pick from a Python list. Its value is a digest of the generator's state.
 PICK = "picks from a list"
+# The ops of the nodes that stand for a choice among Python's floats which the shadows would make in another way.
+PYTHON_CHOICES = ("min", "max", "sorted", "sort")
 # An argument of an input that was computed out of the shadows' sight: a digest of the code, or "" if that is unknown.
 COMPUTED_BY = "computed by"
 # An argument of compiled code whose result is not that of its graph, apart from rounding.

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from repro_audit.protocol.shadow import PYTHON_CHOICES
 from repro_audit.shadow.arguments import op_name
 from repro_audit.shadow.findings import root_of
 from repro_audit.shadow.graph import Graph
@@ -24,7 +25,7 @@ from repro_audit.shadow.origins import origin_at
 from repro_audit.shadow.result import Origin
 from repro_audit.storage.tensor import Array
 
-_CHOICES = ("argmin", "argmax", "nanargmin", "nanargmax", "argsort", "min", "max", "sort", "sorted", "topk")
+_CHOICES = ("argmin", "argmax", "nanargmin", "nanargmax", "argsort", "topk", *PYTHON_CHOICES)
 # Shadows this close are one number's.
 _SAME = 1e-9
 # With no object that watches a metric, a library's line that reads more numbers than this is taken to report progress.

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from repro_audit.protocol.shadow import PYTHON_CHOICES
 from repro_audit.shadow.findings import Finding
 from repro_audit.shadow.graph import Graph
 
@@ -40,10 +41,13 @@ def first_flip(graphs: tuple[Graph, Graph], ends: tuple[list[int], list[int]]) -
 
 
 def read_by_python(graph: Graph) -> list[int]:
-    """The nodes of the integers and conditions that Python read, and that were not their shadows."""
+    """The nodes of the integers and conditions that Python read, and that were not their shadows.
+
+    A sort of Python's floats is not among them. Most long lists hold a near tie, so it would explain any difference.
+    """
     numbers = graph.numbers
     nodes: list[int] = numbers["node"][~numbers["is_float"] & (numbers["actual"] != numbers["shadow"])].tolist()
-    return nodes
+    return [node for node in nodes if node < 0 or graph.call(node).op not in PYTHON_CHOICES]
 
 
 def flip_behind(graphs: tuple[Graph, Graph], found: Finding, first_lost: list[int | None]) -> Flip | None:

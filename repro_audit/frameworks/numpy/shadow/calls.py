@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from repro_audit.frameworks.numpy.shadow.callees import Callee, Route, callee_of, operator_callee, receiver_of
-from repro_audit.frameworks.numpy.shadow.comparisons import CHOICES, Choice, Libraries, may_compare_floats
+from repro_audit.frameworks.numpy.shadow.comparisons import Choice, Libraries, may_compare_floats
 from repro_audit.frameworks.numpy.shadow.indexing import get_item
 from repro_audit.frameworks.numpy.shadow.memory import format_of, value_of
 from repro_audit.frameworks.numpy.shadow.operands import LONGEST_ARGUMENT, Operands
@@ -24,7 +24,7 @@ from repro_audit.frameworks.numpy.shadow.outgoing_values import ForeignCall, Out
 from repro_audit.frameworks.numpy.shadow.replay import Unrepeatable
 from repro_audit.frameworks.numpy.shadow.rewrite import Pattern
 from repro_audit.frameworks.numpy.shadow.store import INERT, Store, has_twins
-from repro_audit.protocol.shadow import PICK, Call, Kind
+from repro_audit.protocol.shadow import PICK, PYTHON_CHOICES, Call, Kind
 from repro_audit.worker.shadow.original_functions import is_rewritten
 from repro_audit.worker.shadow.recorder import MAX_NUMBERS_AT_ONCE
 from repro_audit.worker.user_code import is_users
@@ -163,7 +163,7 @@ class Calls:
         return plain, self._watch(callee, function, receiver, args, kwargs)
 
     def _choice(self, callee: Callee, values: tuple[Any, ...], key: Any) -> Choice | None:
-        followed = callee.name in CHOICES and self.store.thread.running is None and self.is_following()
+        followed = callee.name in PYTHON_CHOICES and self.store.thread.running is None and self.is_following()
         return Choice(self.store, callee.name, key) if followed and may_compare_floats(values, key) else None
 
     def _op(self, callee: Callee, function: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Op:

@@ -16,7 +16,6 @@ from repro_audit.protocol.shadow import Call, Kind
 from repro_audit.registry import FRAMEWORKS
 from repro_audit.worker.shadow.source_locations import place_here
 
-CHOICES = ("min", "max", "sorted", "sort")
 # The attributes of an object that watches a metric, as a scheduler or an early stopper does, and of its limits.
 _WATCHES = re.compile(r"patience|(^|_)best($|_)|min_delta")
 _LIMITS = re.compile(r"threshold|delta|(^|_)[ar]?tol|baseline|margin")

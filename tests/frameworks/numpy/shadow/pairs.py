@@ -309,3 +309,10 @@ def faint_epsilon(b, dtype, bug=True):
     variance = np.square(x - x.mean(0)).sum(0) / 40 if b else x.var(0)
     variance = variance + (2e-12 if b and bug else 1e-12)  # line: faint_epsilon
     return np.clip(x * variance**-0.5 if b else x / np.sqrt(variance), -99.0, 90.0 if b else 99.0)
+
+
+def other_label_after_a_sort(b):
+    x = np.array([25, 18, 20, 0.5, -1], "f8" if b else "f4")
+    chances = 1 / (1 + np.exp(-x))
+    lowest = sorted(chances.tolist())[:2]
+    return {"chances": chances.astype("f4"), "label": "low" if lowest[0] > (0.4 if b else 0.1) else "high"}

@@ -170,3 +170,7 @@ def test_an_epsilon_whose_effect_is_below_the_limit_for_agreement(verdict, dtype
     assert found.shadow_gap < 1e-11
     control = verdict("faint_epsilon", dtype=dtype, bug=False)
     assert (control.nature, control.allowed) == ("rounding", True)
+
+
+def test_a_near_tie_in_a_sort_does_not_explain_other_text(verdict):
+    assert verdict("other_label_after_a_sort").nature == "undecided"
