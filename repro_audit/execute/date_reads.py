@@ -1,7 +1,7 @@
 """Finds the lines of a workload that read the date, and then seed a generator or compute with it.
 
-Runs that follow each other within a day agree all the same, so one more run gets another date at those lines. Names are
-followed without regard to scope. That may find a line too many, and the run then shows that it does not matter.
+Runs that follow each other within a day agree all the same, so one more run gets another date for its seeds. Names are
+followed without regard to scope. That may find a seed too many, and the run then shows that it does not matter.
 """
 
 import ast

@@ -52,20 +52,18 @@ def differing_repeats(
 
 
 def _seeded_by_another_date(runs: Runs, spec: RunSpec, first: Bundle) -> Bundle | None:
-    """A run whose bits differ because its seed came from another date. Other effects of the date get a note."""
+    """A run whose bits differ because its seed came from another date. Other uses of the date get a note."""
     reads = date_reads(manifest_of(first), spec.folder)
-
-    def attempt(lines: list[str]) -> Bundle | AuditError:
-        return runs.attempt(replace(spec, other_day=OtherDay(lines)), "with another date")
-
-    if reads.computing and not isinstance(other := attempt(reads.computing), AuditError) and _differs(other, first):
+    # These lines get no other date, since a wrong age or cutoff that is sent to a server cannot be taken back.
+    if reads.computing:
         runs.notes.append(
-            f"The results depend on the date, read at {', '.join(reads.computing)}: another date there gave others. "
-            "Pass the date in as an argument, or a later run may differ."
+            f"The workload computes with the date, read at {', '.join(reads.computing)}. "
+            "If that reaches a result, a later run will differ, so pass the date in as an argument."
         )
     if not reads.seeding:
         return None
-    other, where = attempt(reads.seeding), ", ".join(reads.seeding)
+    other = runs.attempt(replace(spec, other_day=OtherDay(reads.seeding)), "with another date")
+    where = ", ".join(reads.seeding)
     if isinstance(other, AuditError):
         runs.notes.append(
             f"A seed may come from the date or the time, at {where}, and then a later run will differ. "

@@ -1,6 +1,8 @@
 """A seed from the date changes more slowly than runs follow each other."""
 
 import datetime
+import select
+import socket
 import sqlite3
 from contextlib import closing
 
@@ -59,10 +61,18 @@ def test_a_date_that_is_not_used_as_the_seed_is_not_blamed(tmp_path):
 
 
 @pytest.mark.medium
-def test_a_result_that_is_computed_from_the_date_gets_a_note(tmp_path):
-    script = write(tmp_path, "import datetime\nprint('age', datetime.datetime.now().year - 1980)")
-    done = run_cli("run", script, "--json", "-", cwd=tmp_path)
-    assert done.code == 0 and any("work.py:2" in note for note in done.json["notes"])
+def test_arithmetic_on_the_date_gets_a_note_and_a_server_gets_no_other_date(tmp_path):
+    source = """
+        import datetime, socket, sys
+        print("age", age := datetime.datetime.now().year - 1980)
+        socket.socket(type=socket.SOCK_DGRAM).sendto(b"%d" % age, ("127.0.0.1", int(sys.argv[1])))
+    """
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        done = run_cli("run", write(tmp_path, source), "--json", "-", "--", str(server.getsockname()[1]), cwd=tmp_path)
+        assert [int(server.recv(9)) for _ in range(2)] == [datetime.date.today().year - 1980] * 2
+        assert not select.select([server], [], [], 0)[0]
+    assert done.code == 0 and any("work.py:3" in note for note in done.json["notes"])
 
 
 @pytest.mark.medium
