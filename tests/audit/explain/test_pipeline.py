@@ -258,19 +258,22 @@ def test_a_difference_below_the_printed_digits_is_named(tmp_path, cli):
 
 
 @pytest.mark.parametrize("split", ["-a", "-b"])
+@pytest.mark.parametrize(
+    ("rest", "nature", "count"), [("* 1e-6", "logic", 1), ("- y.sum(axis=0).max()", "rounding", 3)]
+)
 @pytest.mark.medium
-def test_an_op_that_only_has_a_smaller_batch_is_no_origin(tmp_path, cli, split):
-    source = """
+def test_an_op_that_only_has_a_smaller_batch_is_no_origin(tmp_path, cli, split, rest, nature, count):
+    source = f"""
         import numpy as np
         def main(x):
             y = x * 2 + 1
-            z = y + y.sum(axis=0).max() * 1e-6
+            z = y + y.sum(axis=0).max() {rest}
             return z * 3
     """
     np.save(tmp_path / "x.npy", np.random.default_rng(0).random((5, 7), "f4"))
     found = explain(cli, write(tmp_path, source) + ":main", "--input", "x=x.npy", split, "batch_split=2")
-    assert [(origin["source"], origin["count"]) for origin in found["origins"]] == [("work.py:5", 3)]
-    assert found["origins_complete"]
+    assert [(origin["source"], origin["count"]) for origin in found["origins"]] == [("work.py:5", count)]
+    assert found["origins_complete"] and found["nature"] == nature
 
 
 def test_a_setting_that_was_idle_is_named(tmp_path, cli):
