@@ -54,6 +54,8 @@ def test_minilm_runs_under_each_profile_or_is_refused(tmp_path, cli, minilm, pro
     done = cli("run", minilm, *DIMS, "-p", profile, "--json", "-")
     if profile in REFUSED:
         done.refused(f"{REFUSED[profile]} is unsupported")
+    elif profile == "exact":
+        done.refused("InferenceSession has no exact form")
     else:
         assert done.json["verdict"] == "repeatable"
 

@@ -113,6 +113,7 @@ def in_onnx(file):
 def test_resnet_18_against_its_export(runs, tmp_path):
     onnx = pytest.importorskip("onnx")
     pytest.importorskip("timm")
+    pytest.importorskip("onnxscript")
     file = tmp_path / write(tmp_path, RESNET)
     runs.capture(file, "export", cwd=tmp_path)
     model = onnx.load(tmp_path / "right.onnx")
