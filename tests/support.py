@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -14,6 +15,11 @@ from tests.conftest import PYTHON, ROOT, run_cli
 CASES = ROOT / "tests" / "cases"
 EXAMPLES = ROOT / "examples"
 CPU = Path("/proc/cpuinfo").read_text()
+
+
+def build_extension(source, library):
+    command = ["cc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "-xc", "-", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
 
 
 def write(folder, source, name="work.py"):

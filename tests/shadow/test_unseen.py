@@ -1,8 +1,6 @@
 """What the shadows cannot follow is undecided, and never another nature. Each case has a control that is decided."""
 
 import functools
-import subprocess
-import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +12,7 @@ from repro_audit.shadow.summary import judge_summaries, summarise
 from repro_audit.shadow.verdict import judge
 from repro_audit.worker.shadow.results import is_explained
 from repro_audit.worker.shadow.values import Value
+from tests.support import build_extension
 
 FILE = Path(__file__).with_name("unseen.py")
 MARKS = {number: line.partition("# line: ")[2] for number, line in enumerate(FILE.read_text().splitlines(), 1)}
@@ -75,8 +74,7 @@ def test_what_a_native_kernel_writes_has_no_shadow(runs, tmp_path, how):
     file = tmp_path / "written.py"
     file.write_text(FILE.read_text())
     if how == "extension":
-        command = ["cc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "-xc", "-", "-o", "scaling.so"]
-        subprocess.run(command, input=EXTENSION, text=True, check=True, cwd=tmp_path)
+        build_extension(EXTENSION, tmp_path / "scaling.so")
     plain, changed, control = (
         runs.shadowed(file, "written_natively", {"how": how} | options)
         for options in ({}, {"factor": 1.001}, {"split": True})

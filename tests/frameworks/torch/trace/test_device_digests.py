@@ -1,8 +1,6 @@
 """The code for GPUs, run on the CPU by Triton's interpreter. tests/test_gpu.py runs the same programs on a GPU."""
 
 import shutil
-import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ from repro_audit.execute.spec import RunSpec
 from repro_audit.protocol.job import Tracing
 from repro_audit.protocol.manifest import Target
 from repro_audit.storage.trace import read_trace
-from tests.support import plain_python
+from tests.support import build_extension, plain_python
 
 pytest.importorskip("triton")
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")]
@@ -36,8 +34,7 @@ PyMODINIT_FUNC PyInit_clearing(void) { return PyModule_Create(&definition); }
 def traced(tmp_path_factory):
     folder = tmp_path_factory.mktemp("device")
     shutil.copy(PROGRAMS, folder)
-    command = ["cc", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}", "-xc", "-", "-o", folder / "clearing.so"]
-    subprocess.run(command, input=EXTENSION, text=True, check=True)
+    build_extension(EXTENSION, folder / "clearing.so")
 
     def run(function="everything", **variables):
         settings = {f"env.{name}": str(value) for name, value in ({"TRITON_INTERPRET": 1} | variables).items()}
